@@ -1,0 +1,74 @@
+"""What may enter a log. Whatever passes here can be stored, loaded and derived from."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .attachments import Blobs, detach_blobs
+from .boundary import clean_text, snapshot
+from .errors import InvalidEvent
+from .events import Event, typed_payload
+from .header import is_time
+from .payloads import PAYLOAD_CLASSES, Payload, is_reserved, type_name
+from .vocabulary import HISTORY_TYPES
+
+MAX_TYPE_LENGTH = 256
+
+
+class Draft(NamedTuple):
+    """An admitted event that has no seq or time yet."""
+
+    type: str
+    data: Any
+    size: int
+    blobs: Blobs
+
+
+def admit(event_type: str | Payload, data: object = None, *, check_custom: bool = True) -> Draft:
+    """Validate and snapshot an event, in either form. Raises `InvalidEvent`.
+
+    An event that was accepted once is admitted with `check_custom=False`, since its class may have
+    changed since.
+    """
+    if isinstance(event_type, Payload):
+        if data is not None:
+            raise InvalidEvent("pass a payload, or a type and its data, but not both.")
+        event_type, data = type_name(type(event_type)), event_type
+    if type(event_type) is not str or event_type not in PAYLOAD_CLASSES:
+        _check_type(event_type)
+    data, size = snapshot(data, f"the {event_type!r} event")
+    blobs: Blobs = {}
+    if event_type in HISTORY_TYPES:
+        try:
+            data = detach_blobs(event_type, data, blobs)
+        except ValueError as error:
+            raise InvalidEvent(f"the {event_type!r} event was refused: {error}.") from None
+    if check_custom or is_reserved(event_type):
+        typed_payload(event_type, data)
+    return Draft(event_type, data, size, blobs)
+
+
+def admit_seed(event: Event[Any] | Mapping[str, Any], seq: int) -> tuple[Draft, int]:
+    """Admit the event that a seed has at position `seq`. Returns it with its time."""
+    if isinstance(event, Event):
+        event_type, found, time, data = event.type, event.seq, event.time, event.data
+    elif isinstance(event, Mapping) and event.keys() == {"type", "seq", "time", "data"}:
+        event_type, found, time, data = event["type"], event["seq"], event["time"], event["data"]
+    else:
+        raise InvalidEvent(f"seed event {seq} must be an Event, or a dict of exactly type, seq, time and data.")
+    if type(found) is not int or found != seq:
+        raise InvalidEvent(f"seed event {seq} has seq {found!r}; a seed's seqs must count up without a gap.")
+    if not is_time(time):
+        raise InvalidEvent(f"seed event {seq} has time {time!r}; it must be whole epoch milliseconds.")
+    try:
+        return admit(event_type, data, check_custom=False), time
+    except InvalidEvent as error:
+        raise InvalidEvent(f"seed event {seq}: {error}") from None
+
+
+def _check_type(name: object) -> None:
+    if type(name) is not str:
+        raise InvalidEvent(f"an event's type must be a string or a Payload, not {type(name).__name__}.")
+    if not 0 < len(name) <= MAX_TYPE_LENGTH or name == "*" or clean_text(name) != name:
+        raise InvalidEvent(f"{name[:40]!r} cannot be an event type. Use a name of 1 to {MAX_TYPE_LENGTH} characters.")
+    if is_reserved(name):
+        raise InvalidEvent(f"{name!r} is no built-in event type, and its prefix is turnlog's. Use one like 'app/'.")

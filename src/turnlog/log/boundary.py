@@ -1,0 +1,137 @@
+"""The one walk that every value takes on its way into the log.
+
+It copies, freezes and measures the value, and refuses whatever JSON cannot hold exactly.
+Encoders would turn NaN into null and a set into a list without a word, so types are checked here.
+"""
+
+import math
+from enum import Enum
+from typing import Any
+
+import msgspec
+
+from .errors import InvalidEvent
+from .values import FrozenDict, FrozenList
+
+MAX_EVENT_SIZE = 64 * 1024 * 1024
+"""Characters of text in one event, counting 8 more for each value and 32 for each container."""
+MAX_DEPTH = 128
+_MAX_INT_BITS = 4096
+
+
+def clean_text(text: str) -> str:
+    """`text` with each lone surrogate as U+FFFD, so that it is valid UTF-8."""
+    if text.isascii():
+        return text
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
+
+
+def snapshot(value: object, what: str) -> tuple[Any, int]:
+    """A frozen copy of `value`, and its size. `what` names the value in an error."""
+    walk = _Walk()
+    try:
+        return walk.copy(value, 0), walk.size
+    except _Refused as refused:
+        steps = [f".{s[:40]}" if isinstance(s, str) else f"[{s}]" for s in reversed(refused.path)]
+        path = "".join(steps[:12]) + ("..." if len(steps) > 12 else "")
+        raise InvalidEvent(f"{what} was refused: data{clean_text(path)} {refused}.") from None
+
+
+class _Refused(Exception):
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.path: list[str | int] = []
+
+
+class _Walk:
+    __slots__ = ("size", "typed")
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.typed = False
+
+    def copy(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if kind is str:
+            self.size += len(value) + 8
+            if self.size > MAX_EVENT_SIZE:
+                raise _too_large()
+            return value if value.isascii() else clean_text(value)
+        if kind is int:
+            if value.bit_length() > _MAX_INT_BITS:
+                raise _Refused(f"is an integer of more than {_MAX_INT_BITS} bits; store it as a string")
+            return value
+        if value is None or kind is bool:
+            return value
+        if kind is float:
+            if not math.isfinite(value):
+                raise _Refused(f"is {value}, which JSON cannot hold; use null or a string")
+            return value
+        if depth >= MAX_DEPTH:
+            raise _Refused(f"is nested more than {MAX_DEPTH} levels deep, or is a cycle")
+        if isinstance(value, dict):
+            return self._object(value, depth + 1)
+        if isinstance(value, list | tuple):
+            return self._array(value, depth + 1)
+        if isinstance(value, msgspec.Struct):
+            self.typed = True
+            return self.copy(_fields(value), depth)
+        if self.typed and isinstance(value, Enum):
+            return self.copy(value.value, depth + 1)
+        raise _Refused(f"is of type {kind.__name__}, which JSON cannot hold; convert it first")
+
+    def _grow(self, container: Any) -> None:
+        self.size += 32 + 8 * len(container)
+        if self.size > MAX_EVENT_SIZE:
+            raise _too_large()
+
+    def _object(self, value: dict[Any, Any], depth: int) -> FrozenDict[str, Any]:
+        self._grow(value)
+        copied: dict[str, Any] = {}
+        for key, item in value.items():
+            if type(key) is not str:
+                raise _Refused(f"has a key of type {type(key).__name__}; keys must be strings")
+            self.size += len(key)
+            try:
+                copied[key if key.isascii() else clean_text(key)] = self.copy(item, depth)
+            except _Refused as refused:
+                refused.path.append(key)
+                raise
+        if len(copied) != len(value):
+            raise _Refused("has keys that differ only in lone surrogates")
+        return FrozenDict(copied)
+
+    def _array(self, value: list[Any] | tuple[Any, ...], depth: int) -> FrozenList:
+        self._grow(value)
+        copied: list[Any] = []
+        try:
+            for item in value:
+                copied.append(self.copy(item, depth))  # noqa: PERF401 - its length locates an error
+        except _Refused as refused:
+            refused.path.append(len(copied))
+            raise
+        return FrozenList(copied)
+
+
+def _too_large() -> _Refused:
+    return _Refused(f"takes the event past the size limit of {MAX_EVENT_SIZE >> 20} MiB; split it up")
+
+
+def _fields(struct: msgspec.Struct) -> object:
+    """One level of a struct's JSON form. `msgspec.to_builtins` would convert what we must refuse."""
+    config = struct.__struct_config__
+    values = msgspec.structs.astuple(struct)
+    if config.array_like:
+        return values if config.tag is None else (config.tag, *values)
+    fields: dict[Any, Any] = {} if config.tag is None else {config.tag_field: config.tag}
+    cls: Any = type(struct)
+    defaults = cls.__struct_defaults__ if config.omit_defaults else ()
+    first_default = len(values) - len(defaults)
+    for position, (name, value) in enumerate(zip(cls.__struct_encode_fields__, values, strict=True)):
+        if value is not msgspec.UNSET and (position < first_default or value is not defaults[position - first_default]):
+            fields[name] = value
+    return fields

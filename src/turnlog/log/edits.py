@@ -1,0 +1,131 @@
+"""Planning edits of the history that keep every call with its result."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import msgspec
+
+from .blocks import Block, Content, Text, ToolCall, ToolResult
+from .errors import InvalidInput, StaleCut
+from .history import History
+from .messages import Message
+from .tokens import estimate_tokens
+
+_PLACEHOLDER = Text("[removed]")
+
+
+class Cut(msgspec.Struct, frozen=True):
+    """A span of history to summarise. `pinned` is what stands before it, and stays."""
+
+    session_id: str
+    pinned: tuple[Message, ...]
+    messages: tuple[Message, ...]
+
+    @property
+    def start(self) -> int:
+        return self.messages[0].seq
+
+    @property
+    def end(self) -> int:
+        return self.messages[-1].seq
+
+    def derive_messages(self) -> list[Message]:
+        """What the summarising model should read."""
+        return [*self.pinned, *self.messages]
+
+
+def safe_boundaries(messages: Sequence[Message], open_calls: Collection[str] = ()) -> list[int]:
+    """The positions at which the history can be split without parting a call from its result."""
+    asked: dict[str, int] = {}
+    reach = list(range(len(messages)))
+    for position, message in enumerate(messages):
+        for block in message.content:
+            if isinstance(block, ToolCall):
+                asked[block.id] = position
+            elif isinstance(block, ToolResult) and block.tool_call_id in asked:
+                reach[asked[block.tool_call_id]] = position
+        if position and messages[position - 1].seq == message.seq:
+            reach[position - 1] = max(reach[position - 1], position)
+    for call_id in open_calls:
+        if call_id in asked:
+            reach[asked[call_id]] = len(messages)
+    boundaries, furthest = [0], 0
+    for position, until in enumerate(reach):
+        furthest = max(furthest, until)
+        if furthest == position:
+            boundaries.append(position + 1)
+    return boundaries
+
+
+def plan_cut(
+    session_id: str, messages: Sequence[Message], open_calls: Collection[str], keep_tokens: int, pin: int
+) -> Cut | None:
+    for name, value in (("keep_tokens", keep_tokens), ("pin", pin)):
+        if type(value) is not int or value < 0:
+            raise InvalidInput(f"{name} must be an integer of 0 or more, not {value!r}.")
+    boundaries = safe_boundaries(messages, open_calls)
+    while pin < len(messages) and messages[pin].role == "system":
+        pin += 1
+    keep_from, kept = len(messages), 0
+    while keep_from and (kept := kept + estimate_tokens([messages[keep_from - 1]])) <= keep_tokens:
+        keep_from -= 1
+    start = min((at for at in boundaries if at >= pin), default=len(messages))
+    stop = min((at for at in boundaries if at >= keep_from), default=boundaries[-1])
+    return Cut(session_id, tuple(messages[:start]), tuple(messages[start:stop])) if start < stop else None
+
+
+def compaction(history: History, cut: Cut, summary: Content) -> dict[str, Any]:
+    """The data of the `history/replace` that swaps `cut` for `summary`."""
+    if not summary or (isinstance(summary, str) and summary.isspace()):
+        raise InvalidInput(f"the summary for session {cut.session_id!r} is empty; nothing was compacted.")
+    start = next((at for at, message in enumerate(history.messages) if message.seq == cut.start), 0)
+    if tuple(history.messages[start : start + len(cut.messages)]) != cut.messages:
+        raise StaleCut(
+            f"the history of session {cut.session_id!r} no longer holds seqs {cut.start} to {cut.end} as they "
+            "were when the compaction was planned. Plan it again."
+        )
+    instructions = [_unnumbered(message) for message in cut.messages if message.role == "system"]
+    messages = [*instructions, {"role": "user", "content": summary}]
+    return {"start": cut.start, "end": cut.end, "messages": messages, "reason": "compaction"}
+
+
+def exclusion(history: History, seq: int, block: int | tuple[int, int] | None) -> dict[str, Any]:
+    """The data of the `history/replace` that hides the message at `seq`, or one block of it."""
+    messages = history.messages[history.span(seq, seq)]
+    if block is None:
+        contents = [tuple(_blank(b) for b in m.content if isinstance(b, ToolCall | ToolResult)) for m in messages]
+    else:
+        path = (block,) if isinstance(block, int) else tuple(block)
+        contents = [*(message.content for message in messages[:-1]), _without(messages[-1].content, path, seq)]
+    kept = [msgspec.structs.replace(m, content=c) for m, c in zip(messages, contents, strict=True) if c]
+    return {"start": seq, "end": seq, "messages": [_unnumbered(message) for message in kept], "reason": "exclude"}
+
+
+def _without(content: tuple[Block, ...], path: tuple[int, ...], seq: int) -> tuple[Block, ...]:
+    at, rest = path[0], path[1:]
+    block = content[at] if type(at) is int and 0 <= at < len(content) else None
+    if block is not None and not rest:
+        block = _blank(block)
+    elif isinstance(block, ToolResult):
+        block = msgspec.structs.replace(block, content=_without(block.content, rest, seq))
+    else:
+        raise InvalidInput(f"the message with seq {seq} has no such block. Blocks count from 0.")
+    return (*content[:at], block, *content[at + 1 :])
+
+
+def _blank(block: Block) -> Block:
+    """What stands in for a block. Calls and results keep their ids, so that they still pair."""
+    if isinstance(block, ToolCall):
+        return ToolCall(block.id, block.name, "{}")
+    if isinstance(block, ToolResult):
+        return ToolResult(block.tool_call_id, (_PLACEHOLDER,), block.is_error)
+    return _PLACEHOLDER
+
+
+def _unnumbered(message: Message) -> dict[str, Any]:
+    data: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.provider_data is not None:
+        data["providerData"] = message.provider_data
+    if message.interrupted:
+        data["interrupted"] = True
+    return data

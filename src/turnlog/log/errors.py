@@ -1,0 +1,93 @@
+"""Every error that turnlog raises. Each says what happened, to which session, and what to do."""
+
+
+class TurnlogError(Exception):
+    """The base of all turnlog errors."""
+
+
+class InvalidInput(TurnlogError, ValueError):
+    """An argument was refused. Nothing changed."""
+
+
+class InvalidEvent(InvalidInput):
+    """An event is not exact JSON, has the wrong shape or is past a limit. Nothing changed."""
+
+
+class InvalidState(TurnlogError):
+    """The call makes no sense now, such as a step inside a step or a second result for a call."""
+
+
+class SessionNotFound(TurnlogError, LookupError):
+    """No session has this id, or it was deleted while being read."""
+
+
+class SessionExists(TurnlogError):
+    """The id is taken."""
+
+
+class SessionBusy(TurnlogError):
+    """Someone else has the session open for writing."""
+
+
+class SessionClosed(TurnlogError):
+    """The session or its store is closed, or belongs to the process that forked this one."""
+
+
+class OwnershipLost(TurnlogError):
+    """Another writer took the session over. This `Session` can never write again."""
+
+
+class SeqMismatch(TurnlogError):
+    """The log is not as long as `expect_seq` said."""
+
+
+class StaleCut(TurnlogError):
+    """The history no longer holds the span that a compaction was planned for."""
+
+
+class TurnCancelled(TurnlogError):
+    """`store.cancel` stopped the turn."""
+
+
+class PendingCalls(TurnlogError):
+    """Deferred calls must be settled before the model is asked again."""
+
+
+class IncompleteStream(TurnlogError):
+    """A model's stream ended before its response did."""
+
+
+class BlobNotFound(TurnlogError, LookupError):
+    """The session holds no image or file with this hash."""
+
+
+class ProjectionError(TurnlogError):
+    """A unit cannot be registered, has failed, or cannot be restored from what was supplied."""
+
+
+class StorageError(TurnlogError):
+    """The database failed. A session keeps its unwritten events, so a flush can be retried."""
+
+
+class StoreBusy(StorageError):
+    """The write lock was not free within the store's `timeout`. It is safe to retry."""
+
+
+class BufferFull(StorageError):
+    """Too many events are waiting for the disk. The event was not appended."""
+
+
+class StoreNotFound(StorageError):
+    """There is no store here, and `create=False`."""
+
+
+class NotAStore(StorageError):
+    """The file or schema belongs to something else. It was not touched."""
+
+
+class UnsupportedFormat(StorageError):
+    """The data was written by a newer release. It was not touched."""
+
+
+class CorruptLog(StorageError):
+    """Stored bytes failed their checksum, or events are missing."""

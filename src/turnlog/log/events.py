@@ -1,0 +1,66 @@
+"""Events, and ways to ask for only some of them."""
+
+import time
+from collections.abc import Iterable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from .errors import InvalidEvent
+from .payloads import PAYLOAD_CLASSES
+from .values import decode_frozen
+from .vocabulary import CHUNK
+
+P_co = TypeVar("P_co", covariant=True)
+
+
+class Event(msgspec.Struct, Generic[P_co], frozen=True, gc=False):
+    """One entry of a log. `time` is in epoch milliseconds; `data` is deeply read-only JSON."""
+
+    type: str
+    seq: int
+    time: int
+    data: Any
+
+    @property
+    def payload(self) -> P_co:
+        """`data` as its type's `Payload` class, or `data` itself when no class names the type."""
+        return typed_payload(self.type, self.data)  # type: ignore[no-any-return]
+
+
+def typed_payload(event_type: str, data: Any) -> Any:
+    cls = PAYLOAD_CLASSES.get(event_type)
+    if cls is None:
+        return data
+    try:
+        return msgspec.convert(data, cls, dec_hook=decode_frozen)
+    except msgspec.ValidationError as error:
+        raise InvalidEvent(f"the data of a {event_type!r} event does not fit {cls.__name__}: {error}.") from None
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Selection(NamedTuple):
+    """The events that a reader needs. It gets no other types, but may get more chunks than it asked for.
+
+    `types=None` is every type. With `first_chunks`, the first non-empty chunk of each stream is enough.
+    """
+
+    types: frozenset[str] | None = None
+    first_chunks: bool = False
+
+    def includes(self, event_type: str) -> bool:
+        return self.types is None or event_type in self.types
+
+    @classmethod
+    def union(cls, selections: Iterable["Selection"]) -> "Selection":
+        parts = list(selections)
+        if any(part.types is None for part in parts):
+            return EVERYTHING
+        types = frozenset[str]().union(*(part.types or () for part in parts))
+        return cls(types, all(part.first_chunks for part in parts if part.includes(CHUNK)))
+
+
+EVERYTHING = Selection()

@@ -1,0 +1,134 @@
+"""The model's history: the log's messages with its edits applied.
+
+Messages stand in log order, except that the results of one reply stand in the order of its calls.
+After `history/rewind` the history is exactly what it was just before the seq named.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+from .blocks import ToolResult
+from .errors import InvalidEvent
+from .events import Event
+from .messages import Message, message_of, replacements_of
+from .vocabulary import EDIT_TYPES
+
+Entry: TypeAlias = Message | Event[Any]
+"""An appended message, or an edit."""
+
+_ANYWHERE = -1
+_INDEX_AFTER = 64
+
+
+def entries_of(events: Iterable[Event[Any]]) -> list[Entry]:
+    """The entries of events of the `HISTORY_TYPES`."""
+    entries = [event if event.type in EDIT_TYPES else message_of(event) for event in events]
+    return [entry for entry in entries if entry is not None]
+
+
+class History:
+    """`earlier(count)` gives the history of the log's first `count` events, for a rewind past an edit."""
+
+    def __init__(
+        self, earlier: Callable[[int], list[Message]], messages: Iterable[Message] = (), count: int = 0
+    ) -> None:
+        self.messages = list(messages)
+        self.earlier = earlier
+        # (seq, reach): the edit at `seq` touched no message older than `reach`. A history that starts
+        # from an index knows nothing about the edits behind it.
+        self._edits = [(count - 1, _ANYWHERE)] if count else []
+        self._dead = 0
+
+    def extend(self, entries: Iterable[Entry]) -> None:
+        messages = self.messages
+        for entry in entries:
+            if not isinstance(entry, Message):
+                self._edit(entry)
+            elif messages and messages[-1].role != "assistant" and _call_id(entry) is not None:
+                _place_result(messages, entry)
+            else:
+                messages.append(entry)
+
+    def plan(self, edit: Event[Any]) -> tuple[slice, list[Message]]:
+        """What `edit` would replace, and with what. Raises `InvalidEvent` if it does not apply."""
+        if edit.type == "history/replace":
+            return self.span(edit.data["start"], edit.data["end"]), replacements_of(edit)
+        before = edit.data["before"]
+        if not 0 <= before <= edit.seq:
+            raise InvalidEvent(f"cannot rewind to before seq {before}: the log has {edit.seq} events.")
+        if not self._only_appended_since(before):
+            return slice(None), self.earlier(before)
+        start = len(self.messages)
+        while start and not (self.messages[start - 1].role == "assistant" and self.messages[start - 1].seq < before):
+            start -= 1
+        return slice(start, None), [message for message in self.messages[start:] if message.seq < before]
+
+    def span(self, start: int, end: int) -> slice:
+        """From the first message with seq `start` through the last with seq `end`."""
+        seqs = [message.seq for message in self.messages]
+        for seq in (start, end):
+            if seq not in seqs:
+                raise InvalidEvent(f"no message in the history has seq {seq}.")
+        first, stop = seqs.index(start), len(seqs) - seqs[::-1].index(end)
+        if first >= stop:
+            raise InvalidEvent(f"the message with seq {start} comes after the one with seq {end} in the history.")
+        return slice(first, stop)
+
+    def take_index(self) -> list[int] | None:
+        """The live messages' seqs, once enough has died that storing them beats replaying the edits.
+
+        Each index is paid for by dead messages, so indexes take linear space in all.
+        """
+        if self._dead < max(_INDEX_AFTER, len(self.messages) // 4):
+            return None
+        self._dead = 0
+        return [message.seq for message in self.messages]
+
+    def _only_appended_since(self, before: int) -> bool:
+        for seq, reach in reversed(self._edits):
+            if seq < before:
+                break
+            if reach < before:
+                return False
+        return True
+
+    def _edit(self, edit: Event[Any]) -> None:
+        span, messages = self.plan(edit)
+        reach, removed = _ANYWHERE, len(self.messages[span])
+        if edit.type == "history/rewind":
+            if self._only_appended_since(edit.data["before"]):
+                reach, removed = edit.data["before"], removed - len(messages)
+            else:
+                removed += len(messages) + _INDEX_AFTER  # Replaying this one loads another history.
+        while self._edits and reach != _ANYWHERE and self._edits[-1][0] >= reach:
+            self._edits.pop()
+        self._edits.append((edit.seq, reach))
+        self._dead += removed
+        self.messages[span] = messages
+
+
+def in_call_order(messages: Iterable[Message]) -> list[Message]:
+    """Appended messages, with each reply's results in the order of its calls."""
+    history = History(lambda count: [])
+    history.extend(messages)
+    return history.messages
+
+
+def _call_id(message: Message) -> str | None:
+    first = message.content[0] if message.content else None
+    return first.tool_call_id if isinstance(first, ToolResult) else None
+
+
+def _place_result(messages: list[Message], result: Message) -> None:
+    reply = len(messages) - 1
+    while reply >= 0 and messages[reply].role != "assistant":
+        reply -= 1
+    calls = [call.id for call in messages[reply].tool_calls] if reply >= 0 else []
+    own = _call_id(result)
+    if own in calls:
+        later = set(calls[calls.index(own) :]) - {own}
+        for position in range(reply + 1, len(messages)):
+            if _call_id(messages[position]) in later:
+                messages.insert(position, result)
+                return
+    messages.append(result)

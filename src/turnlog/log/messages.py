@@ -1,0 +1,71 @@
+"""Messages, and the one that each event gives the model."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from .blocks import Block, ProviderData, Text, ToolCall, ToolResult, as_blocks, text_of
+from .events import Event
+from .values import to_json
+from .vocabulary import Role
+
+
+class Message(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="camel"):
+    """`seq` is that of the event which put the message into the history."""
+
+    role: Role
+    content: tuple[Block, ...]
+    seq: int
+    provider_data: ProviderData | None = None
+    interrupted: bool = False
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return tuple([block for block in self.content if isinstance(block, ToolCall)])
+
+    @property
+    def tool_results(self) -> tuple[ToolResult, ...]:
+        return tuple([block for block in self.content if isinstance(block, ToolResult)])
+
+
+def message_of(event: Event[Any]) -> Message | None:
+    """The message of an event of one of the `MESSAGE_TYPES`. An empty reply gives none."""
+    data, origin = event.data, event.type.partition("/")[0]
+    content, provider_data = as_blocks(data["content"]), data.get("providerData")
+    if origin == "tool":
+        return Message(
+            "user", (ToolResult(data["callId"], content, data.get("isError", False), provider_data),), event.seq
+        )
+    if origin == "assistant":
+        if not content and provider_data is None:
+            return None
+        return Message("assistant", content, event.seq, provider_data, data.get("interrupted", False))
+    if origin in ("context", "steering"):
+        content = _enveloped(origin, content, data["source"]["kind"] if "source" in data else "user")
+    return Message("system" if origin == "system" else "user", content, event.seq, provider_data)
+
+
+def replacements_of(event: Event[Any]) -> list[Message]:
+    """The messages that a `history/replace` event brings."""
+    return [
+        Message(m["role"], as_blocks(m["content"]), event.seq, m.get("providerData"), m.get("interrupted", False))
+        for m in event.data["messages"]
+    ]
+
+
+# A `<` that starts an envelope's tag, or that could once the next block is joined on.
+_TAG = re.compile(r"<(?=[\s/]*+(?:context|steering|(?:[cs][a-z]{0,6})?\Z))", re.IGNORECASE)
+
+
+def _enveloped(tag: str, content: tuple[Block, ...], source: str) -> tuple[Block, ...]:
+    quoted = to_json(source).decode().replace("<", "\\u003c").replace(">", "\\u003e")
+    inner = (
+        msgspec.structs.replace(block, text=_TAG.sub("&lt;", block.text)) if isinstance(block, Text) else block
+        for block in content
+    )
+    return (Text(f"<{tag} source={quoted}>"), *inner, Text(f"</{tag}>"))

@@ -1,0 +1,83 @@
+"""The events that close what a crash, a fork or an exception left open.
+
+They are a pure function of the log, so repairing one log twice gives the same events, and a
+repaired log needs nothing more. A deferred call is not damage, and is left open.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+
+from .blocks import ToolCall
+from .chunks import partial_texts
+from .cursor import Cursor, OpenCall
+from .events import Event, Selection
+from .values import freeze
+from .vocabulary import CHUNK
+
+NOT_STARTED = "TOOL_NOT_STARTED"
+OUTCOME_UNKNOWN = "TOOL_OUTCOME_UNKNOWN"
+
+_ADVICE = {
+    NOT_STARTED: "This call was never started, so it had no effect. It is safe to call the tool again.",
+    OUTCOME_UNKNOWN: (
+        "This call was started, but its outcome is unknown: it may have had all, some or none of its effect. "
+        "Repeat it only if doing it twice is harmless. If not, check what happened first, or ask the user."
+    ),
+}
+
+
+class Recovery(msgspec.Struct, frozen=True, rename="camel"):
+    """What repair found. `turn` is the number of the interrupted turn, if one was open."""
+
+    turn: int | None
+    not_started: tuple[ToolCall, ...]
+    outcome_unknown: tuple[ToolCall, ...]
+    partial_text: str
+    events: tuple[Event[Any], ...]
+
+
+def failed_result(call_id: str, code: str, text: str | None = None) -> dict[str, Any]:
+    """The data of a `tool/result` for a call that gave none."""
+    content = [{"type": "text", "text": text or _ADVICE[code]}]
+    return {"callId": call_id, "content": content, "isError": True, "error": {"code": code}}
+
+
+def missing_result(call: OpenCall) -> dict[str, Any]:
+    return failed_result(call.id, OUTCOME_UNKNOWN if call.stage == "started" else NOT_STARTED)
+
+
+def interrupted_message(texts: list[str]) -> dict[str, Any]:
+    """The data of the `assistant/message` that keeps a broken stream's text."""
+    return {"content": [{"type": "text", "text": text} for text in texts], "interrupted": True}
+
+
+def repair(
+    cursor: Cursor, count: int, read: Callable[[int, int, Selection], Iterable[Event[Any]]], reason: str
+) -> Recovery | None:
+    """The repair of a log of `count` events, or None if it needs none. `reason` ends an open turn."""
+    if not cursor.unfinished:
+        return None
+    calls = [call for call in cursor.calls if call.stage != "deferred"]
+    closers = [("tool/result", missing_result(call)) for call in calls]
+    texts = []
+    if cursor.stream_start is not None:
+        texts = partial_texts(read(cursor.stream_start, count, Selection(frozenset([CHUNK]))))
+        if texts:
+            closers.append(("assistant/message", interrupted_message(texts)))
+        elif not (cursor.in_step or cursor.in_turn):
+            closers.append(("step/retry", {"turn": cursor.turn, "step": cursor.step}))
+    if cursor.in_step:
+        closers.append(("step/end", {"turn": cursor.turn, "step": cursor.step}))
+    if cursor.in_turn:
+        closers.append(("turn/end", {"turn": cursor.turn, "reason": {"kind": reason}}))
+    # Reusing the last time keeps repair deterministic, and keeps the outage out of the statistics.
+    (last,) = read(count - 1, count, Selection())
+    return Recovery(
+        turn=cursor.turn if cursor.in_turn else None,
+        not_started=tuple([call.call for call in calls if call.stage == "asked"]),
+        outcome_unknown=tuple([call.call for call in calls if call.stage == "started"]),
+        partial_text="".join(texts),
+        events=tuple([Event(kind, count + n, last.time, freeze(data)) for n, (kind, data) in enumerate(closers)]),
+    )

@@ -1,0 +1,26 @@
+"""What a live session and a read-only view have in common."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from .blocks import ToolCall
+from .events import Event
+from .header import SessionHeader
+from .messages import Message
+
+
+class LogView(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def header(self) -> SessionHeader: ...
+    @property
+    def seq(self) -> int: ...
+    @property
+    def last_seq(self) -> int: ...
+    @property
+    def events(self) -> Sequence[Event[Any]]: ...
+    @property
+    def pending_calls(self) -> tuple[ToolCall, ...]: ...
+    def derive_messages(self) -> list[Message]: ...
+    def blob(self, hash: str) -> bytes: ...
