@@ -1,0 +1,25 @@
+"""`context`: the estimated tokens in the live history. It follows rewinds and compactions."""
+
+from typing import Any
+
+from ...log.events import Event
+from ...log.messages import message_of, replacements_of
+from ...log.tokens import estimate_tokens
+from ...log.vocabulary import EDIT_TYPES, MESSAGE_TYPES
+from ..definition import Projection, View
+
+context = Projection("context", state=int, version=1, initial=0, view=View(int, lambda tokens: tokens))
+
+
+@context.on(*MESSAGE_TYPES)
+def _grow(tokens: int, event: Event[Any]) -> int:
+    message = message_of(event)
+    return tokens if message is None else tokens + estimate_tokens([message])
+
+
+@context.on(*EDIT_TYPES)
+def _edit(tokens: int, event: Event[Any]) -> int:
+    delta = event.data.get("tokenDelta")
+    if delta is None:  # An edit appended by hand: what it removed is not known, so err on the high side.
+        delta = estimate_tokens(replacements_of(event)) if event.type == "history/replace" else 0
+    return max(0, tokens + int(delta))

@@ -1,0 +1,24 @@
+"""Calls that have started and not finished, for the units that time them."""
+
+from typing import Any, TypeAlias
+
+from ...log.events import Event
+
+Running: TypeAlias = tuple[tuple[str, str, int], ...]
+"""The id, tool name and start time of each."""
+
+# Calls that are never answered must not make the state grow for ever.
+_MOST = 1024
+
+
+def start(running: Running, call: Event[Any]) -> Running:
+    return (*running[1 - _MOST :], (call.data["callId"], call.data["name"], call.time))
+
+
+def finish(running: Running, result: Event[Any]) -> tuple[Running, str | None, int]:
+    """The calls still running, and the answered call's tool and duration, if it had started."""
+    answered = result.data["callId"]
+    for at, (call_id, name, started) in enumerate(running):
+        if call_id == answered:
+            return running[:at] + running[at + 1 :], name, max(0, result.time - started)
+    return running, None, 0

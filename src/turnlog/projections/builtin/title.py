@@ -1,0 +1,42 @@
+"""`title`: the latest `session/title`, else the start of the first prompt. A rewind leaves it."""
+
+from typing import Any
+
+import msgspec
+
+from ...log.events import Event
+from ..definition import Projection, View
+from .preview import is_prompt, preview
+
+_FROM_PROMPT = 60
+_LONGEST = 500
+_NO_TEXT, _INJECTED, _PROMPT = 1, 2, 3
+
+
+class _State(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    given: str | None = None
+    fallback: str | None = None
+    rank: int = 0
+    """How good a source the fallback had."""
+
+
+title = Projection(
+    "title", state=_State, version=1, initial=_State(), view=View(str | None, lambda s: s.given or s.fallback)
+)
+
+
+@title.on("session/title")
+def _rename(state: _State, event: Event[Any]) -> _State:
+    return _State(event.data["title"].strip()[:_LONGEST] or None, state.fallback, state.rank)
+
+
+@title.on("user/message")
+def _fall_back(state: _State, event: Event[Any]) -> _State:
+    if state.rank == _PROMPT:
+        return state
+    content = event.data["content"]
+    text, rank = preview(content, _FROM_PROMPT), _PROMPT if is_prompt(event.data) else _INJECTED
+    if not text:
+        kind = next((block["type"] for block in content if block["type"] != "text"), "empty prompt")
+        text, rank = f"({kind[:_FROM_PROMPT]})", _NO_TEXT
+    return _State(state.given, text, rank) if rank > state.rank else state

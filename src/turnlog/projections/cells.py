@@ -1,0 +1,139 @@
+"""One session's cells.
+
+A live session's cells are driven: each has seen every event that concerns it, so its watermark is
+the session's last seq without being updated. Any other cell is brought forward when it is read.
+"""
+
+import threading
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, Protocol
+
+from ..log.events import Event, Selection
+from ..log.header import SessionHeader
+from .fold import Cell, Routes, fold
+from .unit import MISSING, Checkpoint, Unit
+
+
+class SavedRows(Protocol):
+    """Checkpoint rows, with the header of the session that they were folded for."""
+
+    @property
+    def header(self) -> SessionHeader: ...
+    @property
+    def rows(self) -> Checkpoint: ...
+
+
+class Source(Protocol):
+    """A log, as cells need it."""
+
+    @property
+    def header(self) -> SessionHeader: ...
+    @property
+    def count(self) -> int: ...
+
+    def saved_rows(self) -> Iterator[SavedRows]:
+        """Checkpoints to start from, best first."""
+
+    def read(self, start: int, stop: int, selection: Selection, *, preload: bool = False) -> Iterator[Event[Any]]:
+        """With `preload`, all I/O is done before it returns."""
+
+
+class Cells:
+    def __init__(self, source: Source, lock: "threading.RLock | None" = None) -> None:
+        self.source = source
+        self.lock = lock or threading.RLock()
+        self.every_chunk = False
+        """Whether a driven unit wants more than each stream's first chunk."""
+        self.folded = False
+        """Whether any read has had to fold events that no checkpoint covered."""
+        self._driven: dict[Unit[Any], Cell] = {}
+        self._resting: dict[Unit[Any], Cell] = {}
+        self._routes = Routes(())
+
+    def apply(self, event: Event[Any], changed: list[tuple[Cell, Any]] | None) -> None:
+        """Drive one committed event. The caller holds the lock."""
+        self._routes.apply(event, changed)
+
+    def drive(self, units: Collection[Unit[Any]], *, lazily: bool) -> None:
+        """Make `units` the driven ones. Lazily, a new unit's events are read now and folded when needed."""
+        with self.lock:
+            count = self.source.count
+            new = [unit for unit in units if unit not in self._driven]
+            if lazily:
+                cells = self._seed(new)
+                for cell in cells:
+                    cell.backlog = self.source.read(cell.seq + 1, count, cell.unit.selection, preload=True)
+            else:
+                cells = self.current(new)
+            for unit, cell in self._driven.items():
+                if unit not in units and cell.backlog is None:
+                    cell.seq = count - 1
+                    self._resting[unit] = cell
+            known = self._driven | {cell.unit: cell for cell in cells}
+            # A released unit's cell is only a head start for its handles, so one for each key is enough.
+            self._resting = dict(
+                {unit.key: (unit, cell) for unit, cell in self._resting.items() if unit not in units}.values()
+            )
+            self._driven = {unit: known[unit] for unit in units}
+            self._routes = Routes(self._driven.values())
+            self.every_chunk = any(unit.every_chunk for unit in units)
+
+    def current(self, units: Iterable[Unit[Any]]) -> list[Cell]:
+        """The cells of `units` at the log's end, and no others. The caller holds the lock."""
+        units, last_seq = list(units), self.source.count - 1
+        for cell in self._seed([unit for unit in units if self.peek(unit) is None]):
+            self._resting[cell.unit] = cell
+        cells, behind = [], []
+        for unit in units:
+            cell = self._driven.get(unit) or self._resting[unit]
+            cells.append(cell)
+            if unit not in self._driven:
+                behind.append(cell)
+            elif cell.backlog is not None:
+                fold([cell], (), last_seq)
+            else:
+                cell.seq = last_seq
+        if behind:
+            start = min(cell.seq for cell in behind) + 1
+            self.folded |= start <= last_seq
+            selection = Selection.union(cell.unit.selection for cell in behind if cell.seq < last_seq)
+            fold(behind, self.source.read(start, last_seq + 1, selection) if start <= last_seq else (), last_seq)
+        return cells
+
+    def driven(self) -> list[Unit[Any]]:
+        return list(self._driven)
+
+    def peek(self, unit: Unit[Any]) -> Cell | None:
+        """A unit's cell as it stands, if it has one."""
+        return self._driven.get(unit) or self._resting.get(unit)
+
+    def install(self, cells: Iterable[Cell]) -> None:
+        """Take over cells that were folded elsewhere, unless ours are further on."""
+        with self.lock:
+            for cell in cells:
+                known = self.peek(cell.unit)
+                if known is None or (cell.unit not in self._driven and known.seq < cell.seq):
+                    self._resting[cell.unit] = cell
+
+    def _seed(self, units: list[Unit[Any]]) -> list[Cell]:
+        if not units:
+            return []
+        header, count = self.source.header, self.source.count
+        cells = waiting = [Cell(unit, header) for unit in units]
+        for saved in self.source.saved_rows():
+            for cell in waiting:
+                row = saved.rows.get(cell.unit.key)
+                state = cell.unit.load(row)
+                if row is None or state is MISSING or row.seq >= count:
+                    continue
+                if saved.header is not header:
+                    try:
+                        state = cell.unit.adopt(state, saved.header, header)
+                    except Exception as error:
+                        cell.fail(error)
+                if state is not MISSING:
+                    cell.state, cell.seq = state, row.seq
+            waiting = [cell for cell in waiting if cell.state is MISSING]
+            if not waiting:
+                break
+        return cells

@@ -1,0 +1,117 @@
+"""How a projection is written down."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeAlias, TypeVar, overload
+
+from ..log.errors import ProjectionError
+from ..log.events import Event
+from ..log.header import SessionHeader
+from ..log.payloads import Payload, type_name
+
+S = TypeVar("S")
+P = TypeVar("P", bound=Payload)
+Handler: TypeAlias = Callable[[S, Event[P]], S]
+AnyHandler: TypeAlias = Callable[[S, Event[Any]], S]
+
+_NOTHING: Any = object()
+
+
+class View(Generic[S]):
+    """What clients see of a state: `compute(state)`, which must be of `type`.
+
+    With `summary=False` it is in snapshots but not on list rows.
+    """
+
+    def __init__(self, type: object, compute: Callable[[S], Any], *, summary: bool = True) -> None:
+        self.type: Any = type
+        self.compute, self.summary = compute, summary
+
+
+class Projection(Generic[S]):
+    """A pure fold over a session's events. Add handlers with `on`, then register it.
+
+    `state` is an immutable type. The first state is `initial`, or `init(header, inherited_event_count)`.
+    Raise `version` whenever the state's shape or the fold's meaning changes. Without a `view`, only
+    the host can read it.
+
+    A fork starts from its parent's checkpoint only where both have the same first state. Otherwise
+    it refolds, unless `inherit(state, header, inherited_event_count)` turns the parent's state, over
+    events that the fork inherited, into what the fork's own fold gives.
+    """
+
+    @overload
+    def __init__(
+        self,
+        key: str,
+        *,
+        state: type[S],
+        version: int,
+        initial: S = ...,
+        init: Callable[[SessionHeader, int], S] | None = None,
+        inherit: Callable[[S, SessionHeader, int], S] | None = None,
+        view: View[S] | None = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self,
+        key: str,
+        *,
+        state: object,
+        version: int,
+        initial: S = ...,
+        init: Callable[[SessionHeader, int], S] | None = None,
+        inherit: Callable[[S, SessionHeader, int], S] | None = None,
+        view: View[S] | None = None,
+    ) -> None: ...
+
+    def __init__(
+        self,
+        key: str,
+        *,
+        state: object,
+        version: int,
+        initial: S = _NOTHING,
+        init: Callable[[SessionHeader, int], S] | None = None,
+        inherit: Callable[[S, SessionHeader, int], S] | None = None,
+        view: View[S] | None = None,
+    ) -> None:
+        if not isinstance(key, str) or not 0 < len(key) <= 256 or not key.isprintable():
+            raise ProjectionError(f"a projection's key must be 1 to 256 printable characters, not {key!r}.")
+        if type(version) is not int or not 0 <= version < 2**31:
+            raise ProjectionError(f"the version of projection {key!r} must be an integer of 0 or more.")
+        if (initial is _NOTHING) == (init is None):
+            raise ProjectionError(f"projection {key!r} needs either initial= or init=, and not both.")
+        self.key = key
+        self.state = state
+        self.version = version
+        self.init: Callable[[SessionHeader, int], S] = init or (lambda header, inherited: initial)
+        self.inherit = inherit
+        self.view = view
+        self._handlers: list[tuple[str, AnyHandler[S], bool]] = []
+        self._registered = False
+
+    @overload
+    def on(self, type: type[P], /, *, first_only: bool = False) -> Callable[[Handler[S, P]], Handler[S, P]]: ...
+
+    @overload
+    def on(self, *types: str | type[Payload], first_only: bool = False) -> Callable[[AnyHandler[S]], AnyHandler[S]]: ...
+
+    def on(self, *types: str | type[Payload], first_only: bool = False) -> Callable[[AnyHandler[S]], AnyHandler[S]]:
+        """Decorate `handler(state, event) -> state`, for payload classes, type names or `"*"`.
+
+        Return the same state to say that nothing changed. A chunk handler that ignores all but the
+        first non-empty chunk of a stream can say `first_only=True`, and is spared most of the others.
+        """
+        names = dict.fromkeys(type_name(event_type) for event_type in types)
+
+        def add(handler: AnyHandler[S]) -> AnyHandler[S]:
+            if self._registered:
+                raise ProjectionError(f"projection {self.key!r} has been registered. Add its handlers before that.")
+            self._handlers += [(name, handler, first_only) for name in names]
+            return handler
+
+        return add
+
+    def __repr__(self) -> str:
+        return f"Projection({self.key!r}, version={self.version})"

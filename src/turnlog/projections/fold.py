@@ -1,0 +1,125 @@
+"""Cells, and the one loop that folds events into them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..log.errors import ProjectionError
+from ..log.events import Event
+from ..log.header import SessionHeader
+from ..log.registration import logger
+from .definition import AnyHandler
+from .unit import MISSING, Unit
+
+
+class Cell:
+    """One unit's state for one session, through event `seq`.
+
+    A cell whose unit raised, or gave a state or a view of the wrong type, has failed for good.
+    """
+
+    __slots__ = ("_dumped", "_json", "_view", "_viewed", "backlog", "error", "header", "seq", "state", "unit")
+
+    def __init__(self, unit: Unit[Any], header: SessionHeader, state: Any = MISSING, seq: int = -1) -> None:
+        self.unit, self.header, self.state, self.seq = unit, header, state, seq
+        self.error: Exception | None = None
+        self.backlog: Iterable[Event[Any]] | None = None
+        """Events that were read for this cell, and that its first touch will fold."""
+        self._dumped, self._json = MISSING, b""
+        self._viewed, self._view = MISSING, b""
+
+    def start(self) -> None:
+        if self.state is MISSING and self.error is None:
+            try:
+                self.state = self.unit.first_state(self.header)
+            except Exception as error:
+                self.fail(error)
+
+    def fail(self, error: Exception) -> None:
+        self.error = error
+        logger.error("projection %r failed for session %r", self.unit.key, self.header.id, exc_info=error)
+
+    def dump(self) -> bytes | None:
+        """The state's JSON, or None if the cell has failed."""
+        if self.error is None and self._dumped is not self.state:
+            try:
+                self._json, self._dumped = self.unit.dump(self.state), self.state
+            except Exception as error:
+                self.fail(error)
+        return self._json if self.error is None else None
+
+    def view_json(self, state: Any) -> bytes | None:
+        """The JSON of the view of `state`, computed once for each state. None if the cell has failed."""
+        if self._viewed is not state and self.dump() is not None:
+            try:
+                self._view, self._viewed = self.unit.view_json(state), state
+            except Exception as error:
+                self.fail(error)
+        return self._view if self.error is None else None
+
+    def value(self) -> Any:
+        """The current view, which the caller may keep, or `MISSING` if the cell has failed."""
+        if self.unit.trusted and self.error is None:
+            return self.unit.value(self.state)
+        encoded = self.view_json(self.state)
+        return MISSING if encoded is None else self.unit.decode_view(encoded)
+
+    def checked_state(self) -> Any:
+        if self.dump() is None:
+            raise ProjectionError(
+                f"projection {self.unit.key!r} failed for session {self.header.id!r}: {self.error!r}. "
+                "Fix the unit; the log is unharmed."
+            ) from self.error
+        return self.state
+
+
+class Routes(dict[str, list[tuple[Cell, list[AnyHandler[Any]]]]]):
+    """The cells that each event type concerns, worked out when the type is first seen."""
+
+    def __init__(self, cells: Iterable[Cell]) -> None:
+        self._cells = list(cells)
+
+    def __missing__(self, event_type: str) -> list[tuple[Cell, list[AnyHandler[Any]]]]:
+        cells = [cell for cell in self._cells if cell.unit.selection.includes(event_type)]
+        self[event_type] = route = [(cell, cell.unit.handlers(event_type)) for cell in cells]
+        return route
+
+    def apply(self, event: Event[Any], changed: list[tuple[Cell, Any]] | None = None) -> None:
+        """Fold one event. Each cell whose state it changed is added to `changed`, with the old state."""
+        for cell, handlers in self[event.type]:
+            if cell.backlog is not None:
+                fold([cell], (), event.seq - 1)
+            if cell.error is not None or event.seq <= cell.seq:
+                continue
+            state = old = cell.state
+            try:
+                for handler in handlers:
+                    state = handler(state, event)
+            except Exception as error:
+                cell.fail(error)
+                continue
+            if state is not old:
+                cell.state = state
+                if changed is not None:
+                    changed.append((cell, old))
+
+
+def fold(cells: list[Cell], events: Iterable[Event[Any]], last_seq: int) -> None:
+    """Bring `cells` to `last_seq`. Each skips the events that it has already seen."""
+    for cell in cells:
+        cell.start()
+        if cell.backlog is not None:
+            backlog, cell.backlog = cell.backlog, None
+            try:
+                fold([cell], backlog, cell.seq)
+            except Exception as error:  # A damaged log must not fail the append that came to fold it.
+                cell.fail(error)
+    routes, before = Routes(cells), [cell.state for cell in cells]
+    try:
+        for event in events:
+            routes.apply(event)
+    except BaseException:  # The read failed, so a later one must be able to start over.
+        for cell, state in zip(cells, before, strict=True):
+            cell.state = state
+        raise
+    for cell in cells:
+        cell.seq = max(cell.seq, last_seq)

@@ -1,0 +1,75 @@
+"""Finished values, as clients get them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from ..log.registration import logger
+from .unit import MISSING, Checkpoint, CheckpointRow, Unit
+
+
+class Snapshot(msgspec.Struct, frozen=True, rename="camel"):
+    """Every value reflects the log through `as_of_seq`, which is -1 for an empty log."""
+
+    as_of_seq: int
+    values: Mapping[str, Any]
+
+
+class Change(msgspec.Struct, frozen=True):
+    key: str
+    val: Any
+
+
+class Restored(msgspec.Struct, frozen=True):
+    snapshot: Snapshot
+    checkpoint: dict[str, CheckpointRow]
+
+
+class CachedValues(Mapping[str, Any]):
+    """The views of a checkpoint's usable rows, each decoded when it is first asked for."""
+
+    __slots__ = ("_count", "_rows", "_units", "_values")
+
+    def __init__(self, units: Mapping[str, Unit[Any]], rows: Checkpoint, count: float = float("inf")) -> None:
+        """A row that claims more than the log's `count` events is not usable."""
+        self._units, self._rows, self._count = units, rows, count
+        self._values: dict[str, Any] = {}
+
+    @property
+    def as_of_seq(self) -> int:
+        """The watermark of the stalest value, or -1 if there is none."""
+        return min((self._rows[key].seq for key in self), default=-1)
+
+    def as_of(self, key: str) -> int:
+        """One value's own watermark. They differ after a writer that lacked one of the units."""
+        self[key]
+        return self._rows[key].seq
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._values:
+            self._values[key] = self._view(self._units[key])
+        if self._values[key] is MISSING:
+            raise KeyError(key)
+        return self._values[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return (key for key in self._units if key in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __json__(self) -> dict[str, Any]:
+        return dict(self)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def _view(self, unit: Unit[Any]) -> Any:
+        row = self._rows.get(unit.key)
+        state = unit.load(row)
+        try:
+            return MISSING if row is None or state is MISSING or row.seq >= self._count else unit.value(state)
+        except Exception:
+            logger.exception("the view of projection %r raised", unit.key)
+            return MISSING
