@@ -1,0 +1,1 @@
+"""The stored format, written once in portable SQL, and the databases that hold it."""

@@ -1,0 +1,47 @@
+"""Images and files, stored once by SHA-256 hash and kept while any log refers to them."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ..log.errors import CorruptLog
+from .database import Database, Transaction
+
+
+class BlobUse(NamedTuple):
+    """Event `seq` names a blob, and brings it unless `body` is None."""
+
+    seq: int
+    hash: str
+    body: bytes | None
+
+
+def save(tx: Transaction, log: int, uses: Iterable[BlobUse]) -> None:
+    for seq, digest, body in uses:
+        tx.execute("INSERT INTO blob_refs (log, hash, seq) VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (log, digest, seq))
+        if body is not None:
+            tx.execute("INSERT INTO blobs (hash, body) VALUES (?, ?) ON CONFLICT DO NOTHING", (digest, body))
+
+
+def load(db: Database, digest: str, log: int | None = None, count: int = 0) -> bytes | None:
+    """The bytes of a blob. With `log`, only if one of that log's own first `count` events names it."""
+    if log is None:
+        rows = db.query("SELECT body FROM blobs WHERE hash = ?", (digest,))
+    else:
+        rows = db.query(
+            "SELECT b.body FROM blob_refs r JOIN blobs b ON b.hash = r.hash "
+            "WHERE r.log = ? AND r.hash = ? AND r.seq < ?",
+            (log, digest, count),
+        )
+    if rows and (not isinstance(rows[0][0], bytes) or hashlib.sha256(rows[0][0]).hexdigest() != digest):
+        raise CorruptLog(f"blob {digest} does not match its hash. Restore the store from a backup.")
+    return rows[0][0] if rows else None
+
+
+def drop(tx: Transaction, log: int, start: int) -> None:
+    """Forget the uses that began at seq `start` or later, and the blobs that this leaves unused."""
+    dropped = tx.execute("DELETE FROM blob_refs WHERE log = ? AND seq >= ? RETURNING hash", (log, start)).fetchall()
+    for (digest,) in dropped:
+        tx.execute(
+            "DELETE FROM blobs WHERE hash = ? AND NOT EXISTS (SELECT 1 FROM blob_refs WHERE hash = ?)", (digest, digest)
+        )

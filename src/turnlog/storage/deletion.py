@@ -1,0 +1,42 @@
+"""Deleting a log. Exactly the events that a surviving fork can see are kept, under no name."""
+
+from ..log.chunks import Item, pack_into
+from ..log.errors import CorruptLog
+from ..log.events import EVERYTHING
+from . import blobs, logs
+from .commits import insert_segment
+from .database import Database, Transaction
+from .segments import OpenSegment, Segment, rebuild
+
+
+def delete(db: Database, tx: Transaction, log: int) -> None:
+    """The caller has made sure that nobody else owns the log. Any stale writer is fenced off."""
+    tx.execute("UPDATE logs SET name = NULL, owner = NULL, state = 0, epoch = epoch + 1 WHERE log = ?", (log,))
+    for table in ("tags", "checkpoints", "inbox"):
+        tx.execute(f"DELETE FROM {table} WHERE log = ?", (log,))
+    row = logs.lock(db, tx, log)
+    while row is not None and row.name is None:
+        (needed,) = tx.execute("SELECT max(base_count) FROM logs WHERE base = ?", (row.log,)).fetchone()
+        _trim(tx, row.log, needed or 0)
+        if needed is not None:
+            tx.execute("UPDATE logs SET count = ?, head = NULL WHERE log = ?", (needed, row.log))
+            return
+        tx.execute("DELETE FROM logs WHERE log = ?", (row.log,))
+        row = None if row.base is None else logs.lock(db, tx, row.base)
+
+
+def _trim(tx: Transaction, log: int, count: int) -> None:
+    tx.execute("DELETE FROM marks WHERE log = ? AND count > ?", (log, count))
+    tx.execute("DELETE FROM segments WHERE log = ? AND start >= ?", (log, count))
+    blobs.drop(tx, log, count)
+    sql = "SELECT start, stop, others, messages, chunks FROM segments WHERE log = ? ORDER BY start DESC LIMIT 1"
+    for last in map(Segment._make, tx.execute(sql, (log,)).fetchall()):
+        if last.stop > count:
+            items: list[Item] = []
+            try:
+                for event in OpenSegment(last).events(last.start, count, EVERYTHING):
+                    pack_into(items, event)
+            except CorruptLog:  # Damage must not make a session impossible to delete.
+                return
+            tx.execute("DELETE FROM segments WHERE log = ? AND start = ?", (log, last.start))
+            insert_segment(tx, log, rebuild(items))

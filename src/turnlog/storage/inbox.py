@@ -1,0 +1,70 @@
+"""Letters to a session's owner, from anyone else.
+
+A letter's body is dropped in the commit that holds its event, so it is delivered exactly once. Its
+key stays, to refuse a repeat. `logs.mail` counts letters, and so tells each commit of new ones.
+"""
+
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ..log.errors import CorruptLog
+from ..log.registration import logger
+from ..log.values import to_json
+from .codec import pack, unpack
+from .database import Transaction
+from .logs import LogRow, tag_of
+
+
+class Post(msgspec.Struct, tag="event"):
+    """An event to append, with any blobs inline."""
+
+    event_type: str
+    data: Any
+
+
+class Stop(msgspec.Struct, tag="cancel"):
+    """Stop `turn`, the one open in the stored log, or a later one that began before `time_ns`."""
+
+    turn: int | None
+    time_ns: int
+
+
+class Letter(NamedTuple):
+    number: int
+    body: Post | Stop
+
+
+_BODY = msgspec.json.Decoder(Post | Stop)
+
+
+def pack_body(body: Post | Stop) -> bytes:
+    return pack(to_json(body))
+
+
+def post(tx: Transaction, row: LogRow, body: Post | Stop, key: str | None) -> bool:
+    """False if a letter with this key was posted before. The caller has locked `row`."""
+    posted = tx.execute(
+        "INSERT INTO inbox (log, number, key, body) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        (row.log, row.mail + 1, None if key is None else tag_of(key), pack_body(body)),
+    ).rowcount
+    if posted:
+        tx.execute("UPDATE logs SET mail = ? WHERE log = ?", (row.mail + 1, row.log))
+    return bool(posted)
+
+
+def waiting(tx: Transaction, log: int, after: int) -> list[Letter]:
+    sql = "SELECT number, body FROM inbox WHERE log = ? AND number > ? AND body IS NOT NULL ORDER BY number"
+    letters = []
+    for number, body in tx.execute(sql, (log, after)).fetchall():
+        try:
+            letters.append(Letter(number, _BODY.decode(unpack(body))))
+        except CorruptLog:
+            logger.error("letter %d to log %d is damaged, and cannot be delivered", number, log)
+    return letters
+
+
+def mark_delivered(tx: Transaction, log: int, numbers: list[int]) -> None:
+    where = "log = ? AND number BETWEEN ? AND ?"
+    tx.execute(f"DELETE FROM inbox WHERE {where} AND key IS NULL", (log, min(numbers), max(numbers)))
+    tx.execute(f"UPDATE inbox SET body = NULL WHERE {where}", (log, min(numbers), max(numbers)))

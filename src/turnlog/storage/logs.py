@@ -1,0 +1,182 @@
+"""The `logs` table: one row for each session, and who may write to it.
+
+Everything else hangs on `log`, which is never reused, so a session that is deleted and created again
+shares nothing with the old one. A row with no name is still being seeded, or was deleted and is kept
+for its forks.
+"""
+
+import hashlib
+from typing import NamedTuple
+
+import msgspec
+
+from ..log.cursor import Cursor
+from ..log.errors import CorruptLog, SeqMismatch, SessionBusy, SessionExists, SessionNotFound
+from ..log.header import SessionHeader, check_id
+from ..log.values import decode_frozen, to_json
+from .codec import pack, unpack
+from .database import Database, Transaction
+from .owners import describe_owner
+
+IDLE, UNFINISHED, SUSPENDED = 0, 1, 2
+
+
+class Tail(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """The segments from seq `start` on, which are still small and will be merged."""
+
+    start: int
+    size: int = 0
+    segments: int = 0
+    merged_size: int = 0
+
+
+class Head(msgspec.Struct, array_like=True):
+    """What the next owner needs to know about the end of the log."""
+
+    cursor: Cursor
+    tail: Tail
+
+    def pack(self) -> bytes:
+        return pack(to_json(self), compress_from=1024)
+
+    @property
+    def state(self) -> int:
+        return UNFINISHED if self.cursor.unfinished else SUSPENDED if self.cursor.calls else IDLE
+
+
+class LogRow(NamedTuple):
+    """The first `base_count` events are those of log `base`. `touched` is in epoch microseconds."""
+
+    log: int
+    name: bytes | None
+    base: int | None
+    base_count: int
+    count: int  # type: ignore[assignment]
+    touched: int
+    state: int
+    owner: str | None
+    epoch: int
+    mail: int
+    rewrites: int
+    header: bytes
+    head: bytes | None
+
+
+COLUMNS = ", ".join(LogRow._fields)
+
+_HEADER = msgspec.json.Decoder(SessionHeader, dec_hook=decode_frozen)
+_HEAD = msgspec.json.Decoder(Head)
+
+
+def pack_header(header: SessionHeader) -> bytes:
+    return pack(to_json(header))
+
+
+def unpack_header(stored: bytes) -> SessionHeader:
+    return _HEADER.decode(unpack(stored))
+
+
+def unpack_head(stored: bytes | None) -> Head | None:
+    """None if it is absent or damaged: a head can be rebuilt from the log."""
+    try:
+        return _HEAD.decode(unpack(stored))
+    except CorruptLog:
+        return None
+
+
+def name_of(id: str) -> bytes:
+    """Ids are stored as bytes, because PostgreSQL's text cannot hold NUL."""
+    check_id(id)
+    return id.encode()
+
+
+def tag_of(*parts: str) -> bytes:
+    return hashlib.blake2b(to_json(parts), digest_size=16).digest()
+
+
+def tags_of(cwd: str | None, parent: str | None, labels: dict[str, str]) -> list[bytes]:
+    """The indexed filters that a header matches, the most selective kinds first."""
+    tags = [] if parent is None else [tag_of("parent", parent)]
+    tags += [tag_of("label", name, value) for name, value in labels.items()]
+    return tags if cwd is None else [*tags, tag_of("cwd", cwd)]
+
+
+def find(db: Database, id: str) -> LogRow:
+    rows = db.query(f"SELECT {COLUMNS} FROM logs WHERE name = ?", (name_of(id),))
+    if not rows:
+        raise not_found(id)
+    return LogRow._make(rows[0])
+
+
+def get(db: Database, log: int) -> LogRow | None:
+    rows = db.query(f"SELECT {COLUMNS} FROM logs WHERE log = ?", (log,))
+    return LogRow._make(rows[0]) if rows else None
+
+
+def lock(db: Database, tx: Transaction, log: int) -> LogRow | None:
+    found = tx.execute(f"SELECT {COLUMNS} FROM logs WHERE log = ?{db.for_update}", (log,)).fetchone()
+    return None if found is None else LogRow._make(found)
+
+
+def lock_named(db: Database, tx: Transaction, id: str) -> LogRow:
+    found = tx.execute(f"SELECT {COLUMNS} FROM logs WHERE name = ?{db.for_update}", (name_of(id),)).fetchone()
+    if found is None:
+        raise not_found(id)
+    return LogRow._make(found)
+
+
+def insert(tx: Transaction, row: LogRow, header: SessionHeader) -> LogRow:
+    """Store a new row, and return it with its `log`. Raises `SessionExists`."""
+    found = tx.execute(
+        f"INSERT INTO logs ({COLUMNS.removeprefix('log, ')}) VALUES ({', '.join('?' * (len(row) - 1))}) "
+        "ON CONFLICT (name) DO NOTHING RETURNING log",
+        row[1:],
+    ).fetchall()
+    if not found:
+        raise exists(header.id)
+    for tag in tags_of(header.cwd, header.parent_session, header.labels):
+        tx.execute("INSERT INTO tags (log, tag, touched) VALUES (?, ?, ?)", (found[0][0], tag, row.touched))
+    return row._replace(log=found[0][0])
+
+
+def publish(tx: Transaction, log: int, id: str) -> None:
+    """Give a fully seeded log its name. Raises `SessionExists`."""
+    name = name_of(id)
+    taken = "EXISTS (SELECT 1 FROM logs WHERE name = ?)"
+    if not tx.execute(f"UPDATE logs SET name = ? WHERE log = ? AND NOT {taken}", (name, log, name)).rowcount:
+        raise exists(id)
+
+
+def check_free(db: Database, tx: Transaction, row: LogRow, id: str, owner: str) -> None:
+    """Raise `SessionBusy` if a store other than `owner` has the session."""
+    if row.owner is not None and row.owner != owner and db.is_alive(tx, row.owner):
+        raise busy(id, row.owner)
+
+
+def acquire(db: Database, tx: Transaction, id: str, owner: str, expect_seq: int | None = None) -> LogRow:
+    """Make `owner` the writer. The new epoch fences off whoever had the session before."""
+    row = lock_named(db, tx, id)
+    check_free(db, tx, row, id, owner)
+    if expect_seq is not None and row.count != expect_seq:
+        raise SeqMismatch(f"session {id!r} has {row.count} events, not the {expect_seq} expected. Read it again.")
+    tx.execute("UPDATE logs SET owner = ?, epoch = ? WHERE log = ?", (owner, row.epoch + 1, row.log))
+    return row._replace(owner=owner, epoch=row.epoch + 1)
+
+
+def release(tx: Transaction, row: LogRow) -> None:
+    tx.execute("UPDATE logs SET owner = NULL WHERE log = ? AND epoch = ?", (row.log, row.epoch))
+
+
+def not_found(id: str) -> SessionNotFound:
+    return SessionNotFound(f"there is no session {id!r} in this store. List the sessions to see their ids.")
+
+
+def exists(id: str) -> SessionExists:
+    return SessionExists(f"session {id!r} already exists. Resume it, or choose another id.")
+
+
+def busy(id: str, owner: str) -> SessionBusy:
+    return SessionBusy(
+        f"session {id!r} is open for writing in {describe_owner(owner)}. Use store.read() to look at it, "
+        "or resume(..., wait=SECONDS) to queue for it."
+    )

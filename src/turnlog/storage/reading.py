@@ -1,0 +1,221 @@
+"""Reading a stored log, across the ancestors that hold a fork's first events.
+
+Events are asked for by seq and never by segment, so a merge between two queries changes nothing.
+No transaction stays open between queries.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ..log.cursor import Cursor
+from ..log.errors import CorruptLog, SessionNotFound, TurnlogError
+from ..log.events import Event, Selection
+from ..log.header import SessionHeader
+from ..log.history import Entry
+from ..log.vocabulary import CHUNK, HISTORY_TYPES
+from . import blobs, checkpoints, logs, marks
+from .database import Database
+from .entries import decode_entries
+from .logs import LogRow
+from .segments import OpenSegment, Segment
+
+_ALL, _NO_CHUNKS = "others, messages, chunks", "others, messages, NULL"
+_MESSAGES, _OTHERS = "NULL, messages, NULL", "others, NULL, NULL"
+_NEWEST_FIRST = f"SELECT start, stop, {_MESSAGES} FROM segments WHERE log = ? AND start < ? ORDER BY start DESC LIMIT ?"
+_BATCH = 32
+_WORTH_KEEPING = 128 * 1024
+
+
+class SavedRows(NamedTuple):
+    header: SessionHeader
+    rows: checkpoints.Rows
+
+
+class StoredLog:
+    """Callers say how much of the log they mean, because a live one grows past `row.count`."""
+
+    def __init__(self, db: Database, row: LogRow, header: SessionHeader | None = None) -> None:
+        self.db, self.row = db, row
+        self.header = header or self._header_of(row)
+        self._ancestors: dict[int, LogRow] = {}
+        self._recent: tuple[OpenSegment, int] | None = None
+
+    def lineage(self, count: int) -> Iterator[tuple[LogRow, int]]:
+        """This log and then each ancestor, with how many of its events are among our first `count`."""
+        row = self.row
+        yield row, count
+        while row.base is not None:
+            count = min(count, row.base_count)
+            base = self._ancestors.get(row.base) or logs.get(self.db, row.base)
+            if base is None or base.log >= row.log > 0:
+                raise self._missing(0, count)
+            row = self._ancestors[base.log] = base
+            yield row, count
+
+    def events(self, start: int, stop: int, selection: Selection, *, preload: bool = False) -> Iterator[Event[Any]]:
+        recent = self._recent
+        if start >= stop:
+            return iter(())
+        if recent and recent[0].segment.start <= start and stop <= recent[1]:
+            return recent[0].events(start, stop, selection)
+        parts = _parts_for(selection)
+        segments = self.segments(start, stop, parts)
+        return self._decode(list(segments) if preload else segments, start, selection, parts)
+
+    def entries(self, start: int, stop: int) -> Iterator[list[Entry]]:
+        """The history entries in a range, a segment's worth at a time."""
+        for segment, until in self.segments(start, stop, _MESSAGES):
+            entries = self._entries(segment)
+            whole = start <= segment.start and segment.stop <= until
+            yield entries if whole else [entry for entry in entries if start <= entry.seq < until]
+
+    def entries_around(self, seqs: list[int], count: int) -> Iterator[Entry]:
+        """The entries of each segment that holds one of `seqs`, which are all below `count`."""
+        extents, done = iter(self._extents(min(seqs, default=count), count)), 0
+        row, shared = self.row, 0
+        for seq in sorted(seqs):
+            while seq >= shared:
+                row, shared = next(extents)
+            if seq >= done:
+                for segment in self._own_segments(row, seq, seq + 1, _MESSAGES):
+                    done = min(segment.stop, shared)
+                    yield from (entry for entry in self._entries(segment) if entry.seq < done)
+
+    def entries_before(self, stop: int) -> Iterator[Entry]:
+        """Newest first."""
+        limit = 2
+        for row, _ in self.lineage(stop):
+            while stop > row.base_count:
+                found = list(map(Segment._make, self.db.query(_NEWEST_FIRST, (row.log, stop, limit))))
+                if not found:
+                    raise self._missing(row.base_count, stop)
+                for segment in found:
+                    if segment.stop < stop:
+                        raise self._missing(segment.stop, stop)
+                    yield from (entry for entry in reversed(self._entries(segment)) if entry.seq < stop)
+                    stop = segment.start
+                limit = min(limit * 4, _BATCH)
+            if stop <= 0:
+                return
+
+    def segments(self, start: int, stop: int, parts: str = _ALL) -> Iterator[tuple[Segment, int]]:
+        """The segments that cover a range, each with the seq at which its share of the range ends.
+
+        An ancestor's segment can run on past the fork, with events that are not ours.
+        """
+        for row, shared in self._extents(start, stop):
+            for segment in self._own_segments(row, max(start, row.base_count), shared, parts):
+                yield segment, min(segment.stop, shared)
+
+    def cursor_before(self, count: int) -> tuple[int, Cursor]:
+        """The latest stored cursor within the first `count` events, and how many it covers."""
+        for row, shared in self.lineage(count):
+            if row.count == shared and (head := logs.unpack_head(row.head)) is not None:
+                return shared, head.cursor
+            if shared > row.base_count and (mark := marks.latest_state(self.db, row.log, shared)):
+                return mark[0], mark[1].cursor
+        return 0, Cursor()
+
+    def history_before(self, count: int) -> tuple[int, list[int]]:
+        """The latest index of the live history within the first `count` events, and how many it covers."""
+        for row, shared in self.lineage(count):
+            if shared > row.base_count and (mark := marks.latest_history(self.db, row.log, shared)):
+                return mark
+        return 0, []
+
+    def saved_rows(self, count: int) -> Iterator[SavedRows]:
+        """Checkpoints within the first `count` events, latest first."""
+        for row, shared in self.lineage(count):
+            if not row.log or not shared:
+                continue
+            header = self.header if row is self.row else self._header_of(row)
+            yield SavedRows(header, {k: r for k, r in checkpoints.load(self.db, row.log).items() if r.seq < shared})
+            if mark := marks.latest_state(self.db, row.log, shared):
+                yield SavedRows(header, mark[1].rows)
+
+    def blob(self, digest: str, count: int) -> bytes | None:
+        found = (blobs.load(self.db, digest, row.log, shared) for row, shared in self.lineage(count))
+        return next((body for body in found if body is not None), None)
+
+    def _extents(self, start: int, stop: int) -> list[tuple[LogRow, int]]:
+        """The logs that hold a range, oldest first, each with the seq at which its share ends."""
+        extents = []
+        for row, shared in self.lineage(stop) if start < stop else ():
+            if shared > row.base_count:
+                extents.append((row, shared))
+            if row.base_count <= start:
+                break
+        return extents[::-1]
+
+    def _own_segments(self, row: LogRow, start: int, stop: int, parts: str) -> Iterator[Segment]:
+        while start < stop:
+            rows = self.db.query(
+                f"SELECT start, stop, {parts} FROM segments WHERE log = ? AND start < ? AND start >= "
+                "(SELECT max(start) FROM segments WHERE log = ? AND start <= ?) ORDER BY start LIMIT ?",
+                (row.log, stop, row.log, start, _BATCH),
+            )
+            if not rows:
+                raise self._missing(start, stop)
+            for segment in map(Segment._make, rows):
+                if not segment.start <= start < segment.stop:
+                    raise self._missing(start, segment.start if segment.start > start else stop)
+                start = segment.stop
+                yield segment
+
+    def _decode(
+        self, segments: Iterable[tuple[Segment, int]], start: int, selection: Selection, parts: str
+    ) -> Iterator[Event[Any]]:
+        for segment, until in segments:
+            recent = self._recent
+            with self._decoding(segment):
+                opened = recent[0] if recent and recent[0].segment == segment else OpenSegment(segment)
+                if parts == _ALL:
+                    opened.check_whole()
+                    small = sum(len(part or b"") for part in segment[2:]) < _WORTH_KEEPING
+                    ours = segment.stop if segment.start >= self.row.base_count else until
+                    self._recent = (opened, ours) if small else None
+                events = opened.events(start, until, selection)
+            start = until
+            yield from events
+
+    def _entries(self, segment: Segment) -> list[Entry]:
+        with self._decoding(segment):
+            return decode_entries(segment.messages)
+
+    @contextmanager
+    def _decoding(self, segment: Segment) -> Iterator[None]:
+        try:
+            yield
+        except (CorruptLog, msgspec.MsgspecError) as error:
+            raise self._damaged(segment.start, segment.stop, str(error)) from None
+
+    def _missing(self, start: int, stop: int) -> TurnlogError:
+        row = logs.get(self.db, self.row.log)
+        if row is None or row.name is None:
+            return SessionNotFound(f"session {self.header.id!r} was deleted while it was being read.")
+        return self._damaged(start, stop, "events are missing")
+
+    def _damaged(self, start: int, stop: int, cause: str) -> CorruptLog:
+        return CorruptLog(
+            f"session {self.header.id!r} is damaged in seqs {start} to {stop - 1}: {cause}. "
+            "`turnlog salvage` copies what is readable into a new session."
+        )
+
+    def _header_of(self, row: LogRow) -> SessionHeader:
+        try:
+            return logs.unpack_header(row.header)
+        except CorruptLog:
+            name = (self.row.name or b"").decode(errors="replace")
+            raise CorruptLog(
+                f"the header of session {name!r}, or of a session it was forked from, is damaged."
+            ) from None
+
+
+def _parts_for(selection: Selection) -> str:
+    if selection.includes(CHUNK):
+        return _ALL
+    assert selection.types is not None
+    return _MESSAGES if selection.types <= HISTORY_TYPES else _NO_CHUNKS if selection.types & HISTORY_TYPES else _OTHERS

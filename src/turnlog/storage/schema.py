@@ -1,0 +1,50 @@
+"""The tables. docs/storage-format.md says what is in each column."""
+
+from ..log.errors import UnsupportedFormat
+from ..log.header import FORMAT_VERSION
+
+_STATEMENTS = """
+CREATE TABLE logs (
+    log {serial}, name {bytes} UNIQUE, base BIGINT, base_count BIGINT NOT NULL, count BIGINT NOT NULL,
+    touched BIGINT NOT NULL, state BIGINT NOT NULL, owner TEXT, epoch BIGINT NOT NULL,
+    mail BIGINT NOT NULL, rewrites BIGINT NOT NULL, header {bytes} NOT NULL, head {bytes});
+CREATE INDEX logs_by_time ON logs (touched, log);
+CREATE INDEX logs_by_state ON logs (state, touched, log) WHERE state > 0;
+CREATE INDEX logs_by_base ON logs (base, base_count) WHERE base IS NOT NULL;
+CREATE TABLE tags (
+    log BIGINT NOT NULL, tag {bytes} NOT NULL, touched BIGINT NOT NULL, PRIMARY KEY (log, tag)){narrow};
+CREATE INDEX tags_by_time ON tags (tag, touched, log);
+CREATE TABLE segments (
+    log BIGINT NOT NULL, start BIGINT NOT NULL, stop BIGINT NOT NULL,
+    others {bytes}, messages {bytes}, chunks {bytes}, PRIMARY KEY (log, start));
+CREATE TABLE marks (
+    log BIGINT NOT NULL, kind TEXT NOT NULL, count BIGINT NOT NULL, body {bytes} NOT NULL,
+    PRIMARY KEY (log, kind, count));
+CREATE TABLE checkpoints (
+    log BIGINT NOT NULL, shelf TEXT NOT NULL, format BIGINT NOT NULL, body {bytes} NOT NULL,
+    PRIMARY KEY (log, shelf));
+CREATE TABLE blobs (hash TEXT PRIMARY KEY, body {bytes} NOT NULL);
+CREATE TABLE blob_refs (
+    log BIGINT NOT NULL, hash TEXT NOT NULL, seq BIGINT NOT NULL, PRIMARY KEY (log, hash)){narrow};
+CREATE INDEX blob_refs_by_hash ON blob_refs (hash);
+CREATE TABLE inbox (
+    log BIGINT NOT NULL, number BIGINT NOT NULL, key {bytes}, body {bytes},
+    PRIMARY KEY (log, number), UNIQUE (log, key))
+"""
+
+_WORDS = {
+    "sqlite": {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "bytes": "BLOB", "narrow": " WITHOUT ROWID"},
+    "postgresql": {"serial": "BIGSERIAL PRIMARY KEY", "bytes": "BYTEA", "narrow": ""},
+}
+
+
+def statements(dialect: str) -> list[str]:
+    return _STATEMENTS.format(**_WORDS[dialect]).split(";")
+
+
+def check_version(name: str, version: int) -> None:
+    if version != FORMAT_VERSION:
+        raise UnsupportedFormat(
+            f"the store at {name} has format version {version}, and this turnlog reads version "
+            f"{FORMAT_VERSION}. Upgrade turnlog. The store was not changed."
+        )
