@@ -1,0 +1,259 @@
+"""The sessions that one open store owns: getting them, announcing them, and letting them go."""
+
+import atexit
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from typing import Any
+
+from ..log.errors import SessionBusy, SessionClosed, SessionExists, SessionNotFound, StorageError, TurnlogError
+from ..log.header import SessionHeader
+from ..log.registration import logger
+from ..log.repair import Recovery
+from ..projections.registry import Registry
+from ..storage import deletion, inbox, logs
+from ..storage.database import Database
+from ..storage.forking import take_part
+from ..storage.reading import StoredLog
+from .checkpointing import Checkpointer
+from .policy import CachePolicy
+from .prefix import Prefix
+from .recorder import Seam
+from .seeding import NewLog, Seed, append_closers
+from .session import Session
+from .waiting import Pause, Preload, Steps, Wait
+from .write_behind import Committer
+from .writer import Writer
+
+_open_keepers: "weakref.WeakSet[Keeper]" = weakref.WeakSet()
+
+
+class Keeper:
+    def __init__(self, db: Database, registry: Registry[Any], policy: CachePolicy) -> None:
+        self.db, self.registry, self.policy = db, registry, policy
+        self.seam = Seam()
+        self.committer = Committer(db)
+        self.live: dict[str, Session] = {}
+        self._lock = threading.Lock()
+        self._opening: dict[str, threading.Event] = {}
+        self._draining: dict[str, Writer] = {}
+        """Closed sessions whose last commit has not landed."""
+        self._closed = False
+        take_part(self)
+        _open_keepers.add(self)
+
+    def open_writer(self, stored: StoredLog) -> Writer:
+        checkpointer = Checkpointer(self.registry, self.policy, stored.row.count)
+        writer = Writer(stored, checkpointer, self.committer.schedule)
+        self.registry._attach(writer.cells)
+        return writer
+
+    def create(
+        self, header: SessionHeader, seed: Seed = (), *, parent: Prefix | None = None, dated: bool = False
+    ) -> Session:
+        """With `dated`, the list shows the session at its own times and not at the present."""
+        with self.reserve(header.id, logs.exists):
+            new = NewLog.begin(self.db, header, self.open_writer, parent)
+            try:
+                recovery = None
+                if parent is None:
+                    new.feed(seed)
+                else:
+                    recovery = append_closers(new.writer, "forked")
+                new.finish(release=False, touched=max(header.created_at, new.last_time) if dated else None)
+                with self.db.writing() as tx:
+                    row = new.save(tx)
+            except BaseException:
+                new.discard()
+                raise
+            new.saved(row)
+            session = self._enter(new.writer, recovery)
+        return self._announce(session, undo=self._uncreate)
+
+    def resume(self, id: str, expect_seq: int | None) -> Session:
+        with self.reserve(id, self.busy):
+            owner = self.db.owner()
+            with self.db.writing() as tx:
+                row = logs.acquire(self.db, tx, id, owner, expect_seq)
+                letters = inbox.waiting(tx, row.log, 0) if row.mail else []
+            writer = None
+            try:
+                writer = self.open_writer(StoredLog(self.db, row))
+                writer.letters = letters
+                recovery = append_closers(writer, "interrupted")
+                for letter in letters:
+                    writer.deliver(letter)
+                if recovery or letters:
+                    self.committer.commit(writer, writer.request(checkpoint=True))
+            except BaseException:
+                if writer is not None:
+                    writer.abandon(SessionClosed(f"session {id!r} could not be opened."))
+                with suppress(StorageError), self.db.writing() as tx:
+                    logs.release(tx, row)
+                raise
+            session = self._enter(writer, recovery)
+        return self._announce(session, undo=Session._release)
+
+    def resume_or_create(self, header: SessionHeader, expect_seq: int | None, *, dated: bool) -> Session:
+        while True:
+            try:
+                return self.resume(header.id, expect_seq)
+            except SessionNotFound:
+                if expect_seq:
+                    raise
+            with suppress(SessionExists):  # Someone else was quicker.
+                return self.create(header, dated=dated)
+
+    def acquiring(self, open: Callable[[], Session], wait: float = 0, *, preload: bool = True) -> Steps[Session]:
+        """Open a session, waiting for its owner if asked. A cancelled caller is left owning nothing."""
+        opened: list[Session] = []
+        deadline, pause = time.monotonic() + wait, 0.002
+        try:
+            while not opened:
+                try:
+                    yield Wait(lambda: opened.append(open()))
+                except SessionBusy:
+                    if time.monotonic() >= deadline:
+                        raise
+                    yield Pause(min(pause, max(0.0, deadline - time.monotonic())))
+                    pause = min(pause * 1.5, 0.05)
+            if preload and not opened[0]._recorder.history.loaded:
+                yield Preload(opened[0].derive_messages)
+        except BaseException:
+            if opened:
+                yield from opened[0]._closing()
+            raise
+        return opened[0]
+
+    @contextmanager
+    def reserve(self, id: str, refusal: Callable[[str], TurnlogError]) -> Iterator[None]:
+        """Keep this store's other threads away from `id`. Raises `refusal(id)` if it is live here."""
+        logs.name_of(id)
+        _close_at_exit(os.getpid())
+        while True:
+            with self._lock:
+                if self._closed:
+                    raise SessionClosed(f"the store at {self.db.name} is closed. Open it again.")
+                self._draining = {key: writer for key, writer in self._draining.items() if not writer.finished}
+                taken = id in self._draining or (id in self.live and not self.live[id]._writer.lost)
+                other = self._opening.get(id)
+                if not taken and other is None:
+                    self._opening[id] = threading.Event()
+                    break
+            if taken or other is None or not other.wait(self.db.timeout):
+                raise refusal(id)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._opening.pop(id).set()
+
+    def busy(self, id: str) -> SessionBusy:
+        return logs.busy(id, self.db.owner())
+
+    def delete(self, id: str) -> None:
+        with self.reserve(id, self.busy):
+            owner = self.db.owner()
+            with self.db.writing() as tx:
+                row = logs.lock_named(self.db, tx, id)
+                logs.check_free(self.db, tx, row, id, owner)
+                deletion.delete(self.db, tx, row.log)
+
+    def stored(self, id: str) -> StoredLog:
+        """The stored log. A session that is live here is committed first, so its owner reads what it wrote."""
+        session = self.live.get(id) if isinstance(id, str) else None
+        if session is not None and session._writer.durable < session._writer.count and not session._writer.finished:
+            with suppress(TurnlogError):  # Its owner hears of that. What is stored can still be read.
+                self.committer.commit(session._writer, session._writer.request())
+        return StoredLog(self.db, logs.find(self.db, id))
+
+    def close(self) -> None:
+        """Close every session, and then the database. Raises the first failure."""
+        with self._lock:
+            self._closed, opening = True, list(self._opening.values())
+        for done in opening:
+            done.wait(self.db.timeout)
+        failures: list[Exception] = []
+        work: list[Callable[[], None]] = [
+            partial(self.committer.commit, w, w.request()) for w in self._draining.values()
+        ]
+        for finish in work + [session.close for session in list(self.live.values())]:
+            try:
+                finish()
+            except Exception as error:
+                failures.append(error)
+        self.committer.stop()
+        for writer in self._draining.values():
+            writer.abandon(SessionClosed(f"the store at {self.db.name} is closed."))
+        self._draining.clear()
+        self.db.close()
+        _open_keepers.discard(self)
+        if failures:
+            raise failures[0]
+
+    def before_fork(self) -> None:
+        pass
+
+    def after_fork(self, *, child: bool) -> None:
+        if child:
+            for session in self.live.values():
+                session._disown(SessionClosed(f"session {session.id!r} belongs to the process that forked this one."))
+            self.live, self._draining, self._opening = {}, {}, {}
+            self._lock, self.committer = threading.Lock(), Committer(self.db)
+            self.registry._after_fork()
+
+    def _enter(self, writer: Writer, recovery: Recovery | None) -> Session:
+        session = Session(writer, recovery, self.seam, self.registry, self.committer, self._dispose)
+        with self._lock:
+            self.live[session.id] = session
+        return session
+
+    def _announce(self, session: Session, undo: Callable[[Session], None]) -> Session:
+        try:
+            for listener in self.seam.created.current:
+                listener(session)
+        except BaseException:
+            undo(session)
+            raise
+        return session
+
+    def _uncreate(self, session: Session) -> None:
+        session._writer.abandon(SessionClosed(f"the creation of session {session.id!r} was vetoed by a listener."))
+        try:
+            with self.db.writing() as tx:
+                deletion.delete(self.db, tx, session._stored.row.log)
+        finally:
+            session._release()
+
+    def _dispose(self, session: Session) -> None:
+        with self._lock:
+            if self.live.get(session.id) is session:
+                del self.live[session.id]
+            if not session._writer.finished:
+                self._draining[session.id] = session._writer
+        self.registry._detach(session._cells)
+        self.seam.disposed.notify(session)
+
+
+def _close_all() -> None:
+    for keeper in list(_open_keepers):
+        try:
+            keeper.close()
+        except Exception as error:
+            logger.error("events could not be written at exit: %s", error)
+
+
+@cache
+def _close_at_exit(pid: int) -> None:
+    """Once in each process. `multiprocessing` workers skip `atexit`, and have finalizers instead."""
+    if "multiprocessing.util" in sys.modules:
+        sys.modules["multiprocessing.util"].Finalize(None, _close_all, exitpriority=-100)
+
+
+# Registered on import, so that it runs after the exit handlers of a program that uses a store.
+atexit.register(_close_all)

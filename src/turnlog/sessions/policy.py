@@ -1,0 +1,41 @@
+"""When a commit also checkpoints, and when it merges."""
+
+import enum
+from dataclasses import dataclass
+
+from ..storage.logs import Tail
+
+MAX_BUFFERED = 512 * 1024 * 1024
+SEAL_SIZE = 320 * 1024
+"""The size, as `append` measures it, at which the tail becomes a finished segment: some 35 turns."""
+_MOST_SEGMENTS = 256
+_MOST_SEGMENTS_AT_CLOSE = 3
+
+
+@dataclass(frozen=True)
+class CachePolicy:
+    """Between the fixed points, a checkpoint is due after this many events or seconds."""
+
+    events: int
+    seconds: float
+
+
+class Merge(enum.Enum):
+    NONE = enum.auto()
+    TIDY = enum.auto()
+    """Merge the tail. It is still small, and will be merged again."""
+    SEAL = enum.auto()
+    """Merge the tail for good, and mark the state at its end."""
+
+
+def next_tail(tail: Tail, stop: int, size: int, *, streaming: bool, closing: bool) -> tuple[Tail, Merge]:
+    """The tail after a commit that adds `size` and ends at `stop`, and what that commit should merge."""
+    size, segments = tail.size + size, tail.segments + bool(size)
+    # A stream that stays in one segment with its message has its text stored once.
+    if size >= (4 * SEAL_SIZE if streaming else SEAL_SIZE):
+        return Tail(stop), Merge.SEAL
+    # Waiting for growth by a third keeps the work linear for a session that is reopened for each request.
+    worth_it = segments > _MOST_SEGMENTS_AT_CLOSE and 3 * size > 4 * tail.merged_size
+    if segments >= _MOST_SEGMENTS or (closing and worth_it):
+        return Tail(tail.start, size, 1, size), Merge.TIDY
+    return Tail(tail.start, size, segments, tail.merged_size), Merge.NONE

@@ -1,0 +1,121 @@
+"""The path of an event into a live session, and of a flush out of it.
+
+`order` is held from an event's seq to the end of its notifications, so listeners see events in order
+and one at a time, whichever threads append them.
+"""
+
+import inspect
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from ..log.admission import Draft
+from ..log.chunks import BlockKey
+from ..log.errors import InvalidEvent, InvalidState
+from ..log.events import Event
+from ..log.registration import Listeners
+from ..log.values import freeze
+from ..log.vocabulary import CHUNK, EDIT_TYPES
+from ..projections.registry import Registry
+from ..storage.inbox import Letter, Post
+from .live_history import LiveHistory
+from .waiting import Await, Steps, Wait
+from .write_behind import Committer, Flush
+from .writer import Writer, admit_letter
+
+
+@dataclass
+class Seam:
+    """A store's listeners."""
+
+    created: Listeners = field(default_factory=lambda: Listeners("session/created"))
+    event: Listeners = field(default_factory=lambda: Listeners("session/event"))
+    flush: Listeners = field(default_factory=lambda: Listeners("session/flush", awaited=True))
+    disposed: Listeners = field(default_factory=lambda: Listeners("session/disposed"))
+
+
+class Recorder:
+    """`session` is what listeners are given."""
+
+    def __init__(self, session: Any, writer: Writer, seam: Seam, registry: Registry[Any], committer: Committer) -> None:
+        self.session, self.writer, self.seam, self.committer = session, writer, seam, committer
+        self.history = LiveHistory(writer)
+        self.order = threading.RLock()
+        self.notifying = False
+        self.afterwards: Callable[[], None] | None = None
+        """Runs when the notification in progress has ended."""
+        self.abort_turn: Callable[[], None] | None = None
+        """Ends the turn whose block is open, if there is one."""
+        self._registry = registry
+
+    def append(self, draft: Draft, *, letter: Letter | None = None, at: int | None = None) -> Event[Any]:
+        with self.order:
+            if self.notifying:
+                raise InvalidState(
+                    f"session {self.writer.header.id!r} cannot be appended to by its own listener or projection. "
+                    "Queue the event, and append it afterwards."
+                )
+            if draft.type in EDIT_TYPES:
+                self._check_edit(draft)
+            listeners = self.seam.event.current
+            self.notifying = True
+            try:
+                event, changes = self.writer.add(draft, at, watched=self._registry._watched, letter=letter)
+                if draft.type in EDIT_TYPES:
+                    self.history.messages()  # Applying the edit frees what it removed, and may write an index.
+                if changes:
+                    self._registry._publish(self.session, changes, event.seq)
+                if listeners:
+                    self.seam.event.notify(self.session, event, listeners=listeners)
+            finally:
+                self.notifying = False
+        if self.afterwards is not None:
+            action, self.afterwards = self.afterwards, None
+            action()
+        return event
+
+    def record(self, event_type: str, data: dict[str, Any], size: int = 0) -> Event[Any]:
+        """Append data that turnlog built itself from values already admitted."""
+        return self.append(Draft(event_type, freeze(data), size, {}))
+
+    def chunk(self, key: BlockKey, delta: str) -> None:
+        if self.notifying or self.seam.event.current or not self.writer.extend_run(key, delta):
+            self.append(Draft(CHUNK, key.chunk(delta), len(delta), {}))
+
+    def deliver(self) -> bool:
+        """Append what `store.send` has left. True if there was anything."""
+        with self.order:
+            letters = self.writer.letters.copy()
+            for letter in letters:
+                if isinstance(letter.body, Post):
+                    self.append(admit_letter(letter.body), letter=letter)
+                else:
+                    self.writer.consume(letter)
+            return bool(letters)
+
+    def flushing(self) -> Steps[None]:
+        """Commit, run every `session/flush` listener, and then raise the first failure."""
+        failures: list[Exception] = []
+        try:
+            yield Flush(self.committer, self.writer, self.writer.request())
+        except Exception as error:
+            failures.append(error)
+        for listener in self.seam.flush.current:
+            try:
+                result = yield Wait(partial(listener, self.session))
+                if inspect.isawaitable(result):
+                    yield Await(result)
+            except Exception as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+
+    def _check_edit(self, draft: Draft) -> None:
+        self.writer.check_open()
+        with self.history.current() as history:
+            try:
+                history.plan(Event(draft.type, self.writer.count, 0, draft.data))
+            except InvalidEvent as error:
+                raise InvalidEvent(f"session {self.writer.header.id!r} was not edited: {error}") from None

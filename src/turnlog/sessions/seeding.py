@@ -1,0 +1,160 @@
+"""Making a new log: empty, from a seed, or as a fork. It appears whole or not at all.
+
+A large seed is stored piece by piece under no name, so that memory stays flat and other writers get
+their turn, and it is given its name in its last transaction.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from ..log.admission import Draft, admit_seed
+from ..log.errors import BlobNotFound, InvalidEvent, StorageError
+from ..log.events import Event
+from ..log.header import SessionHeader
+from ..log.repair import Recovery, repair
+from ..log.skeleton import Skeleton
+from ..log.vocabulary import EDIT_TYPES, HISTORY_TYPES
+from ..storage import commits, deletion, logs
+from ..storage.commits import Commit, Receipt
+from ..storage.database import Database, Transaction
+from ..storage.logs import LogRow
+from ..storage.marks import history_mark
+from ..storage.reading import StoredLog
+from .policy import SEAL_SIZE
+from .prefix import Prefix
+from .sequence import Events
+from .writer import Writer
+
+Seed: TypeAlias = Iterable[Event[Any] | Mapping[str, Any]]
+
+_PIECE = 8 * 1024 * 1024
+
+
+def append_closers(writer: Writer, reason: str) -> Recovery | None:
+    recovery = repair(writer.cursor.copy(), writer.count, writer.read, reason)
+    for event in recovery.events if recovery else ():
+        writer.add(Draft(event.type, event.data, 0, {}), event.time)
+    return recovery
+
+
+@dataclass
+class NewLog:
+    """A log on its way into the store. Feed it, then `finish`, `save` in a transaction, and `saved`."""
+
+    db: Database
+    writer: Writer
+    parent: Prefix | None
+    last_time: int = 0
+    size: int = 0
+    _commits: list[Commit] = field(default_factory=list)
+    _staged: bool = False
+
+    @classmethod
+    def begin(
+        cls,
+        db: Database,
+        header: SessionHeader,
+        open_writer: Callable[[StoredLog], Writer],
+        parent: Prefix | None = None,
+    ) -> "NewLog":
+        """With `parent`, the log starts as a pointer to that prefix."""
+        count, base = 0 if parent is None else parent.count, None
+        if parent is not None and count:
+            base = next(row.log for row, _ in parent.stored.lineage(count) if row.base_count < count)
+        name, now = logs.name_of(header.id), time.time_ns() // 1000
+        row = LogRow(0, name, base, count, count, now, logs.IDLE, db.owner(), 1, 0, 0, logs.pack_header(header), None)
+        writer = open_writer(StoredLog(db, row, header))
+        writer.scheduled = True  # Not the background thread's business until it has been saved.
+        return cls(db, writer, parent)
+
+    def feed(self, seed: Seed) -> None:
+        """Validate and add events. If this raises, call `discard`."""
+        writer = self.writer
+        skeleton = Skeleton()
+        if self.parent is not None and writer.count:
+            skeleton.follow(self.parent.read(0, writer.count, Skeleton.EVENTS))
+        for given in seed:
+            draft, self.last_time = admit_seed(given, writer.count)
+            if draft.blobs and isinstance(seed, Events):
+                _bring_blobs(draft, seed)
+            event, _ = writer.add(draft, self.last_time)
+            if event.type in HISTORY_TYPES:
+                try:
+                    skeleton.add(event)
+                except InvalidEvent as error:
+                    raise InvalidEvent(f"seed event {event.seq}: {error}") from None
+                if event.type in EDIT_TYPES and (index := skeleton.history.take_index()) is not None:
+                    writer.add_mark(history_mark(writer.count, index))
+            if writer.buffered >= (SEAL_SIZE if writer.cursor.stream_start is None else 4 * SEAL_SIZE):
+                self._cut()
+                if self.size >= _PIECE:
+                    self._stage()
+
+    def finish(self, *, release: bool, touched: int | None = None) -> None:
+        """`touched` is the time for the list, in epoch milliseconds, if that is not now."""
+        self.writer.request(checkpoint=True, close=release)
+        self._cut()
+        if touched is not None:
+            self._commits[-1].columns["touched"] = touched * 1000
+            self.writer.touched = touched * 1000
+
+    def save(self, tx: Transaction) -> LogRow:
+        """Raises `SessionExists`, or `SessionNotFound` if a fork's parent has gone."""
+        row = self._write(tx, named=True)
+        if self._staged:
+            logs.publish(tx, row.log, self.writer.header.id)
+        return row
+
+    def saved(self, row: LogRow) -> None:
+        self.writer.stored.row = row
+        self.writer.scheduled = False
+
+    def discard(self) -> None:
+        """Remove what was staged. If even that fails, `prune` finds it."""
+        if self._staged:
+            with suppress(StorageError), self.db.writing() as tx:
+                deletion.delete(self.db, tx, self.writer.stored.row.log)
+
+    def _cut(self) -> None:
+        self.size += self.writer.buffered
+        commit = self.writer.cut(touch=False)
+        if commit is not None:
+            self._commits.append(commit)
+            self.writer.landed(Receipt(0, []))
+
+    def _stage(self) -> None:
+        with self.db.writing() as tx:
+            row = self._write(tx, named=False)
+        self.writer.stored.row, self._staged = row, True
+        self._commits, self.size = [], 0
+
+    def _write(self, tx: Transaction, *, named: bool) -> LogRow:
+        row = self.writer.stored.row
+        if not self._staged:
+            self._hold_parent(tx)
+            row = logs.insert(tx, row if named else row._replace(name=None), self.writer.header)
+        for commit in self._commits:
+            if commits.write(self.db, tx, row.log, row.epoch, commit) is None:
+                raise StorageError(f"session {self.writer.header.id!r} was removed while it was being created.")
+        return row._replace(name=logs.name_of(self.writer.header.id))
+
+    def _hold_parent(self, tx: Transaction) -> None:
+        """What the fork points at, and the state that it took from there, must still stand."""
+        if self.parent is not None:
+            seen, parent_id = self.parent.stored.row, self.parent.header.id
+            row = logs.lock(self.db, tx, seen.log)
+            if row is None or row.name is None:
+                raise logs.not_found(parent_id)
+            if row.rewrites != seen.rewrites:
+                raise StorageError(f"session {parent_id!r} was rewritten while it was being forked. Try again.")
+
+
+def _bring_blobs(draft: Draft, source: Events) -> None:
+    """The seed may be a session of another store."""
+    for digest, body in draft.blobs.items():
+        if body is None:
+            with suppress(BlobNotFound):
+                draft.blobs[digest] = source._prefix().blob(digest)

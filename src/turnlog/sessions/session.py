@@ -1,0 +1,203 @@
+"""A session that this process owns."""
+
+import threading
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, Self, TypeVar, overload
+
+from ..log import edits
+from ..log.admission import Draft, admit
+from ..log.blocks import Content, ToolCall
+from ..log.edits import Cut
+from ..log.errors import InvalidEvent, InvalidInput, TurnlogError
+from ..log.events import Event
+from ..log.history import History
+from ..log.messages import Message
+from ..log.payloads import Payload
+from ..log.repair import Recovery
+from ..log.tokens import estimate_tokens
+from ..projections.registry import Registry
+from .recorder import Recorder, Seam
+from .scopes import unless_raising
+from .turn import Turn, admit_prompt, settle_for_prompt
+from .views import Reader
+from .waiting import Steps, Wait, arun, run, twin
+from .write_behind import Committer
+from .writer import Writer
+
+P = TypeVar("P", bound=Payload)
+
+
+class Session(Reader):
+    """Get one from a store. It is the log's only writer until `close`, and any thread may use it."""
+
+    recovery: Recovery | None
+    """What opening the session repaired, or None if it had ended cleanly."""
+
+    def __init__(
+        self,
+        writer: Writer,
+        recovery: Recovery | None,
+        seam: Seam,
+        registry: Registry[Any],
+        committer: Committer,
+        dispose: Callable[["Session"], None],
+    ) -> None:
+        super().__init__(writer.prefix)
+        self.recovery = recovery
+        self._writer, self._cells = writer, writer.cells
+        self._recorder = Recorder(self, writer, seam, registry, committer)
+        self._dispose: Callable[[Session], None] | None = dispose
+        self._teardown = threading.RLock()
+
+    @overload
+    def append(self, payload: P, /) -> Event[P]: ...
+    @overload
+    def append(self, type: str, data: object) -> Event[Any]: ...
+    def append(self, type: str | Payload, data: object = None) -> Event[Any]:
+        """Validate, copy and append an event, then tell the listeners. It starts for the disk within 50 ms.
+
+        It does no I/O, except that a `history/` event may have to read the history that it edits.
+        """
+        return self._recorder.append(self._admit(type, data))
+
+    def user(self, content: Content) -> Event[Any]:
+        """Append a prompt. Calls that were still waiting to run are answered as not run."""
+        draft = admit_prompt(content)
+        with self._recorder.order:
+            settle_for_prompt(self._recorder)
+            return self._recorder.append(draft)
+
+    def system(self, content: Content) -> Event[Any]:
+        return self.append("system/message", {"content": content})
+
+    def assistant(self, content: Content) -> Event[Any]:
+        return self.append("assistant/message", {"content": content})
+
+    def turn(self, prompt: Content | None = None) -> Turn:
+        """A block for one turn. With no prompt, it carries on from the history as it stands."""
+        return Turn(self._recorder, prompt)
+
+    @property
+    def pending_calls(self) -> tuple[ToolCall, ...]:
+        """The deferred calls that have no result yet."""
+        return tuple([call.call for call in self._writer.cursor.deferred])
+
+    def derive_messages(self) -> list[Message]:
+        """The model's history, in a new list. Only the first call reads the store."""
+        return self._recorder.history.messages()
+
+    aderive_messages = twin(derive_messages)
+
+    def rewind(self, *, before: int) -> Event[Any]:
+        """Make the history what it was just before seq `before`. The log keeps everything."""
+        return self._edit("history/rewind", lambda history: {"before": before})
+
+    def exclude(self, seq: int, *, block: int | tuple[int, int] | None = None) -> Event[Any]:
+        """Take a message out of the history, or put a placeholder in place of one of its blocks.
+
+        `(0, 2)` is the third block inside the message's first, a tool result. Calls and results are
+        emptied and not removed, so that they still pair. What remains gets the edit's seq.
+        """
+        return self._edit("history/replace", lambda history: edits.exclusion(history, seq, block))
+
+    def plan_compaction(self, *, keep_tokens: int, pin: int = 0) -> Cut | None:
+        """The oldest span whose removal leaves about `keep_tokens` after it, or None if there is none.
+
+        The first `pin` messages stay, as does the system prompt. A call is never parted from its result.
+        """
+        with self._recorder.order:
+            open_calls = [call.id for call in self._writer.cursor.calls]
+            return edits.plan_cut(self.id, self.derive_messages(), open_calls, keep_tokens, pin)
+
+    def compact(self, cut: Cut, summary: Content) -> Event[Any]:
+        """Put `summary` in place of the cut. Raises `StaleCut` if an edit has touched it since it was planned."""
+        if not isinstance(cut, Cut) or cut.session_id != self.id:
+            raise InvalidInput(f"that is not a cut of session {self.id!r}. Get one from its plan_compaction().")
+        return self._edit("history/replace", lambda history: edits.compaction(history, cut, summary))
+
+    arewind, aexclude, acompact = twin(rewind), twin(exclude), twin(compact)
+    aplan_compaction = twin(plan_compaction)
+
+    def flush(self) -> None:
+        """Return once everything appended so far is durable, and every `session/flush` listener has run."""
+        run(self._recorder.flushing())
+
+    async def aflush(self) -> None:
+        await arun(self._recorder.flushing())
+
+    def close(self) -> None:
+        """Flush and release. A turn whose block is still open ends as aborted.
+
+        If the last write fails this raises, and keeps the events: they are retried in the background,
+        and by another `close`.
+        """
+        run(self._closing())
+
+    async def aclose(self) -> None:
+        await arun(self._closing(), interruptible=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        run(unless_raising(self._closing(), error))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        await arun(unless_raising(self._closing(), error), interruptible=False)
+
+    def _admit(self, event_type: str | Payload, data: object) -> Draft:
+        try:
+            return admit(event_type, data)
+        except InvalidEvent as error:
+            raise InvalidEvent(f"session {self.id!r}: {error}") from None
+
+    def _edit(self, event_type: str, plan: Callable[[History], dict[str, Any]]) -> Event[Any]:
+        with self._recorder.order:
+            with self._recorder.history.current() as history:
+                draft = self._admit(event_type, plan(history))
+                span, added = history.plan(Event(event_type, self.seq, 0, draft.data))
+                delta = estimate_tokens(added) - estimate_tokens(history.messages[span])
+            return self._recorder.append(draft._replace(data=draft.data | {"tokenDelta": delta}))
+
+    def _closing(self) -> Steps[None]:
+        recorder = self._recorder
+        with recorder.order:
+            if recorder.notifying:
+                recorder.afterwards = self.close
+                return
+            if recorder.abort_turn is not None:
+                recorder.abort_turn()
+        try:
+            if recorder.seam.flush.current and self._writer.refusal is None:
+                yield from recorder.flushing()
+        finally:
+            yield Wait(self._release)
+
+    def _release(self) -> None:
+        writer, committer = self._writer, self._recorder.committer
+        with self._recorder.order:
+            # A loss that an append or a flush has already reported is not reported again.
+            known_lost = writer.loss_reported or writer.inherited
+            ticket = writer.request(close=True)
+        with self._teardown:
+            try:
+                if not known_lost:
+                    committer.commit(writer, ticket)
+            finally:
+                if not writer.finished:
+                    committer.schedule(writer)
+                dispose, self._dispose = self._dispose, None
+                if dispose is not None:
+                    dispose(self)
+
+    def _disown(self, reason: TurnlogError) -> None:
+        """In a forked child, where the threads that held our locks do not exist."""
+        writer, recorder = self._writer, self._recorder
+        writer.lock = writer.cells.lock = threading.RLock()
+        recorder.order, recorder.history.lock, self._teardown = (threading.RLock() for _ in range(3))
+        recorder.notifying, self._dispose, writer.inherited = False, None, True
+        writer.abandon(reason)

@@ -1,0 +1,330 @@
+"""The store: every way in to the sessions of one database."""
+
+import builtins
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any, Literal, Self, cast, overload
+
+from ..log.blocks import Content
+from ..log.errors import InvalidInput
+from ..log.events import Event, now_ms
+from ..log.header import SessionHeader, new_header
+from ..log.payloads import Payload
+from ..log.registration import Registration
+from ..storage import logs
+from ..storage.backends import connect
+from ..storage.database import Database
+from ..storage.listing import Status
+from ..storage.reading import StoredLog
+from . import bulk, listing, mail
+from .bulk import Imported, NewSession
+from .cache import ProjectionCache, Projections
+from .deferred import Opening
+from .feed import Follower
+from .keeper import Keeper
+from .listing import Page, SessionList, check_range
+from .policy import CachePolicy
+from .prefix import Prefix
+from .seeding import Seed
+from .session import Session
+from .views import Reader, SessionView
+from .waiting import Steps, Wait, arun, in_event_loop, run, twin
+
+Labels = Mapping[str, str]
+Path = str | os.PathLike[str]
+
+
+def open(
+    url: Path,
+    *,
+    create: bool = True,
+    timeout: float = 30.0,
+    checkpoint_events: int = 200,
+    checkpoint_seconds: float = 5.0,
+) -> "SessionStore":
+    """Open a store: a SQLite file, a `postgresql://` URL, or `":memory:"`.
+
+    `timeout` is how many seconds a write waits for another writer's lock. Besides at creation, at a
+    turn's end and at close, projections are checkpointed after `checkpoint_events` or `checkpoint_seconds`.
+    """
+    check_range("checkpoint_events", checkpoint_events, 1, 2**62)
+    policy = CachePolicy(checkpoint_events, _seconds("checkpoint_seconds", checkpoint_seconds))
+    return SessionStore(connect(url, create=create, timeout=min(_seconds("timeout", timeout), 1e6)), policy)
+
+
+aopen = twin(open)
+
+
+class SessionStore:
+    """Any thread may use it. Closing it, or a normal exit, closes its live sessions."""
+
+    def __init__(self, db: Database, policy: CachePolicy = CachePolicy(200, 5.0)) -> None:  # noqa: B008 - frozen
+        self._db = db
+        self.projections = Projections()
+        self._keeper = self.projections._keeper = Keeper(db, self.projections, policy)
+        self.projection_cache = ProjectionCache(self._keeper, self.projections)
+
+    def create(
+        self,
+        id: str | None = None,
+        *,
+        seed: Seed = (),
+        cwd: Path | None = None,
+        parent: str | None = None,
+        labels: Labels | None = None,
+        created_at: int | None = None,
+    ) -> Session:
+        """A new session, durable at once, and owned by this store until it is closed.
+
+        `seed` is a log to start from, with seqs from 0. With a `parent`, it counts as inherited.
+        """
+        return run(self._creating(id, seed, cwd, parent, labels, created_at))
+
+    async def acreate(
+        self,
+        id: str | None = None,
+        *,
+        seed: Seed = (),
+        cwd: Path | None = None,
+        parent: str | None = None,
+        labels: Labels | None = None,
+        created_at: int | None = None,
+    ) -> Session:
+        return await arun(self._creating(id, seed, cwd, parent, labels, created_at))
+
+    def resume(self, id: str, *, wait: float = 0, expect_seq: int | None = None) -> Session:
+        """Take a session over, and repair it if it was cut off. See `session.recovery`.
+
+        Raises `SessionBusy` if it still has an owner after `wait` seconds, and `SeqMismatch` if the log
+        does not have `expect_seq` events.
+        """
+        return run(self._keeper.acquiring(partial(self._keeper.resume, id, expect_seq), _seconds("wait", wait)))
+
+    async def aresume(self, id: str, *, wait: float = 0, expect_seq: int | None = None) -> Session:
+        return await arun(self._keeper.acquiring(partial(self._keeper.resume, id, expect_seq), _seconds("wait", wait)))
+
+    def open_session(
+        self,
+        id: str,
+        *,
+        wait: float = 0,
+        expect_seq: int | None = None,
+        cwd: Path | None = None,
+        parent: str | None = None,
+        labels: Labels | None = None,
+        created_at: int | None = None,
+    ) -> Session:
+        """`resume`, or `create` if there is no such session; only then are the header's arguments used.
+
+        Inside an event loop the session is acquired by `async with`, or else by its first use.
+        """
+        header = _header(id, cwd, parent, labels, created_at)
+        opening = partial(self._keeper.resume_or_create, header, expect_seq, dated=created_at is not None)
+        acquiring = partial(self._keeper.acquiring, opening, _seconds("wait", wait))
+        return cast(Session, Opening(acquiring)) if in_event_loop() else run(acquiring())
+
+    def fork(
+        self, source: Reader | str, *, at: int | None = None, id: str | None = None, labels: Labels | None = None
+    ) -> Session:
+        """A new session that starts as `source` through seq `at`, by default its last. No event is copied.
+
+        It keeps the source's `cwd`, and its labels unless given others. If a turn was open there, the
+        fork closes it.
+        """
+        return run(self._keeper.acquiring(partial(self._fork, source, at, id, labels), preload=False))
+
+    async def afork(
+        self, source: Reader | str, *, at: int | None = None, id: str | None = None, labels: Labels | None = None
+    ) -> Session:
+        return await arun(self._keeper.acquiring(partial(self._fork, source, at, id, labels), preload=False))
+
+    def read(self, id: str, *, at: int | None = None) -> SessionView:
+        """A read-only view of a session as it stands, or through seq `at`. It needs no ownership."""
+        return SessionView(_prefix(self._keeper.stored(id), at))
+
+    def get_live(self, id: str) -> Session | None:
+        """The session, if this store has it open."""
+        return self._keeper.live.get(id)
+
+    def live(self) -> builtins.list[Session]:
+        """The sessions that this store has open, oldest first."""
+        return builtins.list(self._keeper.live.values())
+
+    def delete(self, id: str) -> None:
+        """Remove a session that nobody has open. Its forks stay whole."""
+        self._keeper.delete(id)
+
+    def list(
+        self,
+        *,
+        limit: int = 50,
+        cursor: str | None = None,
+        cwd: Path | None = None,
+        parent: str | None = None,
+        labels: Labels | None = None,
+        status: Status | None = None,
+    ) -> SessionList:
+        """A page of the sessions that match every filter given, last updated first. It reads no log."""
+        tags = listing.filter_tags(_text(cwd), parent, labels)
+        return listing.list_sessions(self._db, self.projections._table.summary, limit, cursor, tags, status)
+
+    def page(self, id: str, *, before: int | None = None, messages: int = 50, rewound: bool = False) -> Page:
+        """The last `messages` of the transcript as it stood before seq `before`.
+
+        Compacted messages are in it. Those that were rewound are only with `rewound`.
+        """
+        return listing.read_page(self._keeper.stored(id), before, messages, rewound=rewound)
+
+    def follow(self, id: str, *, after: int = -1, idle_timeout: float | None = None) -> Iterator[Event[Any]]:
+        """Every durable event after seq `after`, once and in order, whichever process writes it.
+
+        It waits for more for ever, or until `idle_timeout` seconds pass without one.
+        """
+        follower = Follower(self._db, id, after, idle_timeout)
+        follower.bind()
+        return iter(follower)
+
+    def afollow(self, id: str, *, after: int = -1, idle_timeout: float | None = None) -> AsyncIterator[Event[Any]]:
+        return aiter(Follower(self._db, id, after, idle_timeout))
+
+    def send(self, id: str, payload: Payload | Content, *, key: str | None = None) -> bool:
+        """Leave an event for the owner to append at its next step, or for the next `resume`.
+
+        Plain content is steering. It is durable on return. False if `key` has been sent before.
+        """
+        return mail.send(self._db, id, payload, key)
+
+    def cancel(self, id: str) -> bool:
+        """Make the turn that is running raise `TurnCancelled` in its owner. False if the log shows none."""
+        self._keeper.stored(id)
+        return mail.cancel(self._db, id)
+
+    def import_sessions(self, sessions: Iterable[NewSession]) -> builtins.list[Imported]:
+        """Store finished sessions, each whole or not at all. One that fails does not stop the others."""
+        return bulk.import_sessions(self._keeper, sessions)
+
+    @overload
+    def on(self, name: Literal["session/event"], listener: Callable[[Session, Event[Any]], object]) -> Registration: ...
+    @overload
+    def on(
+        self,
+        name: Literal["session/created", "session/flush", "session/disposed"],
+        listener: Callable[[Session], object],
+    ) -> Registration: ...
+    def on(self, name: str, listener: Callable[..., object]) -> Registration:
+        """Listen to this store's live sessions. `session/created` also announces a resume or a fork."""
+        for listeners in vars(self._keeper.seam).values():
+            if listeners.name == name:
+                return cast(Registration, listeners.add(listener))
+        raise InvalidInput(f"{name!r} is not one of session/created, session/event, session/flush, session/disposed.")
+
+    def close(self) -> None:
+        """Close every live session, and then the store."""
+        self._keeper.close()
+
+    async def aclose(self) -> None:
+        await arun(self._closing(), interruptible=False)
+
+    aread = twin(read)
+    adelete = twin(delete)
+    alist = twin(list)
+    apage = twin(page)
+    asend = twin(send)
+    acancel = twin(cancel)
+    aimport_sessions = twin(import_sessions)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    def __repr__(self) -> str:
+        return f"<SessionStore {self._db.name}>"
+
+    def _creating(
+        self,
+        id: str | None,
+        seed: Seed,
+        cwd: Path | None,
+        parent: str | None,
+        labels: Labels | None,
+        created_at: int | None,
+    ) -> Steps[Session]:
+        def create() -> Session:
+            if not isinstance(seed, Iterable):
+                raise InvalidInput(f"seed must be an iterable of events, not {type(seed).__name__}.")
+            events = seed if parent is None or hasattr(seed, "__len__") else builtins.list(seed)
+            inherited = 0 if parent is None else len(cast(Any, events))
+            header = _header(_new_id() if id is None else id, cwd, parent, labels, created_at, inherited)
+            return self._keeper.create(header, events, dated=created_at is not None)
+
+        return self._keeper.acquiring(create)
+
+    def _fork(self, source: Reader | str, at: int | None, id: str | None, labels: Labels | None) -> Session:
+        if isinstance(source, str):
+            source = self._keeper.live.get(source) or source
+        if isinstance(source, str):
+            parent = _prefix(self._keeper.stored(source), at)
+        elif hasattr(source, "_stored"):
+            count = source.seq
+            parent = _prefix(self._durable(source), at, count)
+        else:
+            raise InvalidInput(f"fork takes a session, a view or an id, not {type(source).__name__}.")
+        old = parent.header
+        labels = old.labels if labels is None else labels
+        header = _header(_new_id() if id is None else id, old.cwd, old.id, labels, None, parent.count)
+        return self._keeper.create(header, parent=parent)
+
+    def _durable(self, source: Reader) -> StoredLog:
+        """The stored log of a session or a view, with every event that it has now."""
+        if isinstance(source, Session | Opening):
+            source._recorder.committer.commit(source._writer, source._writer.request())
+        stored = StoredLog(self._db, logs.find(self._db, source.id))
+        if (stored.row.log, stored.header) != (source._stored.row.log, source.header):
+            raise logs.not_found(source.id)
+        return stored
+
+    def _closing(self) -> Steps[None]:
+        try:
+            for session in self.live() if self._keeper.seam.flush.current else ():
+                yield from session._closing()  # Here, because async flush listeners need this loop.
+        finally:
+            yield Wait(self.close)
+
+
+def _prefix(stored: StoredLog, at: int | None, count: int | None = None) -> Prefix:
+    count = stored.row.count if count is None else min(count, stored.row.count)
+    if at is not None and (type(at) is not int or not -1 <= at < count):
+        raise InvalidInput(f"session {stored.header.id!r} has no seq {at!r}: its last is {count - 1}.")
+    return Prefix(stored, count if at is None else at + 1)
+
+
+def _header(
+    id: str, cwd: Path | None, parent: str | None, labels: Labels | None, created_at: int | None, inherited: int = 0
+) -> SessionHeader:
+    created_at = now_ms() if created_at is None else created_at
+    return new_header(
+        id, created_at=created_at, cwd=_text(cwd), parent=parent, labels=labels, inherited_event_count=inherited
+    )
+
+
+def _new_id() -> str:
+    return os.urandom(12).hex()
+
+
+def _text(path: Path | None) -> str | None:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+
+def _seconds(name: str, value: float) -> float:
+    if not isinstance(value, int | float) or not value >= 0:
+        raise InvalidInput(f"{name} must be 0 or more seconds, not {value!r}.")
+    return value

@@ -1,0 +1,88 @@
+"""Running one tool call, so that it gets exactly one result whatever happens."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..log.admission import admit
+from ..log.blocks import Content, ToolCall
+from ..log.cursor import OpenCall
+from ..log.errors import InvalidState
+from ..log.events import Event
+from ..log.repair import NOT_STARTED, OUTCOME_UNKNOWN, failed_result
+from .recorder import Recorder
+from .scopes import Scope, describe, is_cancellation
+from .waiting import Steps
+
+FAILED = "TOOL_FAILED"
+
+
+def waiting_call(recorder: Recorder, call: ToolCall | str) -> OpenCall:
+    """The call, if it has neither started nor been answered. The caller holds `recorder.order`."""
+    call_id, cursor = call if isinstance(call, str) else call.id, recorder.writer.cursor
+    position = cursor.find(call_id, "asked", "deferred")
+    if position is None:
+        raise InvalidState(
+            f"call {call_id!r} is not waiting to run in session {recorder.writer.header.id!r}: it has started or been "
+            "answered already, or no reply asked for it. Pass one of reply.tool_calls or session.pending_calls."
+        )
+    return cursor.calls[position]
+
+
+def record_call(recorder: Recorder, event_type: str, call: OpenCall) -> None:
+    recorder.record(
+        event_type, {"callId": call.id, "name": call.name, "arguments": call.arguments}, len(call.arguments)
+    )
+
+
+class ToolRun(Scope):
+    """The call is durable before the block's body runs. If that fails, the body does not run.
+
+    A body that raises gives the model an error result. One that is cancelled, or that ends without
+    calling `result`, tells the model that the outcome is unknown.
+    """
+
+    def __init__(self, recorder: Recorder, call: ToolCall | str, check_turn: Callable[[], None]) -> None:
+        self._recorder, self._call, self._check_turn = recorder, call, check_turn
+        self._call_id = call if isinstance(call, str) else call.id
+        self._running = False
+
+    def result(self, content: Content, is_error: bool = False) -> Event[Any]:
+        """Record what the tool returned."""
+        draft = admit("tool/result", {"callId": self._call_id, "content": content, "isError": is_error})
+        with self._recorder.order:
+            self._recorder.writer.check_open()
+            if not self._is_open():
+                raise InvalidState(f"call {self._call_id!r} is not running: it has its result, or its block has ended.")
+            event = self._recorder.append(draft)
+            self._running = False
+            return event
+
+    def _enter(self) -> Steps[None]:
+        with self._recorder.order:
+            self._check_turn()
+            record_call(self._recorder, "tool/call", waiting_call(self._recorder, self._call))
+            self._running = True
+        try:
+            yield from self._recorder.flushing()
+            self._check_turn()
+        except BaseException:
+            self._fail(NOT_STARTED)
+            raise
+
+    def _exit(self, error: BaseException | None) -> Steps[None]:
+        if error is None or is_cancellation(error):
+            self._fail(OUTCOME_UNKNOWN)
+        else:
+            self._fail(FAILED, f"The tool raised {describe(error)}")
+        # The next step's flush may be far off while other calls run, and this result is worth keeping.
+        if any(call.stage == "started" for call in self._recorder.writer.cursor.calls):
+            yield from self._recorder.flushing()
+
+    def _is_open(self) -> bool:
+        return self._running and self._recorder.writer.cursor.find(self._call_id, "started") is not None
+
+    def _fail(self, code: str, text: str | None = None) -> None:
+        with self._recorder.order:
+            if self._is_open() and self._recorder.writer.refusal is None:
+                self._recorder.record("tool/result", failed_result(self._call_id, code, text))
+            self._running = False

@@ -1,0 +1,122 @@
+"""A turn: a prompt, and the steps that answer it."""
+
+import time
+from typing import Any
+
+from ..log.admission import Draft, admit
+from ..log.blocks import Content, ToolCall
+from ..log.errors import InvalidState, TurnCancelled
+from ..log.repair import NOT_STARTED, failed_result, missing_result
+from ..storage import inbox
+from .recorder import Recorder
+from .scopes import Scope, describe, is_cancellation
+from .step import Step, answer_open_calls
+from .tool_run import ToolRun
+from .waiting import Preload, Steps, twin
+
+_PASSED_OVER = "This call was not run, because the conversation moved on before it was approved. It had no effect."
+
+
+def admit_prompt(content: Content) -> Draft:
+    return admit("user/message", {"content": content, "source": {"kind": "user"}})
+
+
+def settle_for_prompt(recorder: Recorder) -> None:
+    """A new prompt answers, as not run, the calls that were still waiting."""
+    for call in recorder.writer.cursor.calls:
+        if call.stage == "deferred":
+            recorder.record("tool/result", failed_result(call.id, NOT_STARTED, _PASSED_OVER))
+        elif call.stage == "asked":
+            recorder.record("tool/result", missing_result(call))
+
+
+class Turn(Scope):
+    """However the block ends, every call that is not deferred has a result, and the log is durable."""
+
+    def __init__(self, recorder: Recorder, prompt: Content | None) -> None:
+        self.number = 0
+        self._recorder, self._writer = recorder, recorder.writer
+        self._prompt = None if prompt is None else admit_prompt(prompt)
+        self._step: Step | None = None
+        self._finish: str | None = None
+        self._open = self._cancelled = False
+        self._started_ns = 0
+
+    def step(self) -> Step:
+        """A block for one call to the model."""
+        return Step(self._recorder, self)
+
+    def tool(self, call: ToolCall | str) -> ToolRun:
+        """A block in which to run a call outside its step, such as one of `session.pending_calls`."""
+        return ToolRun(self._recorder, call, self._check)
+
+    def check_cancelled(self) -> None:
+        """Raise `TurnCancelled` if `store.cancel` asked for it. For long tools: steps and deltas check anyway."""
+        stored = self._writer.stored
+        with stored.db.reading() as tx:
+            self._note(inbox.waiting(tx, stored.row.log, 0))
+        self._check()
+
+    acheck_cancelled = twin(check_cancelled)
+
+    def _enter(self) -> Steps[None]:
+        recorder = self._recorder
+        if not recorder.history.loaded:
+            yield Preload(recorder.history.messages)
+        with recorder.order:
+            self._writer.check_open()
+            if self._writer.cursor.in_turn:
+                raise InvalidState(f"session {self._writer.header.id!r} is already in a turn. End that one first.")
+            if self._prompt is not None:
+                settle_for_prompt(recorder)
+            self.number, self._started_ns = self._writer.cursor.turn + 1, time.time_ns()
+            recorder.record("turn/start", {"turn": self.number})
+            self._open, recorder.abort_turn = True, self._abort
+            try:
+                if self._prompt is not None:
+                    recorder.append(self._prompt)
+            except BaseException as error:
+                self._end(error)
+                raise
+
+    def _exit(self, error: BaseException | None) -> Steps[None]:
+        self._end(error)
+        yield from self._recorder.flushing()
+
+    def _abort(self) -> None:
+        self._end(TurnCancelled("the session was closed"))
+
+    def _end(self, error: BaseException | None) -> None:
+        recorder = self._recorder
+        with recorder.order:
+            if self._step is not None:
+                self._step._end(error)
+            if not self._open:
+                return
+            self._open, recorder.abort_turn = False, None
+            if self._writer.refusal is None:
+                answer_open_calls(recorder)
+                recorder.record("turn/end", {"turn": self.number, "reason": self._reason(error)})
+
+    def _reason(self, error: BaseException | None) -> dict[str, Any]:
+        if is_cancellation(error):
+            return {"kind": "aborted"}
+        if error is not None:
+            return {"kind": "error", "message": describe(error)}
+        if self._writer.cursor.deferred:
+            return {"kind": "suspended"}
+        return {"kind": "max-tokens" if self._finish == "max-tokens" else "completed"}
+
+    def _note(self, letters: list[inbox.Letter]) -> None:
+        for letter in letters:
+            stop = letter.body
+            if isinstance(stop, inbox.Stop) and (stop.turn == self.number or stop.time_ns > self._started_ns):
+                self._cancelled = True
+
+    def _check(self) -> None:
+        self._writer.check_open()
+        if not self._open:
+            raise InvalidState("this turn is not open. Use it inside its `with` block.")
+        self._note(self._writer.letters)
+        if self._cancelled:
+            raise TurnCancelled(f"turn {self.number} of session {self._writer.header.id!r} was cancelled.")

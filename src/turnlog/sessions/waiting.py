@@ -1,0 +1,190 @@
+"""One implementation for sync and async callers.
+
+An operation is a generator that yields whatever it must wait for. `run` does each wait in place.
+`arun` does it off the event loop, and never abandons one that has started: a cancellation is held
+until the wait ends, so the operation always knows what happened and can clean up.
+"""
+
+import contextvars
+import functools
+import os
+import sys
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+from ..log.errors import InvalidState
+
+T = TypeVar("T")
+P = ParamSpec("P")
+Done: TypeAlias = Callable[[Any, BaseException | None], None]
+
+
+class Wait:
+    """A blocking call."""
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self.call = call
+
+    def block(self) -> Any:
+        return self.call()
+
+    def start(self, done: Done) -> None:
+        """Begin without blocking, and call `done(result, error)` from any thread."""
+
+        def work() -> None:
+            try:
+                result = self.call()
+            except BaseException as error:
+                done(None, error)
+            else:
+                done(result, None)
+
+        _workers(os.getpid()).submit(contextvars.copy_context().run, work)
+
+
+class Preload(Wait):
+    """A read that a sync caller can leave until it is needed, where it would block an event loop."""
+
+    def block(self) -> None:
+        pass
+
+
+class Pause(Wait):
+    """A sleep, which cancellation does cut short."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(lambda: time.sleep(seconds))
+        self.seconds = seconds
+
+
+class Await(Wait):
+    """What an async listener returned."""
+
+    def __init__(self, awaitable: Awaitable[Any]) -> None:
+        self.awaitable = awaitable
+
+    async def result(self) -> Any:
+        return await self.awaitable
+
+    def block(self) -> Any:
+        import asyncio
+
+        if in_event_loop():
+            getattr(self.awaitable, "close", bool)()
+            raise InvalidState(
+                "a session/flush listener is async, so inside an event loop use aflush and `async with`."
+            )
+        return asyncio.run(self.result())
+
+
+Steps: TypeAlias = Generator[Wait, Any, T]
+
+
+def run(steps: Steps[T]) -> T:
+    try:
+        wait = next(steps)
+        while True:
+            try:
+                result = wait.block()
+            except BaseException as error:
+                wait = steps.throw(error)
+            else:
+                wait = steps.send(result)
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
+
+
+async def arun(steps: Steps[T], *, interruptible: bool = True) -> T:
+    """A cancellation is thrown into `steps` once its wait ends, or if not `interruptible`, raised after it."""
+    result: Any = None
+    error: BaseException | None = None
+    cancelled: BaseException | None = None
+    while True:
+        try:
+            wait = steps.send(result) if error is None else steps.throw(error)
+        except StopIteration as finished:
+            if cancelled is not None:
+                raise cancelled from None
+            return finished.value  # type: ignore[no-any-return]
+        except Exception:
+            if cancelled is not None:
+                raise cancelled from None
+            raise
+        result, error, interrupt = await _finish(wait, interruptible=interruptible and cancelled is None)
+        if interrupt is not None and cancelled is None:
+            cancelled = interrupt
+            error = interrupt if interruptible else error
+
+
+def twin(function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """The async twin of a blocking function or method."""
+
+    def steps(call: Callable[[], T]) -> Steps[T]:
+        return (yield Wait(call))  # type: ignore[no-any-return]
+
+    @functools.wraps(function)
+    async def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await arun(steps(functools.partial(function, *args, **kwargs)))
+
+    return wrapper
+
+
+def in_event_loop() -> bool:
+    return _asyncio_loop() is not None or ("trio" in sys.modules and sys.modules["trio"].lowlevel.in_trio_task())
+
+
+def _asyncio_loop() -> Any:
+    # Looked up, because importing asyncio would double the time that `import turnlog` takes.
+    events = sys.modules.get("asyncio.events")
+    return events and events._get_running_loop()
+
+
+async def _finish(wait: Wait, *, interruptible: bool) -> tuple[Any, BaseException | None, BaseException | None]:
+    """The wait's result, its error, and the cancellation that came meanwhile."""
+    loop = _asyncio_loop()
+    library: Any = sys.modules["asyncio" if loop else "trio"]
+    cancellation = library.CancelledError if loop else library.Cancelled
+    # anyio's and trio's scopes cancel at every await until they are left, unless shielded.
+    scopes: Any = sys.modules.get("anyio") if loop else library
+    shield: AbstractContextManager[Any] = scopes.CancelScope(shield=True) if scopes else nullcontext()
+    outcome: list[Any] = [None, None]
+    interrupt = None
+    try:
+        if isinstance(wait, Pause):
+            await library.sleep(wait.seconds)
+            return None, None, None
+        with shield:
+            if isinstance(wait, Await):
+                outcome[0] = await wait.result()
+            else:
+                finished = library.Event()
+                wake = loop.call_soon_threadsafe if loop else library.lowlevel.current_trio_token().run_sync_soon
+
+                def done(result: Any, error: BaseException | None) -> None:
+                    outcome[:] = result, error
+                    if not (loop and loop.is_closed()):
+                        wake(finished.set)
+
+                wait.start(done)
+                while not finished.is_set():
+                    try:
+                        await finished.wait()
+                    except cancellation as error:
+                        interrupt = error
+        if scopes and interruptible and interrupt is None:
+            await scopes.lowlevel.checkpoint_if_cancelled()
+    except cancellation as error:
+        interrupt = error
+    except Exception as error:
+        outcome[1] = error
+    return outcome[0], outcome[1], interrupt
+
+
+@functools.cache
+def _workers(pid: int) -> Any:
+    """A pool for each process, since threads do not survive a fork."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(32, thread_name_prefix="turnlog")

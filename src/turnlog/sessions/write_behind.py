@@ -1,0 +1,152 @@
+"""Getting events to the disk.
+
+A flush commits on its caller's thread. One background thread commits whatever nobody flushed, and
+serves async flushes. Whoever commits takes along every other writer that is waiting, so concurrent
+flushes share a transaction, though each keeps its own outcome.
+"""
+
+import threading
+import time
+from contextlib import suppress
+
+from ..log.errors import OwnershipLost, StoreBusy
+from ..log.registration import logger
+from ..storage import commits
+from ..storage.database import Database
+from .waiting import Done, Wait
+from .writer import Writer
+
+WINDOW = 0.04
+_RETRY_AFTER = 0.5
+_IDLE_TICKS = 25
+
+
+class Committer:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._turn = threading.Lock()
+        """Held while cutting and writing."""
+        self._lock = threading.Lock()
+        self._wake = threading.Event()
+        self._thread: threading.Thread | None = None
+        self._stopped = False
+        self._scheduled: dict[Writer, None] = {}
+        self._waiting: dict[Writer, None] = {}
+        self._requests: list[tuple[Writer, int, Done]] = []
+        self._retry_at = 0.0
+
+    def schedule(self, writer: Writer) -> None:
+        """Have the writer's events start for the disk within the window."""
+        with self._lock:
+            writer.scheduled = True
+            self._scheduled[writer] = None
+            self._start()
+
+    def commit(self, writer: Writer, ticket: int) -> None:
+        """Return once `ticket` is durable."""
+        while not writer.reached(ticket):
+            with self._lock:
+                self._waiting[writer] = None
+            if not self._turn.acquire(timeout=self._db.timeout):
+                raise StoreBusy(
+                    f"session {writer.header.id!r} waited too long for its commit. It is safe to try again."
+                )
+            try:
+                if not writer.reached(ticket):
+                    self._write({writer: None})
+            finally:
+                self._turn.release()
+
+    def submit(self, writer: Writer, ticket: int, done: Done) -> None:
+        """`commit`, on the background thread."""
+        with self._lock:
+            self._requests.append((writer, ticket, done))
+            self._start()
+        self._wake.set()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped, thread = True, self._thread
+        self._wake.set()
+        if thread is not None and thread is not threading.current_thread():
+            thread.join()
+
+    def _start(self) -> None:
+        if self._thread is None:
+            # A daemon, or it would keep `atexit` from running. Once that has begun, no thread can start.
+            thread = threading.Thread(target=self._serve, name="turnlog-write-behind", daemon=True)
+            with suppress(RuntimeError):
+                thread.start()
+                self._thread = thread
+
+    def _write(self, group: dict[Writer, None]) -> None:
+        with self._lock:
+            group, self._waiting = group | self._waiting, {}
+        # A fixed order keeps two processes from locking rows crosswise.
+        writers = sorted(group, key=lambda writer: writer.stored.row.log)
+        cuts = [(writer, commit) for writer in writers if (commit := writer.cut()) is not None]
+        if not cuts:
+            return
+        with self._db.writing() as tx:
+            receipts = [commits.write(self._db, tx, w.stored.row.log, w.stored.row.epoch, commit) for w, commit in cuts]
+        for (writer, _), receipt in zip(cuts, receipts, strict=True):
+            writer.landed(receipt)
+        self._retry_at = 0.0
+
+    def _serve(self) -> None:
+        idle, next_tick = 0, time.monotonic() + WINDOW
+        while True:
+            self._wake.wait(max(0.0, next_tick - time.monotonic()))
+            self._wake.clear()
+            now, due = time.monotonic(), {}
+            with self._lock:
+                requests, self._requests = self._requests, []
+                if now >= next_tick:
+                    idle, next_tick = 0 if self._scheduled else idle + 1, now + WINDOW
+                    if now >= self._retry_at:
+                        due, self._scheduled = self._scheduled, {}
+                if not requests and (self._stopped or idle >= _IDLE_TICKS):
+                    self._thread = None
+                    return
+            if requests or due:
+                idle = 0
+                self._round(requests, due)
+
+    def _round(self, requests: list[tuple[Writer, int, Done]], due: dict[Writer, None]) -> None:
+        failure: Exception | None = None
+        try:
+            with self._turn:
+                self._write(due | {writer: None for writer, _, _ in requests})
+        except Exception as error:
+            failure = error
+            if not self._retry_at:
+                logger.error("events could not be written, and are kept for another try: %s", error)
+            self._retry_at = time.monotonic() + _RETRY_AFTER
+        for writer in due:
+            with writer.lock:
+                writer.scheduled = False
+                if writer.has_work:
+                    self.schedule(writer)
+        for writer, ticket, done in requests:
+            try:
+                if writer.reached(ticket):
+                    done(None, None)
+                elif failure is not None:
+                    done(None, failure)
+                else:  # That was an earlier commit, sent again.
+                    self.submit(writer, ticket, done)
+            except OwnershipLost as error:
+                done(None, error)
+
+
+class Flush(Wait):
+    """Waiting for a ticket. Async callers need no thread each, so any number share a commit."""
+
+    def __init__(self, committer: Committer, writer: Writer, ticket: int) -> None:
+        self._committer, self._writer, self._ticket = committer, writer, ticket
+
+    def block(self) -> None:
+        self._committer.commit(self._writer, self._ticket)
+
+    def start(self, done: Done) -> None:
+        self._committer.submit(self._writer, self._ticket, done)

@@ -1,0 +1,276 @@
+"""The owner's end of one log: the events that are not durable yet, and the folds that include them.
+
+`lock` guards all of it. It is held for no I/O and no listener, so an append never waits for either.
+Events leave the buffer only when their commit has landed, and a commit that failed is sent again as
+it was.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from ..log.admission import Draft, admit
+from ..log.chunks import BlockKey, Item, Run, pack_into
+from ..log.errors import BufferFull, OwnershipLost, SessionClosed, TurnlogError
+from ..log.events import Event, Selection, now_ms
+from ..log.header import SessionHeader
+from ..log.vocabulary import CHUNK, HISTORY_TYPES
+from ..projections.cells import Cells
+from ..projections.fold import Cell
+from ..projections.registry import changes_of
+from ..projections.snapshot import Change
+from ..storage import marks
+from ..storage.blobs import BlobUse
+from ..storage.commits import Commit, Receipt
+from ..storage.inbox import Letter, Post
+from ..storage.logs import Head, Tail, unpack_head
+from ..storage.reading import StoredLog
+from ..storage.segments import batches_of
+from .checkpointing import Checkpointer
+from .policy import MAX_BUFFERED, Merge, next_tail
+from .prefix import Prefix
+
+_EVENT_SIZE, _CHUNK_SIZE = 48, 12
+_TOUCH_WHILE_STREAMING = 1_000_000
+
+
+class _Flight(NamedTuple):
+    commit: Commit
+    ticket: int
+    items: int
+    size: int
+
+
+def admit_letter(post: Post) -> Draft:
+    return admit(post.event_type, post.data, check_custom=False)
+
+
+class Writer:
+    def __init__(self, stored: StoredLog, checkpointer: Checkpointer, schedule: Callable[["Writer"], None]) -> None:
+        row = stored.row
+        self.stored = stored
+        self.lock = threading.RLock()
+        self.count = self.durable = row.count
+        self.cells = Cells(self, self.lock)
+        self.checkpointer = checkpointer
+        self.history_backlog: list[Event[Any]] | None = None
+        """The history events since the session last derived. None while it has no history to add them to."""
+        self.letters: list[Letter] = []
+        self.scheduled = False
+        self.refusal: TurnlogError | None = None
+        """Why nothing more can be appended."""
+        self.finished = False
+        """Whether the log has been released or lost."""
+        self.loss_reported = False
+        self.inherited = False
+        """Whether this is a forked child's copy of its parent's writer."""
+        self._schedule = schedule
+        self._items: list[Item] = []
+        self._blobs: list[BlobUse] = []
+        self._marks: list[marks.Mark] = []
+        self._delivered: list[int] = []
+        self._size = 0
+        self._cut_items = 0
+        self._open_run: Run | None = None
+        self._flight: _Flight | None = None
+        self._ticket = self._landed_ticket = 0
+        self._closing = False
+        self._mail, self._state, self.touched = row.mail, row.state, row.touched
+        head = unpack_head(row.head) or Head(Prefix(stored, row.count).cursor(), Tail(row.count))
+        self.cursor, self._tail = head.cursor, head.tail
+
+    @property
+    def header(self) -> SessionHeader:
+        return self.stored.header
+
+    @property
+    def lost(self) -> bool:
+        return isinstance(self.refusal, OwnershipLost)
+
+    @property
+    def buffered(self) -> int:
+        return self._size
+
+    def prefix(self) -> Prefix:
+        with self.lock:
+            return Prefix(self.stored, self.count, self.durable, self._items.copy(), self._blobs.copy())
+
+    def read(self, start: int, stop: int, selection: Selection, *, preload: bool = False) -> Iterator[Event[Any]]:
+        return self.prefix().read(start, stop, selection, preload=preload)
+
+    def saved_rows(self) -> Iterator[Any]:
+        return self.prefix().saved_rows()
+
+    def add(
+        self, draft: Draft, at: int | None = None, *, watched: bool = False, letter: Letter | None = None
+    ) -> tuple[Event[Any], tuple[Change, ...]]:
+        """Append and fold one event. Returns it and, if `watched`, the views that it changed."""
+        kind, size = draft.type, draft.size
+        if draft.blobs:
+            size += sum(len(body or b"") for body in draft.blobs.values())
+        with self.lock:
+            self.check_open()
+            if size and self._size + size > MAX_BUFFERED:  # Boundaries have no size, so a turn can always end.
+                raise BufferFull(
+                    f"session {self.header.id!r} has {self._size >> 20} MiB waiting for the disk, so this event "
+                    "was refused. Call flush(): it waits, or raises the reason why writes fail."
+                )
+            event: Event[Any] = Event(kind, self.count, now_ms() if at is None else at, draft.data)
+            self._open_run = None
+            if kind == CHUNK:
+                self._add_chunk(event)
+            else:
+                self._items.append(event)
+                self._size += size + _EVENT_SIZE
+                if self.history_backlog is not None and kind in HISTORY_TYPES:
+                    self.history_backlog.append(event)
+                if draft.blobs:
+                    self._blobs += [BlobUse(event.seq, *use) for use in draft.blobs.items()]
+                if kind == "turn/end":
+                    self.checkpointer.due = True
+            self.count += 1
+            if letter is not None:
+                self.consume(letter)
+            self.cursor.apply(event)
+            changed: list[tuple[Cell, Any]] | None = [] if watched else None
+            self.cells.apply(event, changed)
+            if not self.scheduled:
+                self._schedule(self)
+            return event, changes_of(changed) if changed else ()
+
+    def extend_run(self, key: BlockKey, delta: str) -> bool:
+        """Append a chunk without making an event of it, if nothing needs one. False if it did not."""
+        with self.lock:
+            run = self._open_run
+            if run is None or run.key != key or self.cells.every_chunk or self._size > MAX_BUFFERED:
+                return False
+            run.times.append(time.time_ns() // 1_000_000)
+            run.deltas.append(delta)
+            self._size += len(delta) + _CHUNK_SIZE
+            self.count += 1
+            return True
+
+    def add_mark(self, mark: marks.Mark) -> None:
+        with self.lock:
+            self._marks.append(mark)
+
+    def deliver(self, letter: Letter) -> None:
+        """Act on a letter before the session has listeners to tell."""
+        if isinstance(letter.body, Post):
+            self.add(admit_letter(letter.body), letter=letter)
+        else:
+            self.consume(letter)
+
+    def consume(self, letter: Letter) -> None:
+        with self.lock:
+            self.letters.remove(letter)
+            self._delivered.append(letter.number)
+
+    def check_open(self) -> None:
+        if self.refusal is not None:
+            self.loss_reported = self.lost
+            raise type(self.refusal)(*self.refusal.args)
+
+    def request(self, *, checkpoint: bool = False, close: bool = False) -> int:
+        """A ticket for everything so far. With `close`, nothing more is accepted and the log is released."""
+        with self.lock:
+            if close and not self._closing:
+                self._closing, self._open_run = True, None
+                self.refusal = self.refusal or SessionClosed(
+                    f"session {self.header.id!r} is closed. Resume it to append to it."
+                )
+            self.checkpointer.due |= checkpoint
+            self._ticket += 1
+            return self._ticket
+
+    def reached(self, ticket: int) -> bool:
+        """Raises `OwnershipLost` if it never will be."""
+        if (self.lost or self.inherited) and self._landed_ticket < ticket:
+            self.check_open()
+        return self.finished or self._landed_ticket >= ticket
+
+    @property
+    def has_work(self) -> bool:
+        return not self.finished and (bool(self._items) or self._closing or self.checkpointer.is_behind(self.count))
+
+    def cut(self, *, touch: bool = True) -> Commit | None:
+        """The next commit, or None if there is nothing to write. One thread at a time may call it."""
+        if self._flight is not None:
+            return self._flight.commit
+        with self.lock:
+            if self.finished:
+                return None
+            ticket, stop, size, closing = self._ticket, self.count, self._size, self._closing
+            streaming = self.cursor.stream_start is not None
+            tail, merge = next_tail(self._tail, stop, size, streaming=streaming, closing=closing)
+            update = self.checkpointer.take(self.cells, stop, closing=closing, whole=merge is Merge.SEAL)
+            if not (size or closing or update or self._delivered or self._marks):
+                self._landed_ticket = ticket
+                return None
+            items, blobs, new_marks = self._items.copy(), self._blobs.copy(), self._marks
+            head, merge_from = Head(self.cursor.copy(), tail), self._tail.start
+            delivered, self._delivered, self._marks = self._delivered, [], []
+            # Later chunks must not join a run that this commit holds.
+            self._open_run, self._cut_items = None, len(items)
+        if merge is Merge.SEAL:
+            new_marks.append(marks.state_mark(stop, marks.State(head.cursor, update.rows if update else {})))
+        commit = Commit(
+            start=self.durable,
+            stop=stop,
+            segments=[batch.pack(level=3 if merge is Merge.SEAL else 1) for batch in batches_of(items)],
+            head=head.pack(),
+            columns=self._columns(head, items if touch else [], closing=closing),
+            merge_from=None if merge is Merge.NONE or merge_from == self.durable else merge_from,
+            blobs=blobs,
+            marks=new_marks,
+            checkpoint=update,
+            tagged=bool(self.header.cwd or self.header.parent_session or self.header.labels),
+            mail=self._mail,
+            delivered=delivered,
+        )
+        self._flight, self._tail = _Flight(commit, ticket, len(items), size), tail
+        return commit
+
+    def landed(self, receipt: Receipt | None) -> None:
+        """Take the outcome of the commit that `cut` gave."""
+        assert self._flight is not None
+        commit, ticket, items, size = self._flight
+        with self.lock:
+            if receipt is None:
+                self.abandon(
+                    OwnershipLost(
+                        f"session {self.header.id!r} was taken over or deleted by another writer, and the "
+                        f"events from seq {self.durable} on may not have been stored. Resume it again."
+                    )
+                )
+                return
+            del self._items[:items], self._blobs[: len(commit.blobs)]
+            self._size, self._cut_items = self._size - size, 0
+            self.durable, self._landed_ticket, self._flight = commit.stop, ticket, None
+            self._mail = receipt.mail
+            self.letters += receipt.letters
+            self.finished = "owner" in commit.columns
+
+    def abandon(self, reason: TurnlogError) -> None:
+        """Write nothing more."""
+        self.refusal, self.finished, self._open_run, self._flight = reason, True, None, None
+
+    def _add_chunk(self, event: Event[Any]) -> None:
+        fresh: list[Item] = self._items[max(self._cut_items, len(self._items) - 1) :]
+        kept = len(fresh)
+        pack_into(fresh, event)
+        self._items += fresh[kept:]
+        self._size += len(event.data["delta"]) + _CHUNK_SIZE
+        # The folds have now seen the stream's first token, which is all that most of them want.
+        if event.data["delta"] and isinstance(run := self._items[-1], Run):
+            self._open_run = run
+
+    def _columns(self, head: Head, items: list[Item], *, closing: bool) -> dict[str, int | None]:
+        columns: dict[str, int | None] = {"owner": None} if closing else {}
+        if head.state != self._state:
+            columns["state"] = self._state = head.state
+        now = time.time_ns() // 1000
+        if items and (now - self.touched > _TOUCH_WHILE_STREAMING or not all(type(item) is Run for item in items)):
+            columns["touched"] = self.touched = max(now, self.touched)
+        return columns
