@@ -1,0 +1,40 @@
+"""Timing in fresh processes, with the contenders taking turns, and printing the medians."""
+
+import json
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+Figures = dict[str, float]
+
+
+def in_fresh_process(module: str, *args: object) -> Figures:
+    """Run `python -m module args`, whose last line of output is a JSON object of figures."""
+    command = [sys.executable, "-m", module, *map(str, args)]
+    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def interleaved(contenders: Mapping[str, Callable[[], Figures]], rounds: int) -> dict[str, Figures]:
+    """The median of each figure of each contender. Taking turns spreads the machine's noise over all."""
+    runs: dict[str, list[Figures]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, run in contenders.items():
+            runs[name].append(run())
+    return {name: {key: statistics.median(run[key] for run in each) for key in each[0]} for name, each in runs.items()}
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """As Markdown, ready for docs/performance.md."""
+    print(f"\n### {title}\n")
+    for row in [headings, ["---"] * len(headings), *rows]:
+        print(
+            "| " + " | ".join(number(cell) if isinstance(cell, float) else str(cell) for cell in row) + " |", flush=True
+        )

@@ -1,0 +1,1 @@
+"""The `turnlog` command. Commands parse and print; the logic is in the layers below."""

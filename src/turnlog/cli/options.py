@@ -1,0 +1,65 @@
+"""What commands share: the store that the global options name, and common arguments."""
+
+import os
+import pkgutil
+import sys
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+from ..log.errors import InvalidInput
+from ..projections.definition import Projection
+from ..sessions.store import SessionStore, open
+
+ENTRY_POINT_GROUP = "turnlog.projections"
+
+SessionId = Annotated[str, typer.Argument(metavar="ID", help="A session's id.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+At = Annotated[int | None, typer.Option(metavar="SEQ", help="As of this event, and not the last.")]
+LabelFilters = Annotated[
+    list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="Only sessions with this label.")
+]
+
+
+class Settings(NamedTuple):
+    url: str
+    projections: tuple[str, ...]
+
+
+def open_store(ctx: typer.Context, *, create: bool = False) -> SessionStore:
+    """The store, with the user's projections registered. It is closed when the command ends."""
+    settings: Settings = ctx.obj
+    projections = _projections(settings.projections)
+    store = ctx.with_resource(open(settings.url, create=create))
+    for projection in projections:
+        store.projections.register(projection)
+    return store
+
+
+def parse_labels(pairs: list[str] | None) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not equals or labels.setdefault(name, value) != value:
+            raise InvalidInput(f"--label takes NAME=VALUE, once for each name; {pair!r} does not fit.")
+    return labels
+
+
+def _projections(names: tuple[str, ...]) -> list[Projection[Any]]:
+    from importlib.metadata import entry_points
+
+    found = [_load(point.value) for point in entry_points(group=ENTRY_POINT_GROUP)]
+    if names:
+        sys.path.insert(0, os.getcwd())
+    return [projection for group in found + [_load(name) for name in names] for projection in group]
+
+
+def _load(name: str) -> list[Projection[Any]]:
+    try:
+        loaded = pkgutil.resolve_name(name)
+    except Exception as error:
+        raise InvalidInput(f"cannot load projections from {name!r}: {type(error).__name__}: {error}") from error
+    group = list(loaded) if isinstance(loaded, list | tuple) else [loaded]
+    if not all(isinstance(projection, Projection) for projection in group):
+        raise InvalidInput(f"{name!r} is not a turnlog.Projection or a list of them. Name one as MODULE:NAME.")
+    return group

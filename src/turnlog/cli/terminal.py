@@ -1,0 +1,82 @@
+"""Printing. Stored text is untrusted, so it reaches a terminal only through `safe`, and never as markup."""
+
+import re
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.cells import cell_len, set_cell_size
+
+from ..log.values import to_json
+
+# Control characters, line separators, and the marks that reorder text.
+_UNSAFE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
+_IN_TEXT, _IN_LINE = re.compile(f"[{_UNSAFE}]"), re.compile(f"[\t\n{_UNSAFE}]")
+_IN_JSON = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
+
+
+def safe(text: str, *, lines: bool = False) -> str:
+    """`text` with whatever a terminal would act on spelt out. With `lines`, newlines and tabs stay."""
+    pattern, text = (_IN_TEXT, text.replace("\r\n", "\n")) if lines else (_IN_LINE, text)
+    return pattern.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def safe_json(encoded: bytes) -> bytes:
+    """The same JSON, with the control characters that JSON allows in strings escaped too."""
+    if encoded.isascii() and b"\x7f" not in encoded:
+        return encoded
+    return _IN_JSON.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), encoded)
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(safe_json(to_json(value)) + b"\n")
+
+
+def print_json_array(values: Iterable[object]) -> None:
+    """One array, without holding it in memory."""
+    separator = b"["
+    for value in values:
+        sys.stdout.buffer.write(separator + safe_json(to_json(value)))
+        separator = b",\n"
+    sys.stdout.buffer.write(b"[]\n" if separator == b"[" else b"]\n")
+
+
+def complain(message: str, *, label: str = "error") -> None:
+    print(f"turnlog: {label}: {safe(message)}", file=sys.stderr)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns. On a terminal, the last is cut to fit."""
+    table = [list(headings), *([safe(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        start = "".join(set_cell_size(cell, width) + "  " for cell, width in zip(row[:-1], widths, strict=False))
+        print((start + fitted(row[-1], cell_len(start))).rstrip())
+
+
+def fitted(text: str, used: int) -> str:
+    """`text`, cut to what is left of a terminal's line. It is whole when output is piped."""
+    room = max(shutil.get_terminal_size().columns - used, 20)
+    if not sys.stdout.isatty() or cell_len(text[: 4 * room]) <= room:
+        return text
+    return set_cell_size(text[: 4 * room], room - 1) + "…"
+
+
+def local_time(epoch_ms: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(epoch_ms / 1000))
+
+
+@contextmanager
+def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives `update(done, total)`. The bar is drawn on standard error, if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

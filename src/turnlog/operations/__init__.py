@@ -1,0 +1,1 @@
+"""Looking after a store: checking, copying, exporting, pruning and measuring it."""

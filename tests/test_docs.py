@@ -1,0 +1,53 @@
+"""The code in the docs runs.
+
+A page's `python` blocks run in order, in one namespace and an empty folder, and so do the `$ turnlog`
+lines of its `console` blocks. If `tests/docs/PAGE.py` exists, its `prepare(request)` supplies what the
+page takes for granted, such as a model client, and may return names for the namespace.
+"""
+
+import ast
+import asyncio
+import importlib
+import inspect
+import os
+import re
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"^```(python|console)(?: title=\"(.+?)\")?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem)
+def test_a_pages_code_runs(page, tmp_path, monkeypatch, request):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    module = types.ModuleType("page")
+    monkeypatch.setitem(sys.modules, "page", module)
+    name = page.stem.lower().replace("-", "_")
+    if (ROOT / "tests" / "docs" / f"{name}.py").exists():
+        vars(module).update(importlib.import_module(f"tests.docs.{name}").prepare(request) or {})
+    for language, file, code in BLOCK.findall(page.read_text()):
+        if file:
+            Path(file).write_text(code)
+        elif language == "python":
+            result = eval(compile(code, str(page), "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), vars(module))
+            if inspect.iscoroutine(result):
+                asyncio.run(result)
+        else:
+            for line in re.findall(r"^\$ (turnlog .*)", code, re.MULTILINE):
+                done = subprocess.run(line, shell=True, capture_output=True, text=True, check=False)
+                assert done.returncode == 0, f"{line}\n{done.stderr}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_a_pages_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
