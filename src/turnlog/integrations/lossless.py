@@ -1,0 +1,157 @@
+"""A framework's own value as JSON that the log keeps exactly, beside the ordinary content that shows it.
+
+`pack` leaves plain JSON as it is. An object with the key `$` stands for anything else: a value that
+`append` would alter or refuse, or something that the event's content already holds, so that it is
+stored once. Text stays in JSON strings, where search and redaction find it.
+"""
+
+import base64
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+import msgspec
+
+from ..log.errors import InvalidInput
+
+Blocks: TypeAlias = Sequence[Mapping[str, Any]]
+"""A message's content as JSON blocks, either as given to `append` or as stored."""
+
+_MAX_DEPTH = 110
+_SHORTEST_SHARED = 8
+_SURROGATE = re.compile("([\ud800-\udfff])")
+_COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_TO_URL_SAFE = str.maketrans("+/", "-_")
+
+
+def pack(value: object, content: Blocks = (), *, other: Callable[[Any], object] | None = None) -> Any:
+    """The JSON for `value`, to be stored in the same event as `content`.
+
+    It takes JSON's types with any keys, floats and strings, and bytes, tuples and sets. `other` turns a
+    value of any further type, subclasses included, into those; without it, that is `InvalidInput`.
+    """
+    return _Packer(content, other).pack(value, 0)
+
+
+def unpack(
+    packed: Any,
+    content: Blocks = (),
+    blob: Callable[[str], bytes] | None = None,
+    *,
+    other: Callable[[Any], object] | None = None,
+) -> Any:
+    """A new, mutable copy of what was packed. `blob` loads an attachment, and `other` undoes `pack`'s."""
+    slots = list(_slots(content))
+
+    def walk(value: Any) -> Any:
+        if isinstance(value, dict):
+            if "$" in value:
+                return marked(value["$"], value.get("of"))
+            return {key: item if type(item) is str else walk(item) for key, item in value.items()}
+        return [walk(item) for item in value] if isinstance(value, list | tuple) else value
+
+    def marked(kind: Any, of: Any) -> Any:
+        if type(kind) is int:
+            return slots[kind] if of is None else _derived(slots[kind], of, blob)
+        if kind == "other" and other is not None:
+            return other(walk(of))
+        return (_COLLECTIONS.get(kind) or _DECODERS[kind])(walk(of))
+
+    return walk(packed)
+
+
+_DECODERS: dict[str, Callable[[Any], Any]] = {
+    "dict": dict,
+    "float": float,
+    "int": lambda digits: int(digits, 16),
+    "bytes": base64.b64decode,
+    "text": lambda parts: "".join([part if isinstance(part, str) else chr(part) for part in parts]),
+}
+
+
+def _slots(content: Blocks) -> Iterator[Any]:
+    """What can be referred to, by position: each text, set of arguments and attachment."""
+    for block in content:
+        kind = block.get("type")
+        if kind == "tool-result":
+            yield from _slots(block["content"])
+        elif kind in ("image", "file"):
+            yield block if "data" in block or "blob" in block else block.get("url")
+        elif kind in ("text", "reasoning", "tool-call"):
+            yield block["arguments" if kind == "tool-call" else "text"]
+
+
+def _derived(slot: Any, form: str, blob: Callable[[str], bytes] | None) -> Any:
+    if form == "json":
+        with suppress(msgspec.DecodeError):  # Redaction may have left text that is no longer JSON.
+            return msgspec.json.decode(slot)
+        return {"redacted": slot}
+    assert blob is not None
+    return _forms(blob(slot["blob"]), slot.get("mediaType"))[form]
+
+
+def _forms(body: bytes, media_type: str | None) -> dict[str, str | bytes]:
+    encoded = base64.b64encode(body).decode()
+    url = f"data:{media_type};base64,{encoded}"
+    return {"bytes": body, "base64url": encoded.translate(_TO_URL_SAFE), "base64": encoded, "url": url}
+
+
+def _is_clean(text: str) -> bool:
+    return text.isascii() or _SURROGATE.search(text) is None
+
+
+class _Packer:
+    def __init__(self, content: Blocks, other: Callable[[Any], object] | None) -> None:
+        self._other = other
+        self._shared: dict[str | bytes, dict[str, Any]] = {}
+        self._documents: list[tuple[Any, int]] = []
+        for position, slot in enumerate(_slots(content)):
+            if isinstance(slot, Mapping) and "data" in slot:
+                forms = _forms(base64.b64decode(slot["data"]), slot.get("mediaType"))
+                self._shared |= {body: {"$": position, "of": form} for form, body in forms.items() if body}
+            elif isinstance(slot, str) and len(slot) >= _SHORTEST_SHARED and _is_clean(slot):
+                self._shared[slot] = {"$": position}
+                if slot[0] in "{[" and '"$"' not in slot and "\\u0024" not in slot:
+                    with suppress(msgspec.DecodeError, RecursionError):
+                        self._documents.append((msgspec.json.decode(slot), position))
+
+    def pack(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if kind is str:
+            return self._shared.get(value) or (value if _is_clean(value) else _split(value))
+        if value is None or kind is bool:
+            return value
+        if kind is int:
+            return value if value.bit_length() <= 4096 else {"$": "int", "of": hex(value)}
+        if kind is float:
+            return value if math.isfinite(value) else {"$": "float", "of": repr(value)}
+        if kind is bytes:
+            return self._shared.get(value) or {"$": "bytes", "of": base64.b64encode(value).decode()}
+        if depth > _MAX_DEPTH:
+            raise InvalidInput(f"the value is nested more than {_MAX_DEPTH} levels deep, or is a cycle. Flatten it.")
+        if kind is dict or kind is list:
+            packed = self._object(value, depth) if kind is dict else [self.pack(item, depth + 1) for item in value]
+            return self._document(packed) if self._documents else packed
+        if kind in _COLLECTIONS.values():
+            return {"$": kind.__name__, "of": [self.pack(item, depth + 2) for item in value]}
+        if self._other is None:
+            raise InvalidInput(f"a value of type {kind.__name__} cannot be stored. Convert it to JSON's types first.")
+        return {"$": "other", "of": self.pack(self._other(value), depth + 1)}
+
+    def _object(self, value: dict[Any, Any], depth: int) -> dict[str, Any]:
+        if "$" not in value and all(type(key) is str and _is_clean(key) for key in value):
+            return {key: self.pack(item, depth + 1) for key, item in value.items()}
+        return {"$": "dict", "of": [[self.pack(part, depth + 3) for part in pair] for pair in value.items()]}
+
+    def _document(self, packed: Any) -> Any:
+        """A reference, if the content has this as JSON text. Comparing encodings tells 1 from 1.0 and True."""
+        for parsed, position in self._documents:
+            if packed == parsed and msgspec.json.encode(packed) == msgspec.json.encode(parsed):
+                return {"$": position, "of": "json"}
+        return packed
+
+
+def _split(text: str) -> dict[str, Any]:
+    return {"$": "text", "of": [ord(part) if n % 2 else part for n, part in enumerate(_SURROGATE.split(text))]}
