@@ -1,3 +1,4 @@
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import turnlog
+from tests.support.postgres import Cluster, NotInstalled, find_program
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -24,10 +26,41 @@ def store(path: Path) -> Iterator[turnlog.SessionStore]:
         yield opened
 
 
-@pytest.fixture(params=["sqlite"])
+@pytest.fixture(params=["sqlite", "postgresql"])
 def url(request: pytest.FixtureRequest, path: Path) -> str:
     """The location of a new store on each backend that outlives a process."""
-    return str(path)
+    return str(path) if request.param == "sqlite" else request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def postgres_url(cluster: Cluster) -> str:
+    """The location of a new store on PostgreSQL."""
+    return cluster.new_url()
+
+
+@pytest.fixture(scope="session")
+def cluster() -> Iterator[Cluster]:
+    """This process's PostgreSQL server. A test that stops or fills one starts its own."""
+    _require("initdb")
+    with Cluster() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(cluster: Cluster) -> Iterator[int]:
+    """The port of a PgBouncer in transaction mode, in front of `cluster`."""
+    _require("pgbouncer")
+    with cluster.pgbouncer() as port:
+        yield port
+
+
+def _require(program: str) -> None:
+    try:
+        find_program(program)
+    except NotInstalled as error:
+        if os.environ.get("CI") == "true":
+            raise
+        pytest.skip(str(error))
 
 
 @pytest.fixture

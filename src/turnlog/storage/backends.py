@@ -3,7 +3,7 @@
 import os
 import re
 
-from ..log.errors import InvalidInput
+from ..log.errors import InvalidInput, StorageError
 from .database import Database
 from .sqlite import FileDatabase, MemoryDatabase
 
@@ -14,7 +14,24 @@ def connect(url: str | os.PathLike[str], *, create: bool, timeout: float) -> Dat
         raise InvalidInput("a store is a file path, a postgresql:// URL or ':memory:'.")
     if location == ":memory:":
         return MemoryDatabase(timeout=timeout)
+    if location.startswith(("postgresql://", "postgres://")):
+        return _postgres(location, create=create, timeout=timeout)
+    # These errors leave the location out, as it may hold a password.
     if scheme := re.match(r"([a-zA-Z][\w+.-]+)://", location):
-        # The rest of the URL may hold a password.
-        raise InvalidInput(f"turnlog has no backend for {scheme[1]}:// URLs. For SQLite, give a plain path.")
+        raise InvalidInput(
+            f"turnlog has no backend for {scheme[1]}:// URLs. Give a postgresql:// URL, or a plain path for SQLite."
+        )
+    if re.search(r"postgres(ql)?:/|(^|\s)(host|dbname|password)\s*=", location, re.IGNORECASE):
+        raise InvalidInput("that looks like a PostgreSQL address. Write it as a URL that starts with postgresql://.")
     return FileDatabase(os.path.expanduser(location), create=create, timeout=timeout)
+
+
+def _postgres(url: str, *, create: bool, timeout: float) -> Database:
+    try:
+        from .postgres import PostgresDatabase
+    except ImportError as error:
+        raise StorageError(
+            f"PostgreSQL needs psycopg, which cannot be imported ({error}). In a clone of turnlog, run: "
+            'pip install ".[postgres]"'
+        ) from error
+    return PostgresDatabase(url, create=create, timeout=timeout)

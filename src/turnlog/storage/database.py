@@ -16,7 +16,11 @@ class Result(Protocol):
 
 
 class Transaction(Protocol):
-    def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Result: ...
+    def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Result:
+        """It may be put off until a result is looked at. Look only at those you need, and inside the block."""
+
+    def exclude(self, name: str, *, shared: bool = False) -> None:
+        """Hold a store-wide lock to the end of this write, for what no row's lock covers."""
 
 
 class Database(Protocol):
@@ -46,8 +50,12 @@ class Database(Protocol):
     def reading(self) -> AbstractContextManager[Transaction]:
         """Several reads of one snapshot."""
 
-    def writing(self, *, timeout: float | None = None) -> AbstractContextManager[Transaction]:
-        """Durable once the block ends. If it raises at the very end, it may have landed all the same."""
+    def writing(self, *, timeout: float | None = None, repeatable: bool = False) -> AbstractContextManager[Transaction]:
+        """Durable once the block ends. Others may write meanwhile, so lock a log's row before relying on it.
+
+        If the answer to the commit is lost, the backend finds out what happened. It raises with the write
+        in doubt only if it cannot, or if the caller has said that the write is `repeatable`.
+        """
 
     def owner(self) -> str:
         """This open store's token, from `owner_token`. It is alive until `close` or the process ends."""

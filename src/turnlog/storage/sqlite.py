@@ -25,6 +25,11 @@ _OLDEST_SQLITE = (3, 35)
 _MOST_IDLE = 8
 
 
+class _Connection(sqlite3.Connection):
+    def exclude(self, name: str, *, shared: bool = False) -> None:
+        """A write already excludes every other."""
+
+
 class _Sqlite:
     """What a file and memory have in common."""
 
@@ -44,13 +49,13 @@ class _Sqlite:
             return connection.execute(sql, parameters).fetchall()
 
     @contextmanager
-    def reading(self) -> Iterator[sqlite3.Connection]:
+    def reading(self) -> Iterator[_Connection]:
         with self.connection() as connection:
             connection.execute("BEGIN")
             yield connection
 
     @contextmanager
-    def writing(self, *, timeout: float | None = None) -> Iterator[sqlite3.Connection]:
+    def writing(self, *, timeout: float | None = None, repeatable: bool = False) -> Iterator[_Connection]:
         with self.write_lock(timeout), self.connection() as connection:
             if timeout is None:
                 connection.execute("BEGIN IMMEDIATE")
@@ -64,7 +69,7 @@ class _Sqlite:
             connection.execute("COMMIT")
 
     @contextmanager
-    def connection(self) -> Iterator[sqlite3.Connection]:
+    def connection(self) -> Iterator[_Connection]:
         """A connection outside any transaction. One left open is rolled back."""
         try:
             connection = self._take()
@@ -99,10 +104,10 @@ class _Sqlite:
         finally:
             self._write_mutex.release()
 
-    def _take(self) -> sqlite3.Connection:
+    def _take(self) -> _Connection:
         raise NotImplementedError
 
-    def _give(self, connection: sqlite3.Connection) -> None:
+    def _give(self, connection: _Connection) -> None:
         raise NotImplementedError
 
     def _lock_across_processes(self) -> FileLock | None:
@@ -147,7 +152,9 @@ class MemoryDatabase(_Sqlite):
 
     def __init__(self, *, timeout: float) -> None:
         super().__init__(":memory:", timeout)
-        self._connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+        self._connection = sqlite3.connect(
+            ":memory:", isolation_level=None, check_same_thread=False, factory=_Connection
+        )
         self._connection.execute("PRAGMA secure_delete = ON")
         _create_tables(self._connection)
         take_part(self)
@@ -174,12 +181,12 @@ class MemoryDatabase(_Sqlite):
         else:
             self._write_mutex.release()
 
-    def _take(self) -> sqlite3.Connection:
+    def _take(self) -> _Connection:
         self._check_open()
         self._write_mutex.acquire()
         return self._connection
 
-    def _give(self, connection: sqlite3.Connection) -> None:
+    def _give(self, connection: _Connection) -> None:
         self._write_mutex.release()
 
 
@@ -189,8 +196,8 @@ class FileDatabase(_Sqlite):
         # Links and later changes of directory must not give one store two sets of lock files.
         self.path = os.path.realpath(path)
         self._pool_mutex = threading.Lock()
-        self._idle: list[sqlite3.Connection] = []
-        self._open: set[sqlite3.Connection] = set()
+        self._idle: list[_Connection] = []
+        self._open: set[_Connection] = set()
         self._file_lock: FileLock | None = None
         self._slot: FileLock | None = None
         take_part(self)
@@ -271,14 +278,16 @@ class FileDatabase(_Sqlite):
                 raise _not_ours(self.name)
         return False
 
-    def _take(self) -> sqlite3.Connection:
+    def _take(self) -> _Connection:
         with self._pool_mutex:
             self._check_open()
             with suppress(IndexError):
                 return self._idle.pop()
             if not os.path.exists(self.path):
                 raise StoreNotFound(f"the store at {self.name} has been removed.")
-            connection = sqlite3.connect(self.path, self.timeout, isolation_level=None, check_same_thread=False)
+            connection = sqlite3.connect(
+                self.path, self.timeout, isolation_level=None, check_same_thread=False, factory=_Connection
+            )
             try:
                 connection.executescript(_CONNECTION_SETTINGS)
             except BaseException:
@@ -287,7 +296,7 @@ class FileDatabase(_Sqlite):
             self._open.add(connection)
             return connection
 
-    def _give(self, connection: sqlite3.Connection) -> None:
+    def _give(self, connection: _Connection) -> None:
         if len(self._idle) < _MOST_IDLE:
             self._idle.append(connection)
         else:
