@@ -16,8 +16,17 @@ class BlobUse(NamedTuple):
     body: bytes | None
 
 
+def protect(tx: Transaction) -> None:
+    """Keep `drop` away until this write ends, as it could not see the references that are being added."""
+    tx.exclude("blobs", shared=True)
+
+
 def save(tx: Transaction, log: int, uses: Iterable[BlobUse]) -> None:
-    for seq, digest, body in uses:
+    # Two writers that bring the same new blobs must insert them in the same order.
+    ordered = sorted(uses, key=lambda use: (use.hash, use.seq))
+    if ordered:
+        protect(tx)
+    for seq, digest, body in ordered:
         tx.execute("INSERT INTO blob_refs (log, hash, seq) VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (log, digest, seq))
         if body is not None:
             tx.execute("INSERT INTO blobs (hash, body) VALUES (?, ?) ON CONFLICT DO NOTHING", (digest, body))
@@ -41,6 +50,8 @@ def load(db: Database, digest: str, log: int | None = None, count: int = 0) -> b
 def drop(tx: Transaction, log: int, start: int) -> None:
     """Forget the uses that began at seq `start` or later, and the blobs that this leaves unused."""
     dropped = tx.execute("DELETE FROM blob_refs WHERE log = ? AND seq >= ? RETURNING hash", (log, start)).fetchall()
+    if dropped:
+        tx.exclude("blobs")
     for (digest,) in dropped:
         tx.execute(
             "DELETE FROM blobs WHERE hash = ? AND NOT EXISTS (SELECT 1 FROM blob_refs WHERE hash = ?)", (digest, digest)

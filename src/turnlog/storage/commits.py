@@ -1,17 +1,20 @@
-"""One commit to one log.
+"""Commits, alone or in groups.
 
-It lands only if the log has the epoch and the length that its writer expects. Those two also name
-the commit: after a failure the writer sends the same one again, and finds out whether it had landed.
+A commit lands only if the log has the epoch and the length that its writer expects. Those two also
+name it: after a failure the writer sends the same one again, and finds out whether it had landed.
 """
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..log.errors import CorruptLog
+from ..log.errors import CorruptLog, StoreBusy
 from ..log.registration import logger
 from . import blobs, checkpoints, inbox, logs, marks
-from .database import Database, Transaction
+from .database import Database, Result, Transaction
 from .segments import Segment, merge
+
+_PATIENCE = 0.1
+"""Seconds that a group waits for a row. Less than the server takes to call a deadlock, so the group gives way."""
 
 
 @dataclass(slots=True)
@@ -37,20 +40,81 @@ class Receipt(NamedTuple):
     letters: list[inbox.Letter]
 
 
+@dataclass(slots=True, eq=False)
+class Addressed:
+    log: int
+    epoch: int
+    commit: Commit
+
+
+def write_group(db: Database, group: list[Addressed]) -> dict[Addressed, Receipt | None]:
+    """Write commits to several logs in one transaction, and return each one's outcome, as `write` does.
+
+    Where writers lock single rows, a log whose row stays locked is left out, and holds up no other.
+    """
+    # A fixed order keeps two processes from locking rows crosswise.
+    group = sorted(group, key=lambda each: each.log)
+    try:
+        with db.writing(timeout=_PATIENCE if db.for_update else None, repeatable=True) as tx:
+            return _write_all(db, tx, group)
+    except StoreBusy:
+        if not db.for_update:
+            raise
+    with db.writing(repeatable=True) as tx:
+        _protect_blobs(tx, group)
+        locked = logs.locked_by_others(db, tx, [each.log for each in group])
+        return _write_all(db, tx, [each for each in group if each.log not in locked])
+
+
 def write(db: Database, tx: Transaction, log: int, epoch: int, commit: Commit) -> Receipt | None:
     """None if the writer has lost the log. Nothing is written then, and `tx` can carry on."""
+    (outcome,) = _write_all(db, tx, [Addressed(log, epoch, commit)]).values()
+    return outcome
+
+
+def _write_all(db: Database, tx: Transaction, group: list[Addressed]) -> dict[Addressed, Receipt | None]:
+    """Every fence is sent before any is looked at, so a group takes no more round trips than one commit."""
+    _protect_blobs(tx, group)
+    fences = [_advance(tx, each, each.commit.mail) for each in group]
+    outcomes: dict[Addressed, Receipt | None] = {}
+    for each, fence in zip(group, fences, strict=True):
+        if fence.rowcount:
+            _store(tx, each.log, each.commit)
+            outcomes[each] = Receipt(each.commit.mail, [])
+        else:
+            outcomes[each] = _reconcile(db, tx, each)
+    return outcomes
+
+
+def _protect_blobs(tx: Transaction, group: list[Addressed]) -> None:
+    """Before any row is locked, because a deletion goes on locking rows after it has dropped blobs."""
+    if any(each.commit.blobs for each in group):
+        blobs.protect(tx)
+
+
+def _advance(tx: Transaction, addressed: Addressed, mail: int) -> Result:
+    log, epoch, commit = addressed.log, addressed.epoch, addressed.commit
     changes = "".join([f", {column} = ?" for column in commit.columns])
-    update = f"UPDATE logs SET count = ?, head = ?{changes} WHERE log = ? AND epoch = ? AND count = ? AND mail = ?"
-    values = (commit.stop, commit.head, *commit.columns.values(), log, epoch, commit.start)
-    receipt = Receipt(commit.mail, [])
-    if not tx.execute(update, (*values, commit.mail)).rowcount:
-        row = logs.lock(db, tx, log)
-        if row is None or row.epoch != epoch or row.count not in (commit.start, commit.stop):
-            return None
-        receipt = Receipt(row.mail, inbox.waiting(tx, log, commit.mail))
-        if row.count != commit.start:
-            return receipt
-        tx.execute(update, (*values, row.mail))
+    return tx.execute(
+        f"UPDATE logs SET count = ?, head = ?{changes} WHERE log = ? AND epoch = ? AND count = ? AND mail = ?",
+        (commit.stop, commit.head, *commit.columns.values(), log, epoch, commit.start, mail),
+    )
+
+
+def _reconcile(db: Database, tx: Transaction, addressed: Addressed) -> Receipt | None:
+    """The row was not as expected: the log is lost, or has new letters, or has this commit already."""
+    log, epoch, commit = addressed.log, addressed.epoch, addressed.commit
+    row = logs.lock(db, tx, log)
+    if row is None or row.epoch != epoch or row.count not in (commit.start, commit.stop):
+        return None
+    letters = inbox.waiting(tx, log, commit.mail)
+    if row.count == commit.start:
+        _advance(tx, addressed, row.mail)
+        _store(tx, log, commit)
+    return Receipt(row.mail, letters)
+
+
+def _store(tx: Transaction, log: int, commit: Commit) -> None:
     segments = commit.segments
     if commit.merge_from is not None:
         segments = _merge(tx, log, commit.merge_from, segments[:1]) + segments[1:]
@@ -65,7 +129,6 @@ def write(db: Database, tx: Transaction, log: int, epoch: int, commit: Commit) -
         checkpoints.save(tx, log, commit.checkpoint)
     if commit.delivered:
         inbox.mark_delivered(tx, log, commit.delivered)
-    return receipt
 
 
 def insert_segment(tx: Transaction, log: int, segment: Segment) -> None:

@@ -119,7 +119,11 @@ def lock(db: Database, tx: Transaction, log: int) -> LogRow | None:
 
 
 def lock_named(db: Database, tx: Transaction, id: str) -> LogRow:
-    found = tx.execute(f"SELECT {COLUMNS} FROM logs WHERE name = ?{db.for_update}", (name_of(id),)).fetchone()
+    return _named(tx, id, db.for_update)
+
+
+def _named(tx: Transaction, id: str, suffix: str = "") -> LogRow:
+    found = tx.execute(f"SELECT {COLUMNS} FROM logs WHERE name = ?{suffix}", (name_of(id),)).fetchone()
     if found is None:
         raise not_found(id)
     return LogRow._make(found)
@@ -142,9 +146,13 @@ def insert(tx: Transaction, row: LogRow, header: SessionHeader) -> LogRow:
 def publish(tx: Transaction, log: int, id: str) -> None:
     """Give a fully seeded log its name. Raises `SessionExists`."""
     name = name_of(id)
-    taken = "EXISTS (SELECT 1 FROM logs WHERE name = ?)"
-    if not tx.execute(f"UPDATE logs SET name = ? WHERE log = ? AND NOT {taken}", (name, log, name)).rowcount:
+    # Only an INSERT can wait for a rival's uncommitted row and then give way without failing the transaction.
+    rest = COLUMNS.removeprefix("log, name, ")
+    claim = f"INSERT INTO logs (name, {rest}) SELECT ?, {rest} FROM logs WHERE log = ? ON CONFLICT (name) DO NOTHING"
+    if not tx.execute(claim, (name, log)).rowcount:
         raise exists(id)
+    tx.execute("DELETE FROM logs WHERE name = ?", (name,))
+    tx.execute("UPDATE logs SET name = ? WHERE log = ?", (name, log))
 
 
 def check_free(db: Database, tx: Transaction, row: LogRow, id: str, owner: str) -> None:
@@ -155,6 +163,11 @@ def check_free(db: Database, tx: Transaction, row: LogRow, id: str, owner: str) 
 
 def acquire(db: Database, tx: Transaction, id: str, owner: str, expect_seq: int | None = None) -> LogRow:
     """Make `owner` the writer. The new epoch fences off whoever had the session before."""
+    claim = f"UPDATE logs SET owner = ?, epoch = epoch + 1 WHERE name = ? AND owner IS NULL RETURNING {COLUMNS}"
+    if expect_seq is None and (found := tx.execute(claim, (owner, name_of(id))).fetchall()):
+        return LogRow._make(found[0])
+    # First without the row's lock, so that those who queue for a session do not hold up its owner.
+    check_free(db, tx, _named(tx, id), id, owner)
     row = lock_named(db, tx, id)
     check_free(db, tx, row, id, owner)
     if expect_seq is not None and row.count != expect_seq:
@@ -165,6 +178,18 @@ def acquire(db: Database, tx: Transaction, id: str, owner: str, expect_seq: int 
 
 def release(tx: Transaction, row: LogRow) -> None:
     tx.execute("UPDATE logs SET owner = NULL WHERE log = ? AND epoch = ?", (row.log, row.epoch))
+
+
+def release_named(tx: Transaction, id: str, owner: str) -> None:
+    """`release`, for a store that does not know whether it got the session. It must not have it open."""
+    tx.execute("UPDATE logs SET owner = NULL WHERE name = ? AND owner = ?", (name_of(id), owner))
+
+
+def locked_by_others(db: Database, tx: Transaction, wanted: list[int]) -> set[int]:
+    """Lock those of the rows that are free, and return the rest."""
+    sql = "SELECT 1 FROM logs WHERE log = ?"
+    asked = [(log, tx.execute(f"{sql}{db.for_update} SKIP LOCKED", (log,)), tx.execute(sql, (log,))) for log in wanted]
+    return {log for log, locked, present in asked if present.fetchone() and not locked.fetchone()}
 
 
 def not_found(id: str) -> SessionNotFound:
