@@ -43,6 +43,15 @@ class Cursor(msgspec.Struct, array_like=True):
     def copy(self) -> "Cursor":
         return msgspec.structs.replace(self)
 
+    def after(self, event: Event[Any]) -> "Cursor":
+        """Like `apply`, but this cursor stays as it is."""
+        transition = _TRANSITIONS.get(event.type)
+        if transition is None:
+            return self
+        cursor = msgspec.structs.replace(self)
+        transition(cursor, event)
+        return cursor
+
     @property
     def deferred(self) -> tuple[OpenCall, ...]:
         return tuple([call for call in self.calls if call.stage == "deferred"])

@@ -1,14 +1,19 @@
 """How a projection is written down."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
 
 from ..log.errors import ProjectionError
 from ..log.events import Event
 from ..log.header import SessionHeader
 from ..log.payloads import Payload, type_name
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
 S = TypeVar("S")
+S_contra = TypeVar("S_contra", contravariant=True)
+V = TypeVar("V")
 P = TypeVar("P", bound=Payload)
 Handler: TypeAlias = Callable[[S, Event[P]], S]
 AnyHandler: TypeAlias = Callable[[S, Event[Any]], S]
@@ -16,15 +21,16 @@ AnyHandler: TypeAlias = Callable[[S, Event[Any]], S]
 _NOTHING: Any = object()
 
 
-class View(Generic[S]):
+class View(Generic[S_contra]):
     """What clients see of a state: `compute(state)`, which must be of `type`.
 
     With `summary=False` it is in snapshots but not on list rows.
     """
 
-    def __init__(self, type: object, compute: Callable[[S], Any], *, summary: bool = True) -> None:
+    def __init__(self, type: "TypeForm[V]", compute: Callable[[S_contra], V], *, summary: bool = True) -> None:
         self.type: Any = type
-        self.compute, self.summary = compute, summary
+        self.compute: Callable[[S_contra], Any] = compute
+        self.summary = summary
 
 
 class Projection(Generic[S]):
@@ -39,37 +45,11 @@ class Projection(Generic[S]):
     events that the fork inherited, into what the fork's own fold gives.
     """
 
-    @overload
     def __init__(
         self,
         key: str,
         *,
-        state: type[S],
-        version: int,
-        initial: S = ...,
-        init: Callable[[SessionHeader, int], S] | None = None,
-        inherit: Callable[[S, SessionHeader, int], S] | None = None,
-        view: View[S] | None = None,
-    ) -> None: ...
-
-    @overload
-    def __init__(
-        self,
-        key: str,
-        *,
-        state: object,
-        version: int,
-        initial: S = ...,
-        init: Callable[[SessionHeader, int], S] | None = None,
-        inherit: Callable[[S, SessionHeader, int], S] | None = None,
-        view: View[S] | None = None,
-    ) -> None: ...
-
-    def __init__(
-        self,
-        key: str,
-        *,
-        state: object,
+        state: "TypeForm[S]",
         version: int,
         initial: S = _NOTHING,
         init: Callable[[SessionHeader, int], S] | None = None,
@@ -83,7 +63,7 @@ class Projection(Generic[S]):
         if (initial is _NOTHING) == (init is None):
             raise ProjectionError(f"projection {key!r} needs either initial= or init=, and not both.")
         self.key = key
-        self.state = state
+        self.state: Any = state
         self.version = version
         self.init: Callable[[SessionHeader, int], S] = init or (lambda header, inherited: initial)
         self.inherit = inherit

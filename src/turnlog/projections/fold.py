@@ -98,9 +98,9 @@ class Routes(dict[str, list[tuple[Cell, list[AnyHandler[Any]]]]]):
                 cell.fail(error)
                 continue
             if state is not old:
-                cell.state = state
                 if changed is not None:
                     changed.append((cell, old))
+                cell.state = state
 
 
 def fold(cells: list[Cell], events: Iterable[Event[Any]], last_seq: int) -> None:

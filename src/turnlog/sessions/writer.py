@@ -32,6 +32,7 @@ from .policy import MAX_BUFFERED, Merge, next_tail
 from .prefix import Prefix
 
 _EVENT_SIZE, _CHUNK_SIZE = 48, 12
+_LONGEST_COPY = 64
 _TOUCH_WHILE_STREAMING = 1_000_000
 
 
@@ -39,6 +40,7 @@ class _Flight(NamedTuple):
     commit: Commit
     ticket: int
     items: int
+    marks: int
     size: int
 
 
@@ -76,7 +78,8 @@ class Writer:
         self._flight: _Flight | None = None
         self._ticket = self._landed_ticket = 0
         self._closing = False
-        self._mail, self._state, self.touched = row.mail, row.state, row.touched
+        self._mail, self.touched = row.mail, row.touched
+        self._state: int | None = row.state
         head = unpack_head(row.head) or Head(Prefix(stored, row.count).cursor(), Tail(row.count))
         self.cursor, self._tail = head.cursor, head.tail
 
@@ -118,26 +121,37 @@ class Writer:
                 )
             event: Event[Any] = Event(kind, self.count, now_ms() if at is None else at, draft.data)
             self._open_run = None
-            if kind == CHUNK:
-                self._add_chunk(event)
-            else:
-                self._items.append(event)
-                self._size += size + _EVENT_SIZE
-                if self.history_backlog is not None and kind in HISTORY_TYPES:
-                    self.history_backlog.append(event)
-                if draft.blobs:
-                    self._blobs += [BlobUse(event.seq, *use) for use in draft.blobs.items()]
-                if kind == "turn/end":
-                    self.checkpointer.due = True
-            self.count += 1
-            if letter is not None:
-                self.consume(letter)
-            self.cursor.apply(event)
-            changed: list[tuple[Cell, Any]] | None = [] if watched else None
-            self.cells.apply(event, changed)
             if not self.scheduled:
                 self._schedule(self)
-            return event, changes_of(changed) if changed else ()
+            replaced, items = self._with_chunk(event) if kind == CHUNK else (len(self._items), [event])
+            size += _CHUNK_SIZE if kind == CHUNK else _EVENT_SIZE
+            blobs = [BlobUse(event.seq, *use) for use in draft.blobs.items()] if draft.blobs else ()
+            letters = self.letters if letter is None else [other for other in self.letters if other is not letter]
+            cursor = self.cursor.after(event)
+            changed: list[tuple[Cell, Any]] = []
+            try:
+                self.cells.apply(event, changed)
+            except BaseException:
+                for cell, old in changed:
+                    cell.state = old
+                raise
+            # Ctrl-C strikes only at a call or a loop, so these lines happen together or not at all.
+            self._items[replaced:] = items
+            self._blobs += blobs
+            self._size += size
+            self.count += 1
+            self.cursor, self.letters = cursor, letters
+            if letter is not None:
+                self._delivered += (letter.number,)
+            if kind == CHUNK:
+                # Once the folds have seen a stream's first token, most of them want no more.
+                last = items[-1]
+                self._open_run = last if event.data["delta"] and isinstance(last, Run) else None
+            elif self.history_backlog is not None and kind in HISTORY_TYPES:
+                self.history_backlog += (event,)
+            elif kind == "turn/end":
+                self.checkpointer.due = True
+            return event, changes_of(changed) if watched and changed else ()
 
     def extend_run(self, key: BlockKey, delta: str) -> bool:
         """Append a chunk without making an event of it, if nothing needs one. False if it did not."""
@@ -145,9 +159,10 @@ class Writer:
             run = self._open_run
             if run is None or run.key != key or self.cells.every_chunk or self._size > MAX_BUFFERED:
                 return False
-            run.times.append(time.time_ns() // 1_000_000)
-            run.deltas.append(delta)
-            self._size += len(delta) + _CHUNK_SIZE
+            now, size = time.time_ns() // 1_000_000, len(delta) + _CHUNK_SIZE
+            run.times += (now,)  # No calls from here on, as in `add`.
+            run.deltas += (delta,)
+            self._size += size
             self.count += 1
             return True
 
@@ -208,9 +223,9 @@ class Writer:
             if not (size or closing or update or self._delivered or self._marks):
                 self._landed_ticket = ticket
                 return None
-            items, blobs, new_marks = self._items.copy(), self._blobs.copy(), self._marks
-            head, merge_from = Head(self.cursor.copy(), tail), self._tail.start
-            delivered, self._delivered, self._marks = self._delivered, [], []
+            items, blobs, new_marks = self._items.copy(), self._blobs.copy(), self._marks.copy()
+            delivered, mark_count = self._delivered.copy(), len(new_marks)
+            head, merge_from = Head(self.cursor, tail), self._tail.start
             # Later chunks must not join a run that this commit holds.
             self._open_run, self._cut_items = None, len(items)
         if merge is Merge.SEAL:
@@ -229,13 +244,14 @@ class Writer:
             mail=self._mail,
             delivered=delivered,
         )
-        self._flight, self._tail = _Flight(commit, ticket, len(items), size), tail
+        self._flight, self._tail = _Flight(commit, ticket, len(items), mark_count, size), tail
         return commit
 
     def landed(self, receipt: Receipt | None) -> None:
         """Take the outcome of the commit that `cut` gave."""
         assert self._flight is not None
-        commit, ticket, items, size = self._flight
+        commit, ticket, items, mark_count, size = self._flight
+        blobs, delivered = len(commit.blobs), len(commit.delivered)
         with self.lock:
             if receipt is None:
                 self.abandon(
@@ -245,10 +261,11 @@ class Writer:
                     )
                 )
                 return
-            del self._items[:items], self._blobs[: len(commit.blobs)]
+            del self._items[:items], self._blobs[:blobs], self._marks[:mark_count], self._delivered[:delivered]
             self._size, self._cut_items = self._size - size, 0
             self.durable, self._landed_ticket, self._flight = commit.stop, ticket, None
             self._mail = receipt.mail
+            self._state = commit.columns["state"] if "state" in commit.columns else self._state  # noqa: SIM401
             self.letters += receipt.letters
             self.finished = "owner" in commit.columns
 
@@ -256,20 +273,22 @@ class Writer:
         """Write nothing more."""
         self.refusal, self.finished, self._open_run, self._flight = reason, True, None, None
 
-    def _add_chunk(self, event: Event[Any]) -> None:
-        fresh: list[Item] = self._items[max(self._cut_items, len(self._items) - 1) :]
-        kept = len(fresh)
-        pack_into(fresh, event)
-        self._items += fresh[kept:]
-        self._size += len(event.data["delta"]) + _CHUNK_SIZE
-        # The folds have now seen the stream's first token, which is all that most of them want.
-        if event.data["delta"] and isinstance(run := self._items[-1], Run):
-            self._open_run = run
+    def _with_chunk(self, event: Event[Any]) -> tuple[int, list[Item]]:
+        """The buffer's items from some position on, once a chunk has joined them. The buffer is not changed."""
+        last = self._items[-1] if len(self._items) > self._cut_items else None
+        # A short run is copied so that it can grow. Merging joins whatever is left apart.
+        if isinstance(last, Run) and len(last.deltas) < _LONGEST_COPY:
+            items: list[Item] = [Run(last.seq, last.key, last.times.copy(), last.deltas.copy())]
+        else:
+            items = []
+        position = len(self._items) - len(items)
+        pack_into(items, event)
+        return position, items
 
     def _columns(self, head: Head, items: list[Item], *, closing: bool) -> dict[str, int | None]:
         columns: dict[str, int | None] = {"owner": None} if closing else {}
         if head.state != self._state:
-            columns["state"] = self._state = head.state
+            columns["state"] = head.state
         now = time.time_ns() // 1000
         if items and (now - self.touched > _TOUCH_WHILE_STREAMING or not all(type(item) is Run for item in items)):
             columns["touched"] = self.touched = max(now, self.touched)

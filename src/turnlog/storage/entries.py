@@ -13,6 +13,7 @@ from ..log.events import Event
 from ..log.history import Entry, entries_of
 from ..log.messages import Message
 from ..log.values import decode_frozen, freeze
+from ..log.vocabulary import EDIT_TYPES, HISTORY_TYPES
 from .codec import decoder, unpack
 
 
@@ -47,13 +48,14 @@ class _Result(_Line, tag="tool/result"):
     data: _ResultData
 
 
-_RARE: Any = [
-    msgspec.defstruct("_Rare", [("data", Any)], bases=(_Line,), tag=tag)
-    for tag in ("system/message", "context/message", "steering/message", "history/replace", "history/rewind")
-]
-_TYPED = decoder(
-    list[_Prompt | _Reply | _Result | _RARE[0] | _RARE[1] | _RARE[2] | _RARE[3] | _RARE[4]], dec_hook=decode_frozen
-)
+class _Call(_Line, tag="tool/call"):
+    pass
+
+
+_LINES: Any = _Prompt | _Reply | _Result | _Call
+for _tag in ("system/message", "context/message", "steering/message", *EDIT_TYPES):
+    _LINES |= msgspec.defstruct("_Rare", [("data", Any)], bases=(_Line,), tag=_tag)
+_TYPED = decoder(list[_LINES], dec_hook=decode_frozen)
 _UNTYPED = decoder(list[tuple[str, int, int, Any]])
 
 
@@ -64,10 +66,14 @@ def decode_entries(part: bytes | None) -> list[Entry]:
     try:
         lines: list[Any] = _TYPED.decode(encoded)
     except msgspec.ValidationError:  # A block of an unknown type, or with an unknown field.
-        return entries_of(Event(kind, seq, time, freeze(data)) for kind, seq, time, data in _UNTYPED.decode(encoded))
+        rows = [row for row in _UNTYPED.decode(encoded) if row[0] in HISTORY_TYPES]
+        return entries_of(Event(kind, seq, time, freeze(data)) for kind, seq, time, data in rows)
     entries: list[Entry] = []
     for line in lines:
-        kind, data = type(line), line.data
+        kind = type(line)
+        if kind is _Call:
+            continue
+        data = line.data
         if kind is _Reply:
             if data.content or data.provider_data is not None:
                 entries.append(Message("assistant", data.content, line.seq, data.provider_data, data.interrupted))

@@ -15,12 +15,12 @@ from ..log.errors import CorruptLog, SessionNotFound, TurnlogError
 from ..log.events import Event, Selection
 from ..log.header import SessionHeader
 from ..log.history import Entry
-from ..log.vocabulary import CHUNK, HISTORY_TYPES
+from ..log.vocabulary import CHUNK
 from . import blobs, checkpoints, logs, marks
 from .database import Database
 from .entries import decode_entries
 from .logs import LogRow
-from .segments import OpenSegment, Segment
+from .segments import MESSAGE_PART, OpenSegment, Segment
 
 _ALL, _NO_CHUNKS = "others, messages, chunks", "others, messages, NULL"
 _MESSAGES, _OTHERS = "NULL, messages, NULL", "others, NULL, NULL"
@@ -218,4 +218,6 @@ def _parts_for(selection: Selection) -> str:
     if selection.includes(CHUNK):
         return _ALL
     assert selection.types is not None
-    return _MESSAGES if selection.types <= HISTORY_TYPES else _NO_CHUNKS if selection.types & HISTORY_TYPES else _OTHERS
+    if selection.types <= MESSAGE_PART:
+        return _MESSAGES
+    return _NO_CHUNKS if selection.types & MESSAGE_PART else _OTHERS

@@ -18,6 +18,8 @@ from ..log.vocabulary import CHUNK, HISTORY_TYPES
 from .codec import decoder, encode, pack, unpack
 from .runs import StoredRun, join_runs, load_run, share_text, store_run
 
+MESSAGE_PART = HISTORY_TYPES | {"tool/call"}
+"""A call repeats its arguments from the reply, and beside the reply they compress to nothing."""
 SEGMENT_SIZE = 192 * 1024
 """Encoded bytes at which a large batch is split. A page unpacks one or two segments."""
 
@@ -80,7 +82,7 @@ def batches_of(items: Iterable[Item], *, limit: float = SEGMENT_SIZE) -> Iterato
             batch.size += 2 * len(item.deltas)
         else:
             line = encode((item.type, item.seq, item.time, item.data))
-            (batch.messages if item.type in HISTORY_TYPES else batch.others).append(msgspec.Raw(line))
+            (batch.messages if item.type in MESSAGE_PART else batch.others).append(msgspec.Raw(line))
             batch.size += len(line)
         if batch.size >= limit:
             yield batch

@@ -10,7 +10,7 @@ from ..definition import Projection, View
 from .preview import is_prompt, preview
 
 # A checkpoint holds the whole state, so an outline of every turn would make each cost more than the last.
-MOST_TURNS = 50
+MOST_TURNS = 30
 
 
 class OutlineEntry(msgspec.Struct, frozen=True, gc=False):

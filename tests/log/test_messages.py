@@ -1,0 +1,61 @@
+import json
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import turnlog
+from turnlog.log.admission import admit
+from turnlog.log.messages import message_of
+
+
+def derived(kind, data):
+    message = message_of(turnlog.Event(kind, 7, 0, admit(kind, data).data))
+    return message and json.loads(turnlog.to_json(message))
+
+
+def text(value):
+    return {"type": "text", "text": value}
+
+
+@pytest.mark.parametrize("role", ["user", "assistant", "system"])
+def test_a_message_event_gives_a_message_of_its_role(role):
+    assert derived(f"{role}/message", {"content": "hi"}) == {"role": role, "content": [text("hi")], "seq": 7}
+
+
+def test_a_result_is_a_user_message_with_a_tool_result_block():
+    block = {"type": "tool-result", "toolCallId": "a", "content": [text("no")], "isError": True}
+    message = derived("tool/result", {"callId": "a", "content": "no", "isError": True})
+    assert message == {"role": "user", "content": [block], "seq": 7}
+
+
+@pytest.mark.parametrize("tag", ["context", "steering"])
+def test_context_and_steering_are_enveloped_user_messages(tag):
+    message = derived(f"{tag}/message", {"content": "a < b", "source": {"kind": "plugin"}})
+    assert message["role"] == "user"
+    assert message["content"] == [text(f'<{tag} source="plugin">'), text("a < b"), text(f"</{tag}>")]
+    assert derived(f"{tag}/message", {"content": "x"})["content"][0] == text(f'<{tag} source="user">')
+
+
+PIECES = st.sampled_from(["<", "/", ">", " ", "\n", '"', "context", "CONTEXT", "con", "text", "steering", "</context>"])
+
+
+@given(st.lists(st.lists(PIECES, max_size=5).map("".join), max_size=4), st.lists(PIECES, max_size=3).map("".join))
+def test_no_text_can_close_or_forge_an_envelope(blocks, kind):
+    message = derived("context/message", {"content": blocks, "source": {"kind": kind}})
+    whole = "".join(block["text"] for block in message["content"])
+    assert re.findall(r"<[\s/]*(?:context|steering)", whole, re.IGNORECASE) == ["<context", "</context"]
+
+
+def test_unknown_blocks_and_unknown_fields_are_kept():
+    content = [
+        {"type": "audio", "samples": [1, 2]},
+        {"type": "text", "text": "x", "cache": "ephemeral"},
+        {"type": "reasoning", "text": "", "providerData": {"signature": "a+/="}},
+    ]
+    assert derived("assistant/message", {"content": content})["content"] == content
+
+
+def test_a_reply_with_no_content_is_not_history():
+    assert derived("assistant/message", {"content": [], "usage": {"outputTokens": 0}}) is None

@@ -1,0 +1,169 @@
+import random
+
+import pytest
+
+import turnlog
+from tests.support.faults import sql
+from tests.support.random_sessions import history_seqs, random_activity
+from tests.support.sessions import call, play_turn, texts
+from turnlog import Image, Text
+from turnlog.log import history
+from turnlog.sessions import policy
+
+
+def chat(session, *prompts):
+    for prompt in prompts:
+        session.user(prompt)
+        session.assistant(prompt.upper())
+
+
+def reopened(store, session):
+    session.close()
+    return store.resume(session.id)
+
+
+def test_compaction_keeps_what_was_appended_while_the_summary_was_written(store):
+    session = store.create()
+    chat(session, "a", "b")
+    cut = session.plan_compaction(keep_tokens=0)
+    chat(session, "c")
+    session.compact(cut, "summary")
+    assert texts(session.derive_messages()) == ["summary", "c", "C"]
+    assert texts(reopened(store, session).derive_messages()) == ["summary", "c", "C"]
+    assert texts(store.page(session.id).messages) == list("aAbBcC")
+
+
+def test_a_cut_that_no_longer_holds_is_refused(store):
+    session = store.create()
+    chat(session, "a", "b")
+    cut = session.plan_compaction(keep_tokens=0)
+    session.rewind(before=2)
+    chat(session, "b")
+    with pytest.raises(turnlog.StaleCut):
+        session.compact(cut, "summary")
+    assert texts(session.derive_messages()) == list("aAbB")
+
+
+def test_pinned_messages_and_system_prompts_survive_compaction(store):
+    session = store.create()
+    session.system("rules")
+    chat(session, "a", "b")
+    session.system("more rules")
+    chat(session, "c")
+    session.compact(session.plan_compaction(keep_tokens=10, pin=3), "summary")
+    assert texts(reopened(store, session).derive_messages()) == ["rules", "a", "A", "more rules", "summary", "C"]
+
+
+def test_a_cut_never_parts_a_call_from_its_result_and_keeps_within_the_budget(store):
+    session = store.create()
+    play_turn(session)
+    play_turn(session)
+    messages = session.derive_messages()
+    for budget in range(turnlog.estimate_tokens(messages)):
+        cut = session.plan_compaction(keep_tokens=budget)
+        assert not cut.messages[-1].tool_calls
+        assert turnlog.estimate_tokens(messages[len(cut.messages) :]) <= budget
+    assert session.plan_compaction(keep_tokens=10**6) is None
+    session.assistant([call("open")])
+    assert session.plan_compaction(keep_tokens=0).messages == tuple(messages)
+
+
+def test_a_span_is_judged_by_position_so_a_summary_can_be_compacted_again(store):
+    session = store.create()
+    chat(session, "a", "b")
+    summary = session.append("history/replace", {"start": 0, "end": 1, "messages": [{"role": "user", "content": "s1"}]})
+    session.append("history/replace", {"start": summary.seq, "end": 2, "messages": [{"role": "user", "content": "s2"}]})
+    assert texts(session.derive_messages()) == ["s2", "B"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "data"),
+    [
+        ("history/replace", {"start": 1, "end": 0, "messages": []}),
+        ("history/replace", {"start": 0, "end": 9, "messages": []}),
+        ("history/rewind", {"before": 3}),
+        ("history/rewind", {"before": -1}),
+    ],
+)
+def test_an_edit_that_does_not_apply_is_refused(store, kind, data):
+    session = store.create()
+    chat(session, "a")
+    with pytest.raises(turnlog.InvalidEvent):
+        session.append(kind, data)
+    with pytest.raises(turnlog.InvalidEvent):
+        store.create(seed=[*session.events, turnlog.Event(kind, 2, 0, data)])
+    assert session.seq == 2
+
+
+def test_rewinding_to_before_a_compaction_brings_the_turns_back(store):
+    session = store.create("s")
+    for turn in range(10):
+        play_turn(session, prompt=f"prompt {turn}")
+    whole = session.derive_messages()
+    session.compact(session.plan_compaction(keep_tokens=50), "summary")
+    session.rewind(before=list(session.events.select("turn/start"))[3].seq)
+    session = reopened(store, session)
+    assert session.derive_messages() == store.page("s").messages == whole[:12]
+    assert store.page("s", rewound=True).messages == whole
+    assert store.projections.snapshot(session).values["context"] == turnlog.estimate_tokens(whole[:12])
+
+
+def test_excluding_a_block_leaves_a_placeholder_and_everything_else(store):
+    session = store.create()
+    chat(session, "a")
+    poison = session.user(["look", Image.from_bytes(b"bad", "image/png")])
+    chat(session, "b")
+    session.exclude(poison.seq, block=1)
+    messages = reopened(store, session).derive_messages()
+    assert messages[2].content == (Text("look"), Text("[removed]"))
+    assert texts(messages[:2] + messages[3:]) == list("aAbB")
+
+
+def test_excluding_a_message_removes_it_but_keeps_calls_and_results_paired(store):
+    session = store.create()
+    play_turn(session, result="poison")
+    for message in session.derive_messages()[:3]:
+        session.exclude(message.seq)
+    asked, answered, answer = session.derive_messages()
+    assert asked.tool_calls[0].id == answered.tool_results[0].tool_call_id
+    assert (b"poison" in turnlog.to_json(answered), answer.text) == (False, "answer")
+
+
+def test_resuming_reads_nothing_that_compaction_replaced(store, path):
+    session = store.create("s")
+    for _ in range(60):
+        play_turn(session, result="x" * 30_000)
+    session.compact(session.plan_compaction(keep_tokens=100), "summary")
+    play_turn(session)
+    expected = session.derive_messages()
+    session.close()
+    sql(path, "UPDATE segments SET messages = x'00', others = x'00' WHERE stop < ?", expected[1].seq)
+    sql(path, "UPDATE segments SET chunks = x'00'")
+    assert sql(path, "SELECT count(*) FROM segments WHERE messages = x'00'")[0][0] > 3
+    assert store.resume("s").derive_messages() == expected
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_history_is_the_same_live_reopened_forked_and_as_of_any_seq(seed, monkeypatch):
+    monkeypatch.setattr(policy, "SEAL_SIZE", 1500)
+    monkeypatch.setattr(history, "_INDEX_AFTER", 2)
+    rng = random.Random(seed)
+    with turnlog.open(":memory:") as store:
+        session = store.create()
+        for _ in range(70):
+            random_activity(session, rng)
+            if rng.random() < 0.15:
+                parent, session = session, store.fork(session, at=max(-1, session.last_seq - rng.randrange(15)))
+                parent.close()
+                if rng.random() < 0.5:
+                    store.delete(parent.id)
+            elif rng.random() < 0.15:
+                session = reopened(store, session)
+        events, live = list(session.events), session.derive_messages()
+        assert [message.seq for message in live] == history_seqs(events)
+        assert live == store.read(session.id).derive_messages() == store.create(seed=events).derive_messages()
+        assert store.projections.snapshot(session).values["context"] == turnlog.estimate_tokens(live)
+        for at in rng.sample(range(len(events)), 25):
+            view = store.read(session.id, at=at)
+            assert [message.seq for message in view.derive_messages()] == history_seqs(events[: at + 1])
+            assert view.closers == store.read(store.create(seed=events[: at + 1]).id).closers

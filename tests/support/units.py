@@ -1,0 +1,24 @@
+"""Projections that tell on themselves."""
+
+import turnlog
+
+
+def counter(key="count", *, version=1, calls=None, view=lambda n: n, summary=True, types=("test/n",), **options):
+    """Sums the data of `test/n` events. The seq of each event that it folds goes into `calls`."""
+    options = options or {"initial": 0}
+    visible = None if view is None else turnlog.View(int, view, summary=summary)
+    unit = turnlog.Projection(key, state=int, version=version, view=visible, **options)
+
+    @unit.on(*types)
+    def add(total, event):
+        if calls is not None:
+            calls.append(event.seq)
+        return total + event.data if event.type == "test/n" and event.data else total
+
+    return unit
+
+
+def add(session, *numbers):
+    for number in numbers:
+        session.append("test/n", number)
+    return session
