@@ -22,8 +22,7 @@ _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2600-\u27bf\u3005-\u3007\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff"
     "\uac00-\ud7af\uf900-\ufaff\U0001f300-\U0001faff\U00020000-\U0003ffff"
 )
-_LETTER = f"[^\\W_{_UNSPACED}]"
-_WORD, _RUN = f"{_LETTER}+", f"[{_UNSPACED}]+"
+_WORD, _RUN = f"[^\\W_{_UNSPACED}]+", f"[{_UNSPACED}]+"
 _ACCENT = "[\u0300-\u036f\ufe0f]"
 _ASCII_WORDS = bytes(ord(char.lower()) if char.isalnum() else 32 for char in map(chr, range(128))).ljust(256)
 _BEFORE, _AFTER = 60, 120
@@ -96,7 +95,7 @@ def _phrase(words: list[str]) -> re.Pattern[str]:
     first, last = words[0], words[-1]
     opening = f"(?<![a-z0-9]{first})" if first[0].isascii() else ""
     closing = "(?![a-z0-9])" if last[-1].isascii() else ""
-    return re.compile(r"[\W_]*?".join([first + opening, *words[1:]]) + closing)
+    return re.compile(first + opening + "".join([rf"(?>[\W_]*?{word})" for word in words[1:]]) + closing)
 
 
 def _fold(text: str) -> str:

@@ -3,11 +3,12 @@
 import builtins
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, Self, cast, overload
 
 from ..log.blocks import Content
-from ..log.errors import InvalidInput
+from ..log.errors import InvalidInput, SessionNotFound
 from ..log.events import Event, now_ms
 from ..log.header import SessionHeader, new_header
 from ..log.payloads import Payload
@@ -17,6 +18,7 @@ from ..storage.backends import connect
 from ..storage.database import Database
 from ..storage.listing import Status
 from ..storage.reading import StoredLog
+from ..storage.scanning import Progress
 from . import bulk, listing, mail
 from .bulk import Imported, NewSession
 from .cache import ProjectionCache, Projections
@@ -26,6 +28,7 @@ from .keeper import Keeper
 from .listing import Page, SessionList, check_range
 from .policy import CachePolicy
 from .prefix import Prefix
+from .search import Hit, search
 from .seeding import Seed
 from .session import Session
 from .views import Reader, SessionView
@@ -204,6 +207,15 @@ class SessionStore:
         """Store finished sessions, each whole or not at all. One that fails does not stop the others."""
         return bulk.import_sessions(self._keeper, sessions)
 
+    def search(
+        self, query: str, *, labels: Labels | None = None, limit: int = 20, progress: Progress | None = None
+    ) -> builtins.list[Hit]:
+        """The events that hold every word and "quoted phrase" of `query`, recent ones first. Any text is a query.
+
+        It first indexes what is new, and calls `progress(done, total)` as it does.
+        """
+        return search(self._settled(), query, listing.filter_tags(None, None, labels), limit, progress)
+
     @overload
     def on(self, name: Literal["session/event"], listener: Callable[[Session, Event[Any]], object]) -> Registration: ...
     @overload
@@ -233,6 +245,7 @@ class SessionStore:
     asend = twin(send)
     acancel = twin(cancel)
     aimport_sessions = twin(import_sessions)
+    asearch = twin(search)
 
     def __enter__(self) -> Self:
         return self
@@ -291,6 +304,14 @@ class SessionStore:
         if (stored.row.log, stored.header) != (source._stored.row.log, source.header):
             raise logs.not_found(source.id)
         return stored
+
+    def _settled(self) -> Database:
+        """The database, with what this store's live sessions have appended so far."""
+        for session in self.live():
+            if session._writer.durable < session.seq:
+                with suppress(SessionNotFound):
+                    self._keeper.stored(session.id)
+        return self._db
 
     def _closing(self) -> Steps[None]:
         try:

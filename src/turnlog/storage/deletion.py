@@ -1,11 +1,17 @@
 """Deleting a log. Exactly the events that a surviving fork can see are kept, under no name."""
 
+from contextlib import suppress
+
+from msgspec.structs import replace
+
 from ..log.chunks import Item, pack_into
 from ..log.errors import CorruptLog
 from ..log.events import EVERYTHING
-from . import blobs, logs
+from ..log.header import checked_labels
+from . import blobs, logs, marks, search_index
 from .commits import insert_segment
 from .database import Database, Transaction
+from .logs import LogRow
 from .segments import OpenSegment, Segment, rebuild
 
 
@@ -17,18 +23,21 @@ def delete(db: Database, tx: Transaction, log: int) -> None:
     row = logs.lock(db, tx, log)
     while row is not None and row.name is None:
         (needed,) = tx.execute("SELECT max(base_count) FROM logs WHERE base = ?", (row.log,)).fetchone()
-        _trim(tx, row.log, needed or 0)
-        if needed is not None:
+        _trim(db, tx, row.log, needed or 0)
+        if needed is None:
+            tx.execute("DELETE FROM logs WHERE log = ?", (row.log,))
+        else:
             tx.execute("UPDATE logs SET count = ?, head = NULL WHERE log = ?", (needed, row.log))
-            return
-        tx.execute("DELETE FROM logs WHERE log = ?", (row.log,))
+            with suppress(CorruptLog):
+                _anonymise(tx, row)
         row = None if row.base is None else logs.lock(db, tx, row.base)
 
 
-def _trim(tx: Transaction, log: int, count: int) -> None:
+def _trim(db: Database, tx: Transaction, log: int, count: int) -> None:
     tx.execute("DELETE FROM marks WHERE log = ? AND count > ?", (log, count))
     tx.execute("DELETE FROM segments WHERE log = ? AND start >= ?", (log, count))
     blobs.drop(tx, log, count)
+    search_index.forget(db, tx, log, count)
     sql = "SELECT start, stop, others, messages, chunks FROM segments WHERE log = ? ORDER BY start DESC LIMIT 1"
     for last in map(Segment._make, tx.execute(sql, (log,)).fetchall()):
         if last.stop > count:
@@ -40,3 +49,18 @@ def _trim(tx: Transaction, log: int, count: int) -> None:
                 return
             tx.execute("DELETE FROM segments WHERE log = ? AND start = ?", (log, last.start))
             insert_segment(tx, log, rebuild(items))
+
+
+def _anonymise(tx: Transaction, row: LogRow) -> None:
+    """Drop a kept log's folder and labels, unless a fork has the same."""
+    header = logs.unpack_header(row.header)
+    if header.cwd is None and not header.labels:
+        return
+    forks = tx.execute("SELECT header FROM logs WHERE base = ?", (row.log,)).fetchall()
+    if all(
+        (fork.cwd, fork.labels) != (header.cwd, header.labels) for fork in (logs.unpack_header(h) for (h,) in forks)
+    ):
+        bare = replace(header, cwd=None, labels=checked_labels(None))
+        tx.execute("UPDATE logs SET header = ? WHERE log = ?", (logs.pack_header(bare), row.log))
+        # A state may have started from the header.
+        tx.execute("DELETE FROM marks WHERE log = ? AND kind = ?", (row.log, marks.STATE))

@@ -29,12 +29,28 @@ CREATE TABLE blob_refs (
 CREATE INDEX blob_refs_by_hash ON blob_refs (hash);
 CREATE TABLE inbox (
     log BIGINT NOT NULL, number BIGINT NOT NULL, key {bytes}, body {bytes},
-    PRIMARY KEY (log, number), UNIQUE (log, key))
+    PRIMARY KEY (log, number), UNIQUE (log, key));
+CREATE TABLE search_logs (log BIGINT PRIMARY KEY, count BIGINT NOT NULL){narrow};
+CREATE TABLE search_docs (doc {serial}, log BIGINT NOT NULL, seq BIGINT NOT NULL{terms});
+CREATE INDEX search_docs_by_log ON search_docs (log, seq){terms_index}
 """
 
 _WORDS = {
-    "sqlite": {"serial": "INTEGER PRIMARY KEY AUTOINCREMENT", "bytes": "BLOB", "narrow": " WITHOUT ROWID"},
-    "postgresql": {"serial": "BIGSERIAL PRIMARY KEY", "bytes": "BYTEA", "narrow": ""},
+    "sqlite": {
+        "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
+        "bytes": "BLOB",
+        "narrow": " WITHOUT ROWID",
+        # The first search makes the FTS5 table, so a SQLite without FTS5 can do everything else.
+        "terms": "",
+        "terms_index": "",
+    },
+    "postgresql": {
+        "serial": "BIGSERIAL PRIMARY KEY",
+        "bytes": "BYTEA",
+        "narrow": "",
+        "terms": ", terms INTEGER[] NOT NULL",
+        "terms_index": "; CREATE INDEX search_docs_by_term ON search_docs USING GIN (terms)",
+    },
 }
 
 

@@ -1,0 +1,171 @@
+"""The search index: FTS5 on SQLite, GIN on PostgreSQL. It can always be rebuilt from the logs.
+
+A doc is one event, under the log that stores it, so a prefix that forks share is indexed once. Its
+terms are checksums of words. The index only names candidates, which the caller checks against the text.
+"""
+
+from array import array
+from collections.abc import Collection
+from typing import NamedTuple
+
+from ..log.values import to_json
+from . import logs
+from .database import Database, Transaction
+from .logs import LogRow
+from .scanning import IN_USE, tagged
+
+_GONE = 0
+"""The `log` of a doc whose terms are still in FTS5, which cannot delete a row without being told them."""
+
+_CREATE_TERMS = (
+    "CREATE VIRTUAL TABLE IF NOT EXISTS search_terms "
+    "USING fts5(terms, content='', detail=none, columnsize=0, tokenize=ascii)"
+)
+_GONE_TERMS = (
+    "SELECT doc, group_concat(term) FROM temp.search_postings "
+    f"WHERE doc IN (SELECT doc FROM search_docs WHERE log = {_GONE}) GROUP BY doc ORDER BY doc"
+)
+_DOCS_PER_WRITE = 5000
+_MATCHES = {
+    "sqlite": (
+        "SELECT d.doc, d.log, d.seq FROM search_terms t CROSS JOIN search_docs d ON d.doc = t.rowid "
+        "WHERE search_terms MATCH ? AND t.rowid < ? AND {visible} ORDER BY t.rowid DESC LIMIT ?"
+    ),
+    # Without the fence, the planner may walk every doc in order to look for a rare word.
+    "postgresql": (
+        "SELECT doc, log, seq FROM (SELECT doc, log, seq FROM search_docs WHERE terms @> ?::integer[] OFFSET 0) d "
+        "WHERE doc < ? AND {visible} ORDER BY doc DESC LIMIT ?"
+    ),
+}
+_LINEAGES = """d.log IN (
+    WITH RECURSIVE seen (log, base) AS (
+        SELECT log, base FROM logs WHERE {tagged}
+        UNION SELECT l.log, l.base FROM seen JOIN logs l ON l.log = seen.base)
+    SELECT log FROM seen)"""
+_VIEWER = """
+WITH RECURSIVE viewers (log, name) AS (
+    SELECT log, name FROM logs WHERE log = ?
+    UNION ALL SELECT l.log, l.name FROM viewers JOIN logs l ON l.base = viewers.log AND l.base_count > ?)
+SELECT name FROM viewers WHERE name IS NOT NULL {tagged} ORDER BY log LIMIT 1"""
+
+
+class Extension(NamedTuple):
+    """The terms of a log's events from seq `start` up to `stop`, as read when `row` was current."""
+
+    row: LogRow
+    start: int
+    stop: int
+    docs: list[tuple[int, Collection[int]]]
+
+
+def behind(db: Database) -> list[tuple[int, int, int]]:
+    """Each log that has events to index, with their range of seqs. The last updated comes last."""
+    start = "coalesce(s.count, logs.base_count)"
+    return db.query(
+        f"SELECT logs.log, {start}, logs.count FROM logs LEFT JOIN search_logs s ON s.log = logs.log "
+        f"WHERE logs.count > {start} AND {IN_USE} ORDER BY logs.touched + 0, logs.log"
+    )
+
+
+def extend(db: Database, extensions: list[Extension]) -> None:
+    """One is dropped if its log was rewritten, cut short or indexed by someone else meanwhile."""
+    with db.writing() as tx:
+        current = {log: logs.lock(db, tx, log) for log in sorted({extension.row.log for extension in extensions})}
+        if db.dialect == "sqlite":
+            tx.execute(_CREATE_TERMS)
+        fresh = []
+        for seen, start, stop, docs in extensions:
+            row = current[seen.log]
+            if row is not None and row.rewrites == seen.rewrites and row.count >= stop and _claim(tx, row, start, stop):
+                fresh += [(row.log, seq, terms) for seq, terms in docs]
+        if db.dialect == "sqlite":
+            insert = "INSERT INTO search_docs (log, seq) VALUES (?, ?) RETURNING doc"
+            # Any other statement between two of FTS5's can make it write out what it has gathered.
+            numbers = [tx.execute(insert, doc[:2]).fetchall()[0][0] for doc in fresh]
+            for number, (_, _, terms) in zip(numbers, fresh, strict=True):
+                tx.execute("INSERT INTO search_terms (rowid, terms) VALUES (?, ?)", (number, to_json(terms).decode()))
+        else:
+            for log, seq, terms in fresh:
+                values = (log, seq, _array(terms))
+                tx.execute("INSERT INTO search_docs (log, seq, terms) VALUES (?, ?, ?::integer[])", values)
+
+
+def candidates(
+    db: Database, terms: Collection[int], tags: list[bytes], before: int, limit: int
+) -> list[tuple[int, int, int]]:
+    """The doc, log and seq of events that have every term, last indexed first."""
+    if db.dialect == "sqlite" and not _has_terms(db):
+        return []
+    wanted = " ".join(map(str, terms)) if db.dialect == "sqlite" else _array(terms)
+    visible = _LINEAGES.format(tagged=tagged(tags)) if tags else f"d.log <> {_GONE}"
+    return db.query(_MATCHES[db.dialect].format(visible=visible), (wanted, before, *tags, limit))
+
+
+def first_viewer(db: Database, log: int, seq: int, tags: list[bytes]) -> str | None:
+    """The oldest session that has each of `tags`, among `log` and the forks that inherit this event of it."""
+    has_tags = "AND EXISTS (SELECT 1 FROM tags t WHERE t.log = viewers.log AND t.tag = ?) " * len(tags)
+    found = db.query(_VIEWER.format(tagged=has_tags), (log, seq, *tags))
+    return found[0][0].decode(errors="replace") if found else None
+
+
+def forget(db: Database, tx: Transaction, log: int, start: int) -> None:
+    """Take out a log's events from seq `start` on. The next search indexes whatever is there by then."""
+    action = f"UPDATE search_docs SET log = {_GONE}" if db.dialect == "sqlite" else "DELETE FROM search_docs"
+    tx.execute(f"{action} WHERE log = ? AND seq >= ?", (log, start))
+    if start:
+        tx.execute("UPDATE search_logs SET count = ? WHERE log = ? AND count > ?", (start, log, start))
+    else:
+        tx.execute("DELETE FROM search_logs WHERE log = ?", (log,))
+
+
+def is_mostly_gone(db: Database) -> bool:
+    ((gone,),) = db.query(f"SELECT count(*) FROM search_docs WHERE log = {_GONE}")
+    return bool(gone) and not db.query(f"SELECT 1 FROM search_docs WHERE log > {_GONE} LIMIT 1 OFFSET ?", (gone,))
+
+
+def purge(db: Database) -> None:
+    """Remove the terms of forgotten docs from FTS5, and the tombstones that their removal leaves."""
+    if db.dialect != "sqlite" or not db.query(f"SELECT 1 FROM search_docs WHERE log = {_GONE} LIMIT 1"):
+        return
+    with db.reading() as tx:  # It ends in a rollback, which drops the temporary table.
+        tx.execute("CREATE VIRTUAL TABLE temp.search_postings USING fts5vocab(main, search_terms, instance)")
+        gone = tx.execute(_GONE_TERMS).fetchall()
+    for start in range(0, len(gone), _DOCS_PER_WRITE):
+        with db.writing() as tx:
+            delete = "DELETE FROM search_docs WHERE doc = ?"
+            ours = [doc for doc in gone[start : start + _DOCS_PER_WRITE] if tx.execute(delete, doc[:1]).rowcount]
+            for doc in ours:
+                tx.execute("INSERT INTO search_terms (search_terms, rowid, terms) VALUES ('delete', ?, ?)", doc)
+            if start + _DOCS_PER_WRITE >= len(gone):
+                tx.execute("INSERT INTO search_terms (search_terms) VALUES ('optimize')")
+
+
+def size(db: Database) -> int:
+    """In bytes."""
+    if db.dialect == "postgresql":
+        sql = "SELECT pg_total_relation_size('search_docs') WHERE EXISTS (SELECT 1 FROM search_docs)"
+    elif _has_terms(db):
+        sql = "SELECT sum(length(block)) + 30 * (SELECT count(*) FROM search_docs) FROM search_terms_data"
+    else:
+        return 0
+    return sum(found or 0 for (found,) in db.query(sql))
+
+
+def _claim(tx: Transaction, row: LogRow, start: int, stop: int) -> bool:
+    found = tx.execute("SELECT count FROM search_logs WHERE log = ?", (row.log,)).fetchone()
+    if start != (row.base_count if found is None else found[0]):
+        return False
+    tx.execute(
+        "INSERT INTO search_logs (log, count) VALUES (?, ?) ON CONFLICT (log) DO UPDATE SET count = excluded.count",
+        (row.log, stop),
+    )
+    return True
+
+
+def _has_terms(db: Database) -> bool:
+    return bool(db.query("SELECT 1 FROM sqlite_master WHERE name = 'search_terms'"))
+
+
+def _array(terms: Collection[int]) -> str:
+    """PostgreSQL's integers are signed."""
+    return "{" + to_json(array("i", array("I", terms).tobytes()).tolist()).decode()[1:-1] + "}"
