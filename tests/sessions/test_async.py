@@ -124,7 +124,7 @@ def test_queued_resumes_take_turns(store):
 
 def test_concurrent_flushes_share_commits(store, monkeypatch):
     sessions, commits, writing = [store.create() for _ in range(100)], [], store._db.writing
-    monkeypatch.setattr(store._db, "writing", lambda: commits.append(1) or writing())
+    monkeypatch.setattr(store._db, "writing", lambda **options: commits.append(1) or writing(**options))
 
     async def main():
         for session in sessions:

@@ -21,7 +21,7 @@ def test_a_turn_logs_its_boundaries_in_order(store):
     session = store.create()
     play_turn(session)
     play_turn(session)
-    first = [event for event in session.events.select(chunks=False)][:11]
+    first = list(session.events.select(chunks=False))[:11]
     assert [event.type for event in first] == [
         *("turn/start", "user/message", "step/start", "assistant/message", "tool/call", "tool/result", "step/end"),
         *("step/start", "assistant/message", "step/end", "turn/end"),

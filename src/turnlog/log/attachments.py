@@ -25,12 +25,13 @@ def detach_blobs(event_type: str, data: Any, blobs: Blobs) -> Any:
                 raise ValueError(f"the `data` of a block of type {block['type']!r} is not base64 ({error})") from None
             digest = hashlib.sha256(body).hexdigest()
             blobs[digest] = body
-            return block.without("data") | {"blob": digest, "size": len(body)}
+            rest = block.without("data")
+            return rest if rest.get("blob") == digest else rest | {"blob": digest, "size": len(body)}
         if is_hash(block.get("blob")):
             blobs.setdefault(block["blob"], None)
         return block
 
-    return _in_event(event_type, data, detach)
+    return map_attachments(event_type, data, detach)
 
 
 def inline_blobs(event_type: str, data: Any, load: Callable[[str], bytes | None]) -> Any:
@@ -42,7 +43,7 @@ def inline_blobs(event_type: str, data: Any, load: Callable[[str], bytes | None]
             return block
         return block | {"data": binascii.b2a_base64(body, newline=False).decode()}
 
-    return _in_event(event_type, data, inline)
+    return map_attachments(event_type, data, inline)
 
 
 def blob_hashes(event_type: str, data: Any) -> Iterator[str]:
@@ -55,7 +56,8 @@ def is_hash(value: object) -> bool:
     return isinstance(value, str) and len(value) == 64 and not value.strip("0123456789abcdef")
 
 
-def _in_event(event_type: str, data: Any, change: _Change) -> Any:
+def map_attachments(event_type: str, data: Any, change: _Change) -> Any:
+    """`data` with each image and file block passed through `change`."""
     if event_type in MESSAGE_TYPES:
         return _in_content(data, change)
     if event_type == "history/replace" and isinstance(data, dict) and isinstance(data.get("messages"), tuple):

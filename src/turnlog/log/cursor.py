@@ -34,6 +34,8 @@ class Cursor(msgspec.Struct, array_like=True):
     """The first chunk that no message accounts for."""
     calls: tuple[OpenCall, ...] = ()
     """In call order. Not a dict, because some models repeat an id."""
+    request_header: int | None = None
+    """The seq of the latest `request/header`."""
 
     def apply(self, event: Event[Any]) -> None:
         transition = _TRANSITIONS.get(event.type)
@@ -120,6 +122,10 @@ def _result(cursor: Cursor, event: Event[Any]) -> None:
         cursor.calls = cursor.calls[:at] + cursor.calls[at + 1 :]
 
 
+def _request_header(cursor: Cursor, event: Event[Any]) -> None:
+    cursor.request_header = event.seq
+
+
 def _rewind(cursor: Cursor, event: Event[Any]) -> None:
     cursor.stream_start = None
     cursor.calls = tuple([call for call in cursor.calls if call.seq < event.data["before"]])
@@ -136,6 +142,7 @@ _TRANSITIONS: dict[str, Callable[[Cursor, Event[Any]], None]] = {
     "tool/call": _call,
     "tool/deferred": _call,
     "tool/result": _result,
+    "request/header": _request_header,
     "history/rewind": _rewind,
 }
 CURSOR_EVENTS = Selection(frozenset(_TRANSITIONS), first_chunks=True)

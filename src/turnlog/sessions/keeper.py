@@ -26,6 +26,7 @@ from .prefix import Prefix
 from .recorder import Seam
 from .seeding import NewLog, Seed, append_closers
 from .session import Session
+from .strays import Strays
 from .waiting import Pause, Preload, Steps, Wait
 from .write_behind import Committer
 from .writer import Writer
@@ -43,6 +44,7 @@ class Keeper:
         self._opening: dict[str, threading.Event] = {}
         self._draining: dict[str, Writer] = {}
         """Closed sessions whose last commit has not landed."""
+        self._strays = Strays(self._release_stray)
         self._closed = False
         take_part(self)
         _open_keepers.add(self)
@@ -57,7 +59,7 @@ class Keeper:
         self, header: SessionHeader, seed: Seed = (), *, parent: Prefix | None = None, dated: bool = False
     ) -> Session:
         """With `dated`, the list shows the session at its own times and not at the present."""
-        with self.reserve(header.id, logs.exists):
+        with self._strays.watching(header.id), self.reserve(header.id, logs.exists):
             new = NewLog.begin(self.db, header, self.open_writer, parent)
             try:
                 recovery = None
@@ -76,7 +78,7 @@ class Keeper:
         return self._announce(session, undo=self._uncreate)
 
     def resume(self, id: str, expect_seq: int | None) -> Session:
-        with self.reserve(id, self.busy):
+        with self._strays.watching(id), self.reserve(id, self.busy):
             owner = self.db.owner()
             with self.db.writing() as tx:
                 row = logs.acquire(self.db, tx, id, owner, expect_seq)
@@ -205,7 +207,14 @@ class Keeper:
                 session._disown(SessionClosed(f"session {session.id!r} belongs to the process that forked this one."))
             self.live, self._draining, self._opening = {}, {}, {}
             self._lock, self.committer = threading.Lock(), Committer(self.db)
+            self._strays = Strays(self._release_stray)
             self.registry._after_fork()
+
+    def _release_stray(self, id: str) -> None:
+        with suppress(SessionBusy, SessionClosed), self.reserve(id, self.busy):
+            owner = self.db.owner()
+            with self.db.writing(repeatable=True) as tx:
+                logs.release_named(tx, id, owner)
 
     def _enter(self, writer: Writer, recovery: Recovery | None) -> Session:
         session = Session(writer, recovery, self.seam, self.registry, self.committer, self._dispose)

@@ -8,6 +8,7 @@ flushes share a transaction, though each keeps its own outcome.
 import threading
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from ..log.errors import OwnershipLost, StoreBusy
 from ..log.registration import logger
@@ -21,6 +22,17 @@ _RETRY_AFTER = 0.5
 _IDLE_TICKS = 25
 
 
+class _Request(NamedTuple):
+    writer: Writer
+    ticket: int
+    done: Done
+    deadline: float
+
+
+def _waited_too_long(writer: Writer) -> StoreBusy:
+    return StoreBusy(f"session {writer.header.id!r} waited too long for its commit. It is safe to try again.")
+
+
 class Committer:
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -32,7 +44,7 @@ class Committer:
         self._stopped = False
         self._scheduled: dict[Writer, None] = {}
         self._waiting: dict[Writer, None] = {}
-        self._requests: list[tuple[Writer, int, Done]] = []
+        self._requests: list[_Request] = []
         self._retry_at = 0.0
 
     def schedule(self, writer: Writer) -> None:
@@ -44,23 +56,25 @@ class Committer:
 
     def commit(self, writer: Writer, ticket: int) -> None:
         """Return once `ticket` is durable."""
+        deadline = time.monotonic() + self._db.timeout
         while not writer.reached(ticket):
             with self._lock:
                 self._waiting[writer] = None
             if not self._turn.acquire(timeout=self._db.timeout):
-                raise StoreBusy(
-                    f"session {writer.header.id!r} waited too long for its commit. It is safe to try again."
-                )
+                raise _waited_too_long(writer)
             try:
-                if not writer.reached(ticket):
-                    self._write({writer: None})
+                held_up = not writer.reached(ticket) and writer in self._write({writer: None})
             finally:
                 self._turn.release()
+            if held_up:
+                if time.monotonic() >= deadline:
+                    raise _waited_too_long(writer)
+                time.sleep(WINDOW)  # The other sessions' turn.
 
     def submit(self, writer: Writer, ticket: int, done: Done) -> None:
         """`commit`, on the background thread."""
         with self._lock:
-            self._requests.append((writer, ticket, done))
+            self._requests.append(_Request(writer, ticket, done, time.monotonic() + self._db.timeout))
             self._start()
         self._wake.set()
 
@@ -79,19 +93,20 @@ class Committer:
                 thread.start()
                 self._thread = thread
 
-    def _write(self, group: dict[Writer, None]) -> None:
+    def _write(self, group: dict[Writer, None]) -> list[Writer]:
+        """Returns the writers that were left out, because someone else has their rows locked."""
         with self._lock:
             group, self._waiting = group | self._waiting, {}
-        # A fixed order keeps two processes from locking rows crosswise.
-        writers = sorted(group, key=lambda writer: writer.stored.row.log)
-        cuts = [(writer, commit) for writer in writers if (commit := writer.cut()) is not None]
-        if not cuts:
-            return
-        with self._db.writing() as tx:
-            receipts = [commits.write(self._db, tx, w.stored.row.log, w.stored.row.epoch, commit) for w, commit in cuts]
-        for (writer, _), receipt in zip(cuts, receipts, strict=True):
-            writer.landed(receipt)
-        self._retry_at = 0.0
+        cuts = {
+            commits.Addressed(writer.stored.row.log, writer.stored.row.epoch, commit): writer
+            for writer in group
+            if (commit := writer.cut()) is not None
+        }
+        if cuts:
+            for cut, receipt in commits.write_group(self._db, list(cuts)).items():
+                cuts.pop(cut).landed(receipt)
+            self._retry_at = 0.0
+        return list(cuts.values())
 
     def _serve(self) -> None:
         idle, next_tick = 0, time.monotonic() + WINDOW
@@ -112,11 +127,12 @@ class Committer:
                 idle = 0
                 self._round(requests, due)
 
-    def _round(self, requests: list[tuple[Writer, int, Done]], due: dict[Writer, None]) -> None:
+    def _round(self, requests: list[_Request], due: dict[Writer, None]) -> None:
         failure: Exception | None = None
+        held_up: list[Writer] = []
         try:
             with self._turn:
-                self._write(due | {writer: None for writer, _, _ in requests})
+                held_up = self._write(due | {request.writer: None for request in requests})
         except Exception as error:
             failure = error
             if not self._retry_at:
@@ -127,14 +143,19 @@ class Committer:
                 writer.scheduled = False
                 if writer.has_work:
                     self.schedule(writer)
-        for writer, ticket, done in requests:
+        for writer, ticket, done, deadline in requests:
             try:
                 if writer.reached(ticket):
                     done(None, None)
                 elif failure is not None:
                     done(None, failure)
-                else:  # That was an earlier commit, sent again.
+                elif writer not in held_up:  # That was an earlier commit, sent again.
                     self.submit(writer, ticket, done)
+                elif time.monotonic() >= deadline:
+                    done(None, _waited_too_long(writer))
+                else:
+                    with self._lock:
+                        self._requests.append(_Request(writer, ticket, done, deadline))
             except OwnershipLost as error:
                 done(None, error)
 

@@ -12,7 +12,7 @@ from ..log.errors import CorruptLog
 from ..log.header import FORMAT_VERSION
 from ..log.values import to_json
 from .codec import pack, unpack
-from .database import Database, Transaction
+from .database import Database, Result, Transaction
 
 SUMMARY_SHELF = ""
 
@@ -52,14 +52,20 @@ def load_older_format(db: Database, log: int) -> Rows:
     return _newest(unpack_shelf(body) for (body,) in shelves)
 
 
-def save(tx: Transaction, log: int, update: Update, *, keep: Collection[str] = ()) -> None:
-    """Store rows, except those for `keep`. The caller has locked the log's row."""
+def ask_summary(tx: Transaction, log: int) -> Result:
+    return tx.execute("SELECT body, format FROM checkpoints WHERE log = ? AND shelf = ''", (log,))
+
+
+def save(
+    tx: Transaction, log: int, update: Update, *, keep: Collection[str] = (), summary: Result | None = None
+) -> None:
+    """Store rows, except those for `keep`. The caller has locked the log's row, before any `ask_summary`."""
     shelves: dict[str, Rows] = {}
     for key, row in update.rows.items():
         if key not in keep:
             shelves.setdefault(SUMMARY_SHELF if key in update.summary_keys else key, {})[key] = row
     if SUMMARY_SHELF in shelves:
-        old = tx.execute("SELECT body, format FROM checkpoints WHERE log = ? AND shelf = ''", (log,)).fetchone()
+        old = (summary or ask_summary(tx, log)).fetchone()
         if old is not None:
             shelves[SUMMARY_SHELF] = unpack_shelf(*old) | shelves[SUMMARY_SHELF]
     for shelf, rows in shelves.items():

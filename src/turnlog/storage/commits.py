@@ -76,10 +76,11 @@ def _write_all(db: Database, tx: Transaction, group: list[Addressed]) -> dict[Ad
     """Every fence is sent before any is looked at, so a group takes no more round trips than one commit."""
     _protect_blobs(tx, group)
     fences = [_advance(tx, each, each.commit.mail) for each in group]
+    summaries = {each: checkpoints.ask_summary(tx, each.log) for each in group if each.commit.checkpoint}
     outcomes: dict[Addressed, Receipt | None] = {}
     for each, fence in zip(group, fences, strict=True):
         if fence.rowcount:
-            _store(tx, each.log, each.commit)
+            _store(tx, each.log, each.commit, summaries.get(each))
             outcomes[each] = Receipt(each.commit.mail, [])
         else:
             outcomes[each] = _reconcile(db, tx, each)
@@ -114,7 +115,7 @@ def _reconcile(db: Database, tx: Transaction, addressed: Addressed) -> Receipt |
     return Receipt(row.mail, letters)
 
 
-def _store(tx: Transaction, log: int, commit: Commit) -> None:
+def _store(tx: Transaction, log: int, commit: Commit, summary: Result | None = None) -> None:
     segments = commit.segments
     if commit.merge_from is not None:
         segments = _merge(tx, log, commit.merge_from, segments[:1]) + segments[1:]
@@ -126,7 +127,7 @@ def _store(tx: Transaction, log: int, commit: Commit) -> None:
     for mark in commit.marks:
         marks.save(tx, log, mark)
     if commit.checkpoint is not None:
-        checkpoints.save(tx, log, commit.checkpoint)
+        checkpoints.save(tx, log, commit.checkpoint, summary=summary)
     if commit.delivered:
         inbox.mark_delivered(tx, log, commit.delivered)
 
