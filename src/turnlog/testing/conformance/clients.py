@@ -1,0 +1,74 @@
+"""The fixtures and the sample data of the suite."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+from typing import Any, ClassVar, TypeAlias, TypeVar
+
+import pytest
+
+from ...log.errors import TurnlogError
+from ...log.messages import Message
+from ...sessions.session import Session
+from ...sessions.store import SessionStore
+from ...storage.database import Database
+
+T = TypeVar("T")
+Connect: TypeAlias = Callable[[], Database]
+
+
+class Clients:
+    shared: ClassVar[bool] = True
+
+    @pytest.fixture
+    def db(self, connect: Connect) -> Iterator[Database]:
+        database = connect()
+        yield database
+        database.close()
+
+    @pytest.fixture
+    def store(self, db: Database) -> Iterator[SessionStore]:
+        with SessionStore(db) as store:
+            yield store
+
+    @pytest.fixture
+    def other(self, connect: Connect, store: SessionStore) -> Iterator[SessionStore]:
+        """A second client of the same store, where there can be one."""
+        with SessionStore(connect()) if self.shared else store as other:
+            yield other
+
+
+def play_turn(session: Session, prompt: str = "prompt", result: str = "result") -> None:
+    """It adds four messages: the prompt, a call, its result and "answer"."""
+    with session.turn(prompt) as turn:
+        with turn.step() as step:
+            step.tool_call_delta(f"call-{turn.number}", "read", '{"z":1,  "a":1.0}')
+            with step.tool(step.reply().tool_calls[0]) as run:
+                run.result(result)
+        with turn.step() as step:
+            step.text_delta("ans")
+            step.text_delta("wer")
+            step.reply()
+
+
+def texts(messages: Iterable[Message]) -> list[str]:
+    return [message.text for message in messages]
+
+
+def at_once(*calls: Callable[[], T]) -> list[T | TurnlogError]:
+    """What each call returned or raised, when all start together on threads of their own."""
+    start = Barrier(len(calls))
+
+    def outcome(call: Callable[[], T]) -> T | TurnlogError:
+        start.wait()
+        try:
+            return call()
+        except TurnlogError as error:
+            return error
+
+    with ThreadPoolExecutor(len(calls)) as threads:
+        return list(threads.map(outcome, calls))
+
+
+def count(db: Database, table: str) -> Any:
+    return db.query(f"SELECT count(*) FROM {table}")[0][0]
