@@ -1,20 +1,27 @@
 """Following a log from any process. It goes by seq, so no merge or late commit can make a gap."""
 
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 from ..log.errors import SessionNotFound
 from ..log.events import EVERYTHING, Event
+from ..log.values import to_json
+from ..projections.cells import Cells
+from ..projections.fold import fold
+from ..projections.registry import Registry, snapshot_of
 from ..storage import logs
 from ..storage.database import Database
 from ..storage.reading import StoredLog
 from .listing import check_range
+from .prefix import Prefix
 from .waiting import Pause, Steps, Wait, arun, run
 
 _POLL = 0.02
 _BATCH = 2000
+_BATCH_BYTES = 256 * 1024
+_LOGS_IN_A_QUERY = 500
 
 
 class Follower:
@@ -61,3 +68,53 @@ class Follower:
                 batch = list(islice(self._reading, _BATCH))
         self._next += len(batch)
         return batch
+
+
+class Tracker:
+    """A place in a stored log and the projections' values there, moved forward by one read. It yields JSON."""
+
+    def __init__(self, registry: Registry[Any], stored: StoredLog, count: int) -> None:
+        self.count = count
+        self._registry, self._stored = registry, StoredLog(stored.db, stored.row, stored.header)
+        self._cells = Cells(Prefix(self._stored, count))
+        self._values: dict[str, bytes] | None = None
+        self._reading: Iterator[Event[Any]] = iter(())
+        self._reading_to = count
+
+    def values(self) -> dict[str, bytes]:
+        if self._values is None:
+            self._values = self._fold([])
+        return self._values
+
+    def advance(self, stop: int) -> tuple[list[bytes], dict[str, bytes]]:
+        """A bounded batch of the events before `stop`, and the values that it changed. `stop` never goes back."""
+        before = self.values()
+        if self.count == self._reading_to:
+            self._reading, self._reading_to = self._stored.events(self.count, stop, EVERYTHING), stop
+        events, encoded, size = [], [], 0
+        for event in self._reading:
+            events.append(event)
+            encoded.append(to_json(event))
+            if (size := size + len(encoded[-1])) >= _BATCH_BYTES:
+                break
+        after = self._values = self._fold(events)
+        # A unit that has failed serves no value, so its last one must not stand.
+        gone = dict.fromkeys(before.keys() - after.keys(), b"null")
+        return encoded, gone | {key: value for key, value in after.items() if before.get(key) != value}
+
+    def _fold(self, events: list[Event[Any]]) -> dict[str, bytes]:
+        cells = self._cells.current(self._registry._table.visible.values())
+        self.count += len(events)
+        fold(cells, events, self.count - 1)
+        self._cells.source = Prefix(self._stored, self.count)
+        return {key: to_json(value) for key, value in snapshot_of(cells, self.count - 1).values.items()}
+
+
+def lengths(db: Database, wanted: Sequence[int]) -> dict[tuple[int, int], int]:
+    """How many events each log has, by its `log` and `rewrites`. Those that were deleted are left out."""
+    found: dict[tuple[int, int], int] = {}
+    for start in range(0, len(wanted), _LOGS_IN_A_QUERY):
+        some = wanted[start : start + _LOGS_IN_A_QUERY]
+        sql = f"SELECT log, rewrites, count FROM logs WHERE name IS NOT NULL AND log IN ({', '.join('?' * len(some))})"
+        found.update(((log, rewrites), count) for log, rewrites, count in db.query(sql, some))
+    return found

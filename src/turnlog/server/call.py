@@ -1,0 +1,52 @@
+"""An authorized request. Every way from an id or a filter to a session is here, so that none skips the labels."""
+
+from dataclasses import dataclass
+
+from ..log.errors import InvalidInput
+from ..sessions.listing import SessionList
+from ..sessions.prefix import Prefix
+from ..sessions.store import SessionStore
+from ..sessions.views import SessionView
+from ..storage import logs
+from .access import Access
+from .wire import ListFilter
+
+
+@dataclass(frozen=True)
+class Call:
+    store: SessionStore
+    access: Access
+    id: str = ""
+    hash: str = ""
+
+    def view(self, at: int | None = None, *, id: str | None = None) -> SessionView:
+        view = self.store.read(self.id if id is None else id)
+        if not self.access.covers(view.header):
+            raise logs.not_found(view.id)
+        return view if at is None else as_of(view, at)
+
+    def labels(self, asked: tuple[str, ...]) -> dict[str, str] | None:
+        """The caller's own labels and those asked for, or None if no session can have them all."""
+        labels = dict(self.access.labels)
+        for pair in asked:
+            name, equals, value = pair.partition("=")
+            if not equals:
+                raise InvalidInput(f"a label filter is NAME=VALUE, not {pair!r:.80}.")
+            if labels.setdefault(name, value) != value:
+                return None
+        return labels
+
+    def sessions(self, query: ListFilter, cursor: str | None = None) -> SessionList:
+        labels = self.labels(query.label)
+        if labels is None:
+            return SessionList([], None)
+        return self.store.list(
+            limit=query.limit, cursor=cursor, cwd=query.cwd, parent=query.parent, labels=labels, status=query.status
+        )
+
+
+def as_of(view: SessionView, at: int) -> SessionView:
+    """An earlier state of the very log that `view` reads, whatever has become of its id since."""
+    if at > view.last_seq:
+        raise InvalidInput(f"session {view.id!r} has no seq {at}: its last is {view.last_seq}.")
+    return SessionView(Prefix(view._stored, at + 1))

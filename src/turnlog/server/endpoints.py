@@ -1,0 +1,41 @@
+"""The API's table. A handler's annotations say what it is given and what it returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, get_type_hints
+
+from . import feeds, reads, wire, writes
+from .call import Call
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    method: str
+    path: str
+    handler: Callable[[Call, Any], object]
+    status: int = 200
+    frames: Any = None
+
+    @cached_property
+    def hints(self) -> dict[str, Any]:
+        return get_type_hints(self.handler)
+
+
+ENDPOINTS = (
+    Endpoint("GET", "/api/sessions", reads.sessions),
+    Endpoint("GET", "/api/sessions/follow", feeds.follow_list, frames=wire.ListBaseline | wire.ListChanges),
+    Endpoint("GET", "/api/search", reads.search),
+    Endpoint("GET", "/api/sessions/{id}/page", reads.page),
+    Endpoint("GET", "/api/sessions/{id}/follow", feeds.follow, frames=wire.Baseline | wire.NewEvents | wire.NewValues),
+    Endpoint("GET", "/api/sessions/{id}/history", reads.history),
+    Endpoint("GET", "/api/sessions/{id}/events", reads.events),
+    Endpoint("GET", "/api/sessions/{id}/timeline", reads.timeline),
+    Endpoint("GET", "/api/sessions/{id}/lineage", reads.lineage),
+    Endpoint("GET", "/api/sessions/{id}/blobs/{hash}", reads.blob),
+    Endpoint("POST", "/api/sessions/{id}/rename", writes.rename),
+    Endpoint("POST", "/api/sessions/{id}/fork", writes.fork, 201),
+    Endpoint("POST", "/api/sessions/{id}/send", writes.send),
+    Endpoint("POST", "/api/sessions/{id}/cancel", writes.cancel),
+    Endpoint("DELETE", "/api/sessions/{id}", writes.delete, 204),
+)

@@ -1,0 +1,78 @@
+"""The endpoints that stream. Each checks the request first, so that a bad one gets a status and not a stream."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+from typing import Any
+
+from sse_starlette import EventSourceResponse
+from sse_starlette.sse import SendTimeoutError
+from starlette.types import Receive, Scope, Send
+
+from ..log.errors import SeqMismatch, TurnlogError
+from ..log.registration import logger
+from ..sessions.listing import SessionList
+from ..sessions.waiting import twin
+from . import wire
+from .call import Call
+from .hub import RETRY, Hub, frame
+
+_LIST_POLL = 0.4
+_STALLED_AFTER = 30.0
+
+
+class Feed:
+    """Frames that are made on the event loop, once the response starts."""
+
+    def __init__(self, frames: Callable[[Hub], AsyncGenerator[bytes]]) -> None:
+        self._frames = frames
+
+    async def send(self, hub: Hub, scope: Scope, receive: Receive, send: Send) -> None:
+        with suppress(SendTimeoutError):
+            await EventSourceResponse(self._frames(hub), sep="\n", send_timeout=_STALLED_AFTER)(scope, receive, send)
+
+
+def follow(call: Call, given: wire.FollowQuery) -> Feed:
+    """Durable events and changed values, from now, or after the seq in `Last-Event-ID` or else `after`.
+
+    Each event's id is a seq. When the stream ends, connect again with the last one.
+    """
+    view = call.view()
+    after = view.last_seq if given.after is None else given.after
+    if after > view.last_seq:
+        raise SeqMismatch(f"session {view.id!r} ends at seq {view.last_seq}, before {after}. Read its page again.")
+    return Feed(lambda hub: hub.follow(view, after))
+
+
+def follow_list(call: Call, given: wire.ListFilter) -> Feed:
+    """The first page of the list, and then each change to it. A new connection starts with the page again."""
+    first = call.sessions(given)
+
+    async def frames(hub: Hub) -> AsyncGenerator[bytes]:
+        rows = first
+        yield RETRY + await twin(frame)(wire.ListBaseline(list(rows), rows.next_cursor))
+        while True:
+            await asyncio.sleep(_LIST_POLL)
+            try:
+                rows, changes = await twin(_changes)(call, given, rows)
+            except TurnlogError as error:
+                logger.warning("a feed of the list was ended: %s", error)
+                return
+            if changes:
+                yield changes
+
+    return Feed(frames)
+
+
+def _changes(call: Call, query: wire.ListFilter, old: SessionList) -> tuple[SessionList, bytes]:
+    new = call.sessions(query)
+    before, after = _versions(old), _versions(new)
+    if before == after and old.next_cursor == new.next_cursor:
+        return new, b""
+    changed = [row for row in new if before.get(row.id) != after[row.id]]
+    return new, frame(wire.ListChanges(changed, new.next_cursor, [id for id in before if id not in after], [*after]))
+
+
+def _versions(rows: SessionList) -> dict[str, Any]:
+    """The stored rows, undecoded: a redaction or a killed owner changes a row without touching its time."""
+    return {row.id: (row._listed, row.status) for row in rows}

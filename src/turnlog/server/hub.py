@@ -1,0 +1,184 @@
+"""The live feeds of sessions, on one event loop.
+
+One query polls the length of every followed log. Each log has one channel, which reads, folds and encodes
+new events once and hands the same bytes to all its followers. A channel never waits for a follower. One
+that starts behind reads for itself, at its own pace, until it meets the channel.
+"""
+
+import asyncio
+import contextvars
+from collections import deque
+from collections.abc import AsyncGenerator, Coroutine
+from typing import Any
+
+import msgspec
+
+from ..log.errors import SessionNotFound, TurnlogError
+from ..log.registration import logger
+from ..log.values import to_json
+from ..sessions.feed import Tracker, lengths
+from ..sessions.store import SessionStore
+from ..sessions.views import SessionView
+from ..sessions.waiting import twin
+from . import wire
+
+MAX_BUFFER = 4 * 1024 * 1024
+"""A follower with more bytes than this waiting for it is cut off."""
+RETRY = b"retry: 500\n"
+_POLL = 0.015
+_NEAR = 2000
+
+
+def frame(value: object, seq: int | None = None) -> bytes:
+    """One server-sent event. JSON holds no line break, so stored text cannot end it."""
+    return (b"" if seq is None else b"id: %d\n" % seq) + b"data: " + to_json(value) + b"\n\n"
+
+
+class _Buffer:
+    def __init__(self) -> None:
+        self.frames: deque[bytes] = deque()
+        self.size = 0
+        self.cut = False
+        self.ready = asyncio.Event()
+
+    def put(self, frames: bytes) -> None:
+        if self.size > MAX_BUFFER:
+            self.close()
+        elif not self.cut:
+            self.frames.append(frames)
+            self.size += len(frames)
+            self.ready.set()
+
+    def take(self) -> bytes:
+        frames = self.frames.popleft()
+        self.size -= len(frames)
+        return frames
+
+    def close(self) -> None:
+        self.cut = True
+        self.frames.clear()
+        self.ready.set()
+
+
+class _Channel:
+    def __init__(self, tracker: Tracker) -> None:
+        self.tracker = tracker
+        self.count = self.length = tracker.count
+        """How many events have been handed out, and how many are known to be durable."""
+        self.followers = 0
+        self.buffers: set[_Buffer] = set()
+        self.reading = self.ended = False
+
+    async def read(self) -> None:
+        try:
+            while self.count < self.length and self.followers and not self.ended:
+                frames = await _advance(self.tracker, self.length)
+                self.count = self.tracker.count
+                for buffer in self.buffers:
+                    buffer.put(frames)
+        except Exception as error:
+            _report(error)
+            self.end()
+        finally:
+            self.reading = False
+
+    def end(self) -> None:
+        """Waiting frames are dropped, since they may hold text that has just been redacted or deleted."""
+        self.ended = True
+        for buffer in self.buffers:
+            buffer.close()
+
+
+class Hub:
+    def __init__(self, store: SessionStore) -> None:
+        self._store = store
+        self._channels: dict[tuple[int, int], _Channel] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._polling = False
+
+    async def follow(self, view: SessionView, after: int) -> AsyncGenerator[bytes]:
+        """The frames after seq `after`. They end if the follower is too slow, or the log is deleted or rewritten."""
+        key = view._stored.row.log, view._stored.row.rewrites
+        channel, buffer = self._join(key, view), _Buffer()
+        try:
+            own = Tracker(self._store.projections, view._stored, after + 1)
+            values = _raw(await twin(own.values)())
+            yield RETRY + frame(wire.Baseline(view.header, view.incarnation, after, values), after)
+            while not channel.ended and not 0 <= channel.count - own.count <= _NEAR:
+                if own.count > channel.count:
+                    await asyncio.sleep(_POLL)
+                else:
+                    yield await _advance(own, channel.count)
+            meeting = channel.count
+            channel.buffers.add(buffer)
+            while own.count < meeting and not channel.ended:
+                yield await _advance(own, meeting)
+            del own
+            while not (buffer.cut or channel.ended):
+                if buffer.frames:
+                    yield buffer.take()
+                else:
+                    buffer.ready.clear()
+                    await buffer.ready.wait()
+        except TurnlogError as error:
+            _report(error)
+        finally:
+            channel.buffers.discard(buffer)
+            channel.followers -= 1
+            if not channel.followers and self._channels.get(key) is channel:
+                del self._channels[key]
+
+    def _join(self, key: tuple[int, int], view: SessionView) -> _Channel:
+        channel = self._channels.get(key)
+        if channel is None or channel.ended:
+            channel = self._channels[key] = _Channel(Tracker(self._store.projections, view._stored, view.seq))
+        channel.followers += 1
+        if not self._polling:
+            self._polling = True
+            self._spawn(self._poll())
+        return channel
+
+    async def _poll(self) -> None:
+        try:
+            while channels := dict(self._channels):
+                try:
+                    found = await twin(lengths)(self._store._db, [log for log, _ in channels])
+                except TurnlogError as error:
+                    _report(error)
+                    found = {}
+                for key, channel in channels.items():
+                    if key not in found:
+                        channel.end()
+                        if self._channels.get(key) is channel:
+                            del self._channels[key]
+                    elif found[key] > channel.length:
+                        channel.length = found[key]
+                        if not channel.reading:
+                            channel.reading = True
+                            self._spawn(channel.read())
+                await asyncio.sleep(_POLL)
+        finally:
+            self._polling = False
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        # It outlives the request that started it, so it must not keep that request's context.
+        task = asyncio.create_task(work, context=contextvars.Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+
+@twin
+def _advance(tracker: Tracker, stop: int) -> bytes:
+    events, changed = tracker.advance(stop)
+    seq = tracker.count - 1
+    frames = frame(wire.NewEvents([*map(msgspec.Raw, events)]), seq)
+    return frames + frame(wire.NewValues(seq, _raw(changed)), seq) if changed else frames
+
+
+def _raw(values: dict[str, bytes]) -> dict[str, msgspec.Raw]:
+    return {key: msgspec.Raw(value) for key, value in values.items()}
+
+
+def _report(error: Exception) -> None:
+    if not isinstance(error, SessionNotFound):
+        logger.warning("a live feed was ended, and its clients may resume", exc_info=error)

@@ -1,0 +1,137 @@
+"""The endpoints that change nothing. Each runs on a worker thread, and its docstring is its OpenAPI description."""
+
+from contextlib import suppress
+from typing import Any
+
+from starlette.responses import Response
+
+from ..log.errors import InvalidInput, SessionNotFound
+from ..log.events import Event
+from ..log.tokens import estimate_tokens
+from ..sessions.views import SessionView
+from ..storage import logs
+from ..storage.listing import Status
+from . import transcript, wire
+from .call import Call
+from .timeline import timeline as read_timeline
+
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_MOST_RELATIVES = 50
+_WINDOW, _MOST_SCANNED = 4096, 200_000
+
+
+def sessions(call: Call, given: wire.ListQuery) -> wire.Sessions:
+    """List sessions, last updated first. It reads no log."""
+    rows = call.sessions(given, given.cursor)
+    return wire.Sessions(list(rows), rows.next_cursor)
+
+
+def search(call: Call, given: wire.SearchQuery) -> wire.Hits:
+    """Search prompts, answers and tool traffic. Anything is a valid `q`."""
+    labels = call.labels(given.label)
+    hits = [] if labels is None else call.store.search(given.q, labels=labels, limit=given.limit)
+    titles = {}
+    for id in {hit.session_id for hit in hits}:
+        with suppress(SessionNotFound):
+            titles[id] = _title(call, call.view(id=id))
+    return wire.Hits(
+        [wire.Hit(h.session_id, h.seq, h.snippet, titles[h.session_id]) for h in hits if h.session_id in titles]
+    )
+
+
+def page(call: Call, given: wire.PageQuery) -> wire.TranscriptPage:
+    """A page of the transcript: the tail, the page `before` a seq, or the one `around` a seq."""
+    view = call.view(given.at)
+    if given.around is None:
+        stop = _stop(view, given.before)
+    elif given.before is None:
+        stop = transcript.stop_after(view, given.around, given.messages // 2)
+    else:
+        raise InvalidInput("give `before` or `around`, but not both.")
+    found, marks = transcript.marked_page(view, stop, given.messages, rewound=given.rewound)
+    reply = wire.TranscriptPage(
+        view.header,
+        view.incarnation,
+        call.access.read_only,
+        found.messages,
+        marks,
+        found.next_before,
+        stop,
+        view.last_seq,
+        view._stored.row.count - 1,
+    )
+    if stop == view.seq and given.before is None:
+        reply.values = call.store.projections.snapshot(view).values
+        reply.stream, reply.status = transcript.open_stream(view), status_of(view)
+    return reply
+
+
+def history(call: Call, given: wire.HistoryQuery) -> wire.HistoryPage:
+    """The history as the model sees it: its last messages, or those before position `stop`."""
+    view = call.view(given.at)
+    everything = view.derive_messages()
+    stop = len(everything) if given.stop is None else min(given.stop, len(everything))
+    start = max(0, stop - given.messages)
+    messages = everything[start:stop]
+    return wire.HistoryPage(messages, [estimate_tokens([m]) for m in messages], start, len(everything), view.last_seq)
+
+
+def events(call: Call, given: wire.EventsQuery) -> wire.EventsPage:
+    """The last raw events, or those `before` a seq. Without chunks, a page can be short and not the last."""
+    view = call.view(given.at)
+    start = stop = _stop(view, given.before)
+    found: list[Event[Any]] = []
+    while start and len(found) < given.limit and stop - start < _MOST_SCANNED:
+        start, end = max(0, start - (given.limit if given.chunks else _WINDOW)), start
+        found[:0] = view.events.select(start=start, stop=end, chunks=given.chunks)
+    if len(found) > given.limit:
+        found = found[-given.limit :]
+        start = found[0].seq
+    return wire.EventsPage(found, start or None, view.last_seq)
+
+
+def timeline(call: Call, given: wire.TimelineQuery) -> wire.Timeline:
+    """Model and tool time in each turn, and the context's size at each message."""
+    view = call.view(given.at)
+    return read_timeline(view, _stop(view, given.before), given.messages)
+
+
+def lineage(call: Call, given: wire.Nothing) -> wire.Lineage:
+    """The sessions that this one comes from, and those that come from it."""
+    header = call.view().header
+    ancestors: dict[str, wire.Relative] = {}
+    with suppress(SessionNotFound):
+        while (parent := header.parent_session) not in (None, call.id, *ancestors) and len(ancestors) < _MOST_RELATIVES:
+            view = call.view(id=parent)
+            header = view.header
+            ancestors[view.id] = wire.Relative(view.id, _title(call, view), header.inherited_event_count)
+    rows = call.sessions(wire.ListFilter(limit=_MOST_RELATIVES, parent=call.id))
+    children = [wire.Relative(row.id, row.values.get("title"), row.header.inherited_event_count) for row in rows]
+    return wire.Lineage([*ancestors.values()][::-1], children, rows.next_cursor is not None)
+
+
+def blob(call: Call, given: wire.BlobQuery) -> Response:
+    """The bytes of an image or a file in this session. A download, unless `type` is PNG, JPEG, GIF or WebP."""
+    shown = given.type in _IMAGE_TYPES
+    headers = {
+        "Content-Security-Policy": "sandbox; default-src 'none'; frame-ancestors 'none'",
+        "Content-Disposition": "inline" if shown else "attachment",
+    }
+    return Response(call.view().blob(call.hash), 200, headers, given.type if shown else "application/octet-stream")
+
+
+def status_of(view: SessionView) -> Status:
+    """The status of the whole session, whatever seq the view ends at."""
+    db, row = view._stored.db, view._stored.row
+    if row.state != logs.UNFINISHED:
+        return "idle" if row.state == logs.IDLE else "suspended"
+    with db.reading() as tx:
+        return "running" if row.owner is not None and db.is_alive(tx, row.owner) else "interrupted"
+
+
+def _stop(view: SessionView, before: int | None) -> int:
+    return view.seq if before is None else min(before, view.seq)
+
+
+def _title(call: Call, view: SessionView) -> str | None:
+    return call.store.projections.snapshot(view, ["title"]).values.get("title")

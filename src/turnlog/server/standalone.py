@@ -1,0 +1,88 @@
+"""A transcript as one HTML file, drawn by the inspector's own modules. It needs no extra."""
+
+import base64
+import hashlib
+import html
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ..log.blocks import Attachment, Block, ToolResult, as_blocks
+from ..log.errors import BlobNotFound
+from ..log.values import to_json
+from ..sessions.listing import MAX_PAGE
+from ..sessions.store import SessionStore
+from .transcript import marked_page, open_stream
+
+_STATIC = Path(__file__).with_name("static")
+_IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.+)";\n', re.MULTILINE)
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="referrer" content="no-referrer">
+<title>{title}</title>
+<style>{style}</style>
+<body class="standalone">
+<noscript>This transcript is drawn by the script in this file. Allow it, or export Markdown.</noscript>
+<script type="application/json" id="session">{data}</script>
+<script type="module">{script}</script>
+</html>
+"""
+
+
+def export_html(store: SessionStore, id: str) -> str:
+    """The whole transcript with its images and files. Rewound messages, labels and the cwd are left out."""
+    view = store.read(id)
+    pages = [marked_page(view, view.seq, MAX_PAGE, rewound=False)]
+    while stop := pages[-1][0].next_before:
+        pages.append(marked_page(view, stop, MAX_PAGE, rewound=False))
+    messages = [message for page, _ in reversed(pages) for message in page.messages]
+    marks = [mark for _, some in reversed(pages) for mark in some]
+    contents = [message.content for message in messages]
+    contents += [as_blocks(each["content"]) for mark in marks for each in mark.data.get("messages", ())]
+    blobs = {}
+    for digest in sorted({digest for content in contents for digest in _hashes(content)}):
+        with suppress(BlobNotFound):
+            blobs[digest] = view.blob(digest)
+    values = store.projections.snapshot(view, ["title", "stats", "usage"]).values
+    data = {"id": id, "createdAt": view.header.created_at, "values": values, "blobs": blobs}
+    data |= {"messages": messages, "marks": marks, "stream": open_stream(view)}
+    style = "".join(map(_read, ("theme.css", "transcript.css", "standalone.css")))
+    script = "".join(_modules("standalone.js", set()))
+    return _PAGE.format(
+        policy=f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; "
+        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'",
+        title=html.escape(values.get("title") or id),
+        style=style,
+        data=to_json(data).decode().replace("<", "\\u003c"),
+        script=script,
+    )
+
+
+def _hashes(blocks: Iterable[Block]) -> Iterator[str]:
+    for block in blocks:
+        if isinstance(block, ToolResult):
+            yield from _hashes(block.content)
+        elif isinstance(block, Attachment) and block.blob is not None:
+            yield block.blob
+
+
+def _modules(name: str, seen: set[str]) -> Iterator[str]:
+    """A module after those that it imports, as one script. Their top-level names must therefore differ."""
+    if name not in seen:
+        seen.add(name)
+        source = _read(name)
+        for imported in _IMPORT.findall(source):
+            yield from _modules(imported, seen)
+        yield _IMPORT.sub("", source)
+
+
+def _read(name: str) -> str:
+    return (_STATIC / name).read_text(encoding="utf-8")
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

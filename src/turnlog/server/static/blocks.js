@@ -1,0 +1,110 @@
+// Content blocks and tool calls. `env` gives `blobUrl(hash, type)` and `opened`, the folds that are open.
+
+import { fold, h, icon } from "./dom.js";
+import { duration, oneLine, short } from "./format.js";
+import { markdown, outsideLink } from "./markdown.js";
+import { clipped, jsonView, plain } from "./text.js";
+
+const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const REPAIRS = new Map([
+  ["TOOL_NOT_STARTED", "Never started"],
+  ["TOOL_OUTCOME_UNKNOWN", "Outcome unknown"],
+]);
+
+export const badge = (tone, label) => h(`span.badge.${tone}`, label);
+
+/** Text is Markdown unless `render` says otherwise. */
+export function blockView(block, env, key, render = markdown) {
+  switch (block.type) {
+    case "text":
+      return clipped(block.text, render);
+    case "reasoning": {
+      const summary = [h("b", "Reasoning"), h("span.peek", oneLine(block.text) || "not readable")];
+      return fold(".reasoning", summary, () => clipped(block.text, render), env.opened, key);
+    }
+    case "image":
+    case "file":
+      return attachment(block, env);
+    case "tool-call":
+      return toolView({ call: block }, env, key);
+    case "tool-result":
+      return toolView({ result: block }, env, key);
+    default:
+      return fold(".reasoning", h("b", block.type), () => jsonView(block), env.opened, key);
+  }
+}
+
+function attachment({ type, blob, mediaType, name, size, url }, env) {
+  const picture = type === "image" && PICTURES.includes(mediaType);
+  const source = blob && env.blobUrl(blob, picture ? mediaType : null);
+  if (source && picture) {
+    const onclick = (event) => event.target.classList.toggle("full");
+    return h("img.picture", { src: source, alt: name ?? "An image in the conversation", onclick });
+  }
+  const facts = [mediaType, size != null && `${short(size)} bytes`, !source && "not loaded"].filter(Boolean);
+  const label = [icon("file"), h("span", name ?? url ?? type), h("small", facts.join(" · "))];
+  const link = source ? h("a", { href: source, download: name ?? "file" }, label) : outsideLink(url ?? "", label);
+  return h(".attachment", link);
+}
+
+/** A call with its result; either may be missing. `started`, `deferred` and `finished` are their marks. */
+export function toolView(tool, env, key) {
+  const { call, result, started, finished } = tool;
+  const [tone, glyph, label] = toolState(tool);
+  const content = result?.content ?? [];
+  const isMedia = (block) => block.type === "image" || block.type === "file";
+  const summary = [
+    h(`span.state.${tone}`, icon(glyph)),
+    h("b", call?.name ?? "Result"),
+    h("span.peek", call ? gist(call.arguments) : result.toolCallId),
+    label && badge(tone, label),
+    started && finished && !label && h("small", duration(Math.max(0, finished.time - started.time))),
+  ];
+  const body = () => [
+    call && [h("h5", "Arguments", h("small", call.id)), argumentsView(call.arguments)],
+    result && h("h5", "Result"),
+    content.map((block, n) => !isMedia(block) && blockView(block, env, `${key}.${n}`, plain)),
+  ];
+  const start = content.find((block) => block.type === "text")?.text.slice(0, 600).trim();
+  return h(
+    `.tool.${tone}`,
+    { "data-seqs": [started, tool.deferred, finished].flatMap((mark) => mark?.seq ?? []).join(" ") },
+    fold("", summary, body, env.opened, key),
+    start && h("pre.plain.preview", h("span", start)),
+    content.filter(isMedia).map((block) => attachment(block, env)),
+  );
+}
+
+function toolState({ result, started, deferred, finished }) {
+  const repair = REPAIRS.get(finished?.data.error?.code);
+  if (repair) return ["warn", "alert", repair];
+  if (result?.isError) return ["bad", "cross", deferred ? "Error after approval was asked" : "Error"];
+  if (result) return ["good", "check", deferred && "Settled after approval"];
+  if (started) return ["busy", "clock", "No result yet"];
+  return deferred ? ["wait", "pause", "Waiting for approval"] : ["still", "clock", null];
+}
+
+/** The arguments as name and value pairs, or null if they are not a JSON object. */
+function fieldsOf(text) {
+  try {
+    const value = JSON.parse(text);
+    return value?.constructor === Object ? Object.entries(value) : null;
+  } catch {
+    return null;
+  }
+}
+
+function gist(text) {
+  const values = fieldsOf(text)?.map(([, value]) => value);
+  const strings = values?.filter((value) => typeof value === "string");
+  return values?.length === 0 ? "" : oneLine(strings?.length ? strings.join(" · ") : text);
+}
+
+function argumentsView(text) {
+  const fields = fieldsOf(text);
+  // Parsing would round a long number, and a reader must see what the model really sent.
+  if (!fields?.length || fields.length > 100 || fields.some(([, value]) => typeof value !== "string")) {
+    return clipped(text);
+  }
+  return h("dl.fields", fields.map(([name, value]) => [h("dt", name), h("dd", clipped(value))]));
+}

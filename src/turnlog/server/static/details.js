@@ -1,0 +1,99 @@
+// The panel beside a session: totals, charts, lineage, and the value of every projection.
+
+import { coalesced } from "./api.js";
+import { contextPlot, turnBars } from "./charts.js";
+import { complain } from "./dialogs.js";
+import { fold, h, icon, iconButton, put, reconcile } from "./dom.js";
+import { counted, duration, oneLine, short, totalTokens, whole } from "./format.js";
+import { href } from "./route.js";
+import { jsonView } from "./text.js";
+
+const BUILT_IN = ["title", "stats", "usage", "context", "tools", "todos", "outline"];
+
+export function detailsPanel(id) {
+  const opened = new Set();
+  const [totals, todos, charts, family, projections] = [".totals", "", "", "", ".projections"].map((name) => h(name));
+  const close = h(".narrow.close", iconButton("cross", "Close", () => document.body.classList.remove("flip-details")));
+  const sections = [close, totals, todos, charts, family, section("Projections", projections)];
+
+  function showValues(values) {
+    const { stats, usage, context } = values;
+    const tokens = totalTokens(usage?.own);
+    put(
+      totals,
+      total("Turns", stats?.turns && whole(stats.turns)),
+      total("Tokens", tokens && short(tokens), "Spent by this session; what a fork inherited is left out"),
+      total("Context", context && short(context), "Estimated tokens in the model's history"),
+      total("Model time", stats?.llmMs && duration(stats.llmMs)),
+      total("Tool time", stats?.toolMs && duration(stats.toolMs)),
+      total("First token", stats?.ttftSteps && duration(stats.ttftMs / stats.ttftSteps), "The mean"),
+    );
+    put(todos, values.todos?.length > 0 && section("To do", h("ul.todos", values.todos.map(todo))));
+    const keys = Object.keys(values).sort((a, b) => BUILT_IN.indexOf(a) - BUILT_IN.indexOf(b));
+    const row = (key) => {
+      const json = JSON.stringify(values[key]);
+      const summary = [h("b", key), h("span.peek", oneLine(json))];
+      return { key, version: json, render: () => fold(".projection", summary, () => jsonView(values[key]), opened, key) };
+    };
+    reconcile(projections, keys.map(row));
+  }
+
+  /** Draw what must be asked for, and return a function that does so again. */
+  function visit({ get, env }) {
+    const pages = [];
+    const turnTo = (label, change) => {
+      const onclick = () => {
+        change();
+        drawCharts().catch(complain);
+      };
+      return h("button.more", { type: "button", onclick }, label);
+    };
+    async function drawCharts() {
+      const { turns, context, nextBefore } = await get("timeline", { before: pages.at(-1) });
+      const legend = h("span.legend", h("i.model"), "model", h("i.tool"), "tools");
+      const scrolled = charts.querySelector(".turn-bars")?.scrollTop;
+      put(
+        charts,
+        context.length > 0 && section("Context size", contextPlot(context, env.link)),
+        turns.length > 0 && section(["Time per turn", legend], turnBars(turns, env.link)),
+        h(
+          ".paging",
+          nextBefore != null && turnTo("Earlier", () => pages.push(nextBefore)),
+          pages.length > 0 && turnTo("Later", () => pages.pop()),
+        ),
+      );
+      charts.querySelector(".turn-bars")?.scrollTo(0, scrolled ?? 0);
+    }
+    const drawFamily = async () => put(family, lineage(id, await get("lineage", { at: null })));
+    // A failure here also fails the page or the feed, which say so.
+    const redraw = coalesced(() => Promise.allSettled([drawCharts(), drawFamily()]), 1000);
+    redraw();
+    return redraw;
+  }
+
+  return { element: h("aside.details", { "aria-label": "Details" }, sections), showValues, visit };
+}
+
+const section = (title, body) => h("section", h("h2", title), body);
+const total = (name, value, title) => h("div", { title }, h("b", value || "–"), h("span", name));
+
+function todo({ content, status }) {
+  const done = status === "completed";
+  return h(`li${done ? ".done" : ""}`, { title: status }, icon(done ? "check" : "clock"), h("span", content));
+}
+
+function lineage(id, { ancestors, children, moreChildren }) {
+  if (ancestors.length + children.length === 0) return null;
+  const indent = (depth) => ({ style: { marginLeft: `${Math.min(depth, 5) * 12}px` } });
+  const link = (relative, note) =>
+    h("a", { href: href({ id: relative.id }), title: relative.id }, h("span", relative.title ?? relative.id), h("small", note));
+  const origin = ({ inherited }) => (inherited ? `from #${inherited - 1}` : "child");
+  const tree = h(
+    "ul.lineage",
+    ancestors.map((each, n) => h("li", indent(n), icon("fork"), link(each, n === ancestors.length - 1 ? "parent" : ""))),
+    h("li.here", indent(ancestors.length), icon("fork"), "This session"),
+    children.map((each) => h("li", indent(ancestors.length + 1), icon("fork"), link(each, origin(each)))),
+    moreChildren && h("li", indent(ancestors.length + 1), `Only the latest ${counted(children.length, "session")}`),
+  );
+  return section("Lineage", tree);
+}

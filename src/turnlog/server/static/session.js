@@ -1,0 +1,134 @@
+// One open session: loading what the route names, and keeping it up with the feed.
+
+import { fork } from "./actions.js";
+import { coalesced, listen, request, sessionUrl } from "./api.js";
+import { detailsPanel } from "./details.js";
+import { h, iconButton, put } from "./dom.js";
+import { eventsPane } from "./events-pane.js";
+import { historyPane } from "./history-pane.js";
+import { currentRoute, go, href, VIEWS } from "./route.js";
+import { toolbar } from "./toolbar.js";
+import { transcriptPane } from "./transcript-pane.js";
+import { failureView } from "./welcome.js";
+
+const PANES = { transcript: transcriptPane, history: historyPane, events: eventsPane };
+const RETRY_MS = 1500;
+
+export function sessionView(id) {
+  const options = { rewound: false, chunks: false };
+  const opened = new Set();
+  const bar = toolbar(id, options, load);
+  const details = detailsPanel(id);
+  const stage = h(".stage");
+  const whole = [h("main", bar.top, stage, bar.bottom), details.element];
+  const element = h(".session");
+  let loading = new AbortController();
+  let pane = null;
+  let readOnly = true;
+
+  const env = {
+    opened,
+    link: (seq) => href({ id, at: currentRoute().at, seq }),
+    blobUrl: (hash, type) => sessionUrl(id, `blobs/${hash}`, { type }),
+    actions: (seq) => !readOnly && h("span.hover", iconButton("fork", "Fork from this message", () => fork(id, seq))),
+  };
+
+  async function load() {
+    loading.abort();
+    const { signal } = (loading = new AbortController());
+    const route = currentRoute();
+    const get = (action, query) => request(sessionUrl(id, action, { at: route.at, ...query }), { signal });
+    const visit = { ...options, env, route, get, signal, latest: () => go({ ...route, seq: null }) };
+    try {
+      const tail = await get("page", { rewound: visit.rewound, messages: route.view === "transcript" ? 50 : 1 });
+      readOnly = tail.readOnly;
+      const made = await PANES[route.view](visit, tail);
+      signal.throwIfAborted();
+      pane = made;
+      options.rewound = visit.rewound;
+      if (!stage.isConnected) put(element, whole);
+      put(stage, pane.element);
+      bar.showRoute(route, tail);
+      bar.showStatus(tail, route.at == null);
+      bar.showSeq(route.at, tail.lastSeq);
+      bar.showConnection(route.at == null ? "" : "In the past");
+      showValues(tail.values);
+      if (route.seq == null) pane.toEnd();
+      else pane.reveal(route.seq);
+      const redraw = details.visit(visit);
+      if (route.at == null) follow(visit, tail, redraw);
+    } catch (error) {
+      if (signal.aborted) return;
+      put(element, failureView(error));
+      if (!error.status || error.status > 500) later(signal, load);
+    }
+  }
+
+  function showValues(values) {
+    bar.showTitle(values.title);
+    details.showValues(values);
+  }
+
+  function follow(visit, tail, redraw) {
+    const { signal } = visit;
+    const shown = pane;
+    let { asOfSeq: seq, values } = tail;
+    const refresh = coalesced(async () => {
+      try {
+        const page = await visit.get("page", { rewound: visit.rewound, messages: 8 });
+        if (page.incarnation !== tail.incarnation) return load();
+        if (page.asOfSeq > tail.asOfSeq) {
+          await shown.onTail?.(page);
+          redraw();
+        }
+        bar.showStatus((tail = page), true);
+      } catch (error) {
+        if (!signal.aborted && error.status !== 404) later(signal, refresh);
+      }
+    }, 40);
+    // An owner that is killed writes nothing, so only asking shows that it has gone.
+    const timer = setInterval(() => tail.status === "running" && !document.hidden && refresh(), 2000);
+    signal.addEventListener("abort", () => clearInterval(timer));
+
+    listen(() => sessionUrl(id, "follow", { after: seq }), signal, {
+      onFrame(frame) {
+        if (frame.type === "events") {
+          seq = frame.events.at(-1).seq;
+          bar.showSeq(null, seq);
+          shown.onEvents?.(frame.events);
+          if (frame.events.some(({ type }) => type !== "assistant/chunk")) refresh();
+        } else if (frame.type === "projection") {
+          showValues((values = { ...values, ...frame.values }));
+        } else if (frame.incarnation === tail.incarnation) {
+          bar.showConnection("Live");
+          showValues((values = frame.values));
+        } else {
+          load();
+        }
+      },
+      onLost: () => bar.showConnection("Reconnecting"),
+      onRefused: () => later(signal, load, 300),
+    });
+  }
+
+  const switches = VIEWS.map((view, n) => [n + 1, () => go({ ...currentRoute(), view, seq: null })]);
+  return {
+    id,
+    element,
+    load,
+    close: () => loading.abort(),
+    commands: {
+      ...Object.fromEntries(switches),
+      f: () => readOnly || bar.commands.f(),
+      r: () => readOnly || bar.commands.r(),
+      n: () => pane?.step(1),
+      p: () => pane?.step(-1),
+      e: () => pane?.toEnd(),
+      o: () => document.activeElement.closest("[data-seq]")?.querySelectorAll("summary").forEach((each) => each.click()),
+    },
+  };
+}
+
+function later(signal, work, delay = RETRY_MS) {
+  setTimeout(() => signal.aborted || work(), delay);
+}

@@ -1,0 +1,22 @@
+// The exported page: one whole transcript, from the JSON in the file.
+
+import { h, reconcile } from "./dom.js";
+import { counted, dateTime, short, totalTokens } from "./format.js";
+import { streamView, transcriptRows } from "./rows.js";
+
+function showExport({ id, createdAt, values: { title, stats, usage }, blobs, stream, ...transcript }) {
+  const env = {
+    opened: new Set(),
+    link: (seq) => `#seq-${seq}`,
+    blobUrl: (hash, type) => Object.hasOwn(blobs, hash) && `data:${type ?? "application/octet-stream"};base64,${blobs[hash]}`,
+  };
+  const tokens = totalTokens(usage?.own) + totalTokens(usage?.inherited);
+  const facts = [id, dateTime(createdAt), stats?.turns && counted(stats.turns, "turn"), tokens && `${short(tokens)} tokens`];
+  const rows = h(".rows");
+  reconcile(rows, transcriptRows(transcript, env));
+  const heading = h("header.cover", h("h1", title ?? id), h("p", facts.filter(Boolean).join(" · ")));
+  document.body.append(h("main.column", heading, rows, stream.length > 0 && streamView(stream, env)));
+  document.getElementById(location.hash.slice(1))?.scrollIntoView();
+}
+
+showExport(JSON.parse(document.getElementById("session").textContent));

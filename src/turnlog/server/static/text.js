@@ -1,0 +1,32 @@
+// Long text and JSON, shown a bounded piece at first.
+
+import { h } from "./dom.js";
+import { whole } from "./format.js";
+
+const MOST_STYLED = 200_000;
+const JSON_TOKEN = /("(?:[^"\\]|\\.)*")(:?)|-?\d[\d.eE+-]*|true|false|null/g;
+
+export const plain = (text) => h("pre.plain", text);
+
+/** `render` of the start of `text`, with a button for the rest. */
+export function clipped(text, render = plain, most = 20_000) {
+  if (text.length <= most * 1.2) return render(text);
+  const all = () => box.replaceWith((text.length > MOST_STYLED ? plain : render)(text));
+  const more = h("button.more", { type: "button", onclick: all }, `Show ${whole(text.length - most)} more characters`);
+  const box = h(".clipped", render(text.slice(0, most)), more);
+  return box;
+}
+
+export function jsonView(value) {
+  return clipped(JSON.stringify(value, null, 2), coloured);
+}
+
+function coloured(json) {
+  const parts = [];
+  let done = 0;
+  for (const { 0: token, 1: string, 2: colon, index } of json.matchAll(JSON_TOKEN)) {
+    parts.push(json.slice(done, index), h(`span.${colon ? "key" : string ? "string" : "number"}`, token));
+    done = index + token.length;
+  }
+  return h("pre.plain.json", parts, json.slice(done));
+}

@@ -1,0 +1,75 @@
+"""Where the time and the context went, over a bounded stretch of the log."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+from ..log.events import Event
+from ..log.vocabulary import EDIT_TYPES, HISTORY_TYPES
+from ..projections.builtin import BUILTIN_UNITS
+from ..projections.fold import Routes
+from ..sessions.views import SessionView
+from .call import as_of
+from .wire import ContextSize, Span, Timeline, TurnTimes
+
+_TYPES = HISTORY_TYPES | {"turn/start", "turn/end", "step/start", "tool/call"}
+_CONTEXT = next(unit for unit in BUILTIN_UNITS if unit.key == "context")
+
+
+def timeline(view: SessionView, stop: int, messages: int) -> Timeline:
+    """About the last `messages` before `stop`, rewound ones too: their time was spent all the same."""
+    older = next(islice(view._stored.entries_before(stop), messages, None), None)
+    start = 0 if older is None else older.seq + 1
+    events = list(view.events.select(*_TYPES, start=start, stop=stop))
+    before = as_of(view, start - 1)
+    # A turn that is cut off at the start is left to the page before, unless it is all that there is.
+    first = next((n for n, event in enumerate(events) if event.type == "turn/start"), None)
+    if older is not None and first is not None:
+        turns, start = _turns(events[first:], None), events[first].seq
+    else:
+        turns = _turns(events, before._cursor.turn if before._cursor.in_turn else None)
+    sizes = [size for size in _context(before, events) if size.seq >= start]
+    return Timeline(turns, sizes, start or None, view.last_seq)
+
+
+def _turns(events: list[Event[Any]], open_turn: int | None) -> list[TurnTimes]:
+    def begin(number: int, event: Event[Any]) -> list[TurnTimes]:
+        return [TurnTimes(number, event.seq, event.time, event.time, None, [])]
+
+    turns = begin(open_turn, events[0]) if open_turn is not None and events else []
+    step: Event[Any] | None = None
+    calls: dict[str, Event[Any]] = {}
+    for event in events:
+        data = event.data
+        if event.type == "turn/start":
+            turns += begin(data["turn"], event)
+            step, calls = None, {}
+        if not turns or turns[-1].reason is not None:
+            continue
+        turn = turns[-1]
+        turn.end = max(turn.end, event.time)
+        if event.type == "step/start":
+            step = event
+        elif event.type == "tool/call":
+            calls[data["callId"]] = event
+        elif event.type == "assistant/message" and step is not None:
+            turn.spans.append(_span("model", data.get("model"), step, event, data.get("interrupted")))
+            step = None
+        elif event.type == "tool/result" and (call := calls.pop(data["callId"], None)):
+            turn.spans.append(_span("tool", call.data["name"], call, event, data.get("isError")))
+        elif event.type == "turn/end":
+            turn.reason = data["reason"]["kind"]
+    return turns
+
+
+def _span(kind: Any, name: str | None, first: Event[Any], last: Event[Any], failed: bool | None) -> Span:
+    return Span(kind, name, last.seq, first.time, max(first.time, last.time), bool(failed))
+
+
+def _context(before: SessionView, events: list[Event[Any]]) -> Iterable[ContextSize]:
+    (cell,) = before._cells.current([_CONTEXT])
+    routes = Routes([cell])
+    for event in events:
+        if event.type in HISTORY_TYPES:
+            routes.apply(event)
+            yield ContextSize(event.seq, cell.state, event.type in EDIT_TYPES)

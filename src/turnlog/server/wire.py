@@ -1,0 +1,293 @@
+"""The JSON that the API takes and gives. Requests are checked against these types, and OpenAPI describes them."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+import msgspec
+from msgspec import Meta
+
+from ..storage.listing import Status
+
+MOST_ITEMS = 1000
+MAX_BODY = 1024 * 1024
+
+
+def _object(description: str, **required: str) -> Meta:
+    properties = {name: {"type": kind} for name, kind in required.items()}
+    schema = {"type": "object", "properties": properties, "required": [*required]}
+    return Meta(description=description, extra_json_schema=schema)
+
+
+Seq: TypeAlias = Annotated[int, Meta(ge=-1, le=2**53)]
+Bound: TypeAlias = Annotated[int, Meta(ge=0, le=2**53)]
+Size: TypeAlias = Annotated[int, Meta(ge=1, le=MOST_ITEMS)]
+Labels: TypeAlias = Annotated[tuple[str, ...], Meta(description="NAME=VALUE; a session must have every one.")]
+Values: TypeAlias = Annotated[Any, _object("Each projection's whole value, by key.")]
+Header: TypeAlias = Annotated[Any, _object("A session's header.", id="string", createdAt="integer")]
+Event: TypeAlias = Annotated[Any, _object("An event, with its `data`.", type="string", seq="integer", time="integer")]
+Message: TypeAlias = Annotated[Any, _object("A message.", role="string", content="array", seq="integer")]
+Row: TypeAlias = Annotated[
+    Any,
+    _object(
+        "A session, with its summary values as of `asOfSeq`.",
+        id="string",
+        header="object",
+        status="string",
+        updatedAt="integer",
+        seq="integer",
+        asOfSeq="integer",
+        values="object",
+    ),
+]
+
+
+class Json(msgspec.Struct, rename="camel"):
+    pass
+
+
+class Body(Json, forbid_unknown_fields=True):
+    pass
+
+
+class Nothing(Body):
+    pass
+
+
+class ListFilter(Json):
+    limit: Size = 50
+    cwd: str | None = None
+    parent: str | None = None
+    label: Labels = ()
+    status: Status | None = None
+
+
+class ListQuery(ListFilter):
+    cursor: str | None = None
+
+
+class SearchQuery(Json):
+    q: str
+    label: Labels = ()
+    limit: Size = 50
+
+
+class AsOf(Json):
+    at: Seq | None = None
+
+
+class PageQuery(AsOf):
+    before: Bound | None = None
+    around: Bound | None = None
+    messages: Size = 50
+    rewound: bool = False
+
+
+class HistoryQuery(AsOf):
+    stop: Bound | None = None
+    messages: Size = 50
+
+
+class EventsQuery(AsOf):
+    before: Bound | None = None
+    limit: Size = 200
+    chunks: bool = True
+
+
+class TimelineQuery(AsOf):
+    before: Bound | None = None
+    messages: Size = 200
+
+
+class FollowQuery(Json):
+    after: Seq | None = None
+
+
+class BlobQuery(Json):
+    type: str | None = None
+
+
+class Rename(Body):
+    title: Annotated[str, Meta(max_length=500)]
+
+
+class Fork(Body):
+    at: Seq | None = None
+    id: str | None = None
+
+
+class Send(Body):
+    content: Annotated[str, Meta(min_length=1)]
+    key: str | None = None
+
+
+class Problem(Json):
+    type: str
+    message: str
+
+
+class Failure(Json):
+    error: Problem
+
+
+class Sessions(Json):
+    sessions: list[Row]
+    next_cursor: str | None
+
+
+class Hit(Json):
+    session_id: str
+    seq: int
+    snippet: str
+    title: str | None
+
+
+class Hits(Json):
+    hits: list[Hit]
+
+
+class StreamedBlock(Json):
+    """What has arrived of one block of a reply that is not finished."""
+
+    index: int
+    kind: str
+    text: str
+    name: str | None
+
+
+class TranscriptPage(Json, omit_defaults=True):
+    """The messages before seq `stop`. `marks` are the events among them, cut down to what a reader is shown.
+
+    Only the tail page has `values`, `stream` and `status`; all of it is as of `asOfSeq`. That is the
+    log's `lastSeq`, unless `at` was given.
+    """
+
+    header: Header
+    incarnation: str
+    read_only: bool
+    messages: list[Message]
+    marks: list[Event]
+    next_before: int | None
+    stop: int
+    as_of_seq: int
+    last_seq: int
+    values: Values | None = None
+    stream: list[StreamedBlock] | None = None
+    status: Status | None = None
+
+
+class HistoryPage(Json):
+    """The messages from position `start` of `total`, with the estimated tokens of each."""
+
+    messages: list[Message]
+    tokens: list[int]
+    start: int
+    total: int
+    as_of_seq: int
+
+
+class EventsPage(Json):
+    events: list[Event]
+    next_before: int | None
+    as_of_seq: int
+
+
+class Span(Json):
+    kind: Literal["model", "tool"]
+    name: str | None
+    seq: int
+    start: int
+    end: int
+    failed: bool
+
+
+class TurnTimes(Json):
+    """`reason` is null while the turn is open. Times are epoch milliseconds."""
+
+    turn: int
+    seq: int
+    start: int
+    end: int
+    reason: str | None
+    spans: list[Span]
+
+
+class ContextSize(Json):
+    seq: int
+    tokens: int
+    edit: bool
+
+
+class Timeline(Json):
+    turns: list[TurnTimes]
+    context: list[ContextSize]
+    next_before: int | None
+    as_of_seq: int
+
+
+class Relative(Json):
+    """`inherited` is how many events it has from its parent: none for a subagent."""
+
+    id: str
+    title: str | None
+    inherited: int
+
+
+class Lineage(Json):
+    """Ancestors, oldest first, and the children that were updated last."""
+
+    ancestors: list[Relative]
+    children: list[Relative]
+    more_children: bool
+
+
+class Renamed(Json):
+    """If not `applied`, the title waits in the inbox for the session's owner or its next resume."""
+
+    applied: bool
+
+
+class Forked(Json):
+    id: str
+    header: Header
+
+
+class Sent(Json):
+    """Not `sent` if the key has been used before."""
+
+    sent: bool
+
+
+class Cancelled(Json):
+    """Not `cancelled` if no turn was running."""
+
+    cancelled: bool
+
+
+class Baseline(Json, tag="baseline"):
+    """The first frame. The events that follow start after `asOfSeq`."""
+
+    header: Header
+    incarnation: str
+    as_of_seq: int
+    values: Values
+
+
+class NewEvents(Json, tag="events"):
+    events: list[Event]
+
+
+class NewValues(Json, tag="projection"):
+    """The values that changed, whole, as of `seq`."""
+
+    seq: int
+    values: Values
+
+
+class ListBaseline(Sessions, tag="baseline"):
+    pass
+
+
+class ListChanges(Sessions, tag="changes"):
+    """The rows that are new or changed, the ids that are no longer on the page, and the page's `order`."""
+
+    removed: list[str]
+    order: list[str]
