@@ -1,6 +1,8 @@
 """The shape of a history without its text, for logs too large to hold in memory."""
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 from .blocks import Block, ToolCall, ToolResult
@@ -8,8 +10,10 @@ from .events import Event, Selection
 from .history import Entry, History
 from .messages import Message, message_of, replacements_of
 from .tokens import estimate_tokens
-from .values import FrozenDict, thaw
+from .values import thaw
 from .vocabulary import HISTORY_TYPES, MESSAGE_TYPES
+
+_SEQ = attrgetter("seq")
 
 
 class Skeleton:
@@ -41,34 +45,36 @@ class Skeleton:
             self._tokens[event.seq] = estimate_tokens(messages)
             bones = [{"role": message.role, "content": thaw(_bones(message))} for message in messages]
             event = Event(event.type, event.seq, event.time, {**event.data, "messages": bones})
-        self.history.extend(self._entries[self._applied :])
-        self._applied = len(self._entries)
+        live = self.live()
         span, added = self.history.plan(event)
-        delta = self._size(added) - self._size(self.history.messages[span])
+        delta = self._size(added) - self._size(live[span])
         self.history.extend([event])
         self._entries.append(event)
         self._applied += 1
         return delta
 
+    def live(self) -> list[Message]:
+        """The history so far. Its messages have only their roles, seqs and call ids."""
+        self.history.extend(self._entries[self._applied :])
+        self._applied = len(self._entries)
+        return self.history.messages
+
     def _size(self, messages: list[Message]) -> int:
         return sum(self._tokens[seq] for seq in {message.seq for message in messages})
 
     def _earlier(self, count: int) -> list[Message]:
+        """Going backwards jumps over what was rewound, so no rewind is replayed."""
+        path, position = [], bisect_left(self._entries, count, key=_SEQ)
+        while position:
+            position -= 1
+            entry = self._entries[position]
+            if isinstance(entry, Message) or entry.type == "history/replace":
+                path.append(entry)
+            else:
+                position = bisect_left(self._entries, entry.data["before"], key=_SEQ)
         history = History(self._earlier)
-        history.extend(entry for entry in self._entries if entry.seq < count)
+        history.extend(reversed(path))
         return history.messages
-
-
-def measure_edits(events: Iterable[Event[Any]]) -> Iterator[Event[Any]]:
-    """`events`, a whole log with content as blocks, with `tokenDelta` filled in on each edit."""
-    skeleton = Skeleton()
-    for event in events:
-        if event.type in HISTORY_TYPES:
-            delta = skeleton.add(event)
-            if event.type not in MESSAGE_TYPES:
-                yield Event(event.type, event.seq, event.time, FrozenDict({**event.data, "tokenDelta": delta}))
-                continue
-        yield event
 
 
 def _bones(message: Message) -> tuple[Block, ...]:

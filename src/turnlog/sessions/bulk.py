@@ -1,17 +1,20 @@
 """Loading finished sessions, many to a transaction."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Literal, Self
 
 import msgspec
 
 from ..log.errors import InvalidInput, SessionExists, SessionNotFound, StorageError, TurnlogError
 from ..log.header import SessionHeader, new_header
 from ..storage import logs
+from ..storage.reading import StoredLog
 from .keeper import Keeper
 from .prefix import Prefix
-from .seeding import NewLog, Seed
+from .seeding import Checked, NewLog, Seed
 
 _BATCH_SESSIONS = 200
 _BATCH_SIZE = 8 * 1024 * 1024
@@ -40,74 +43,135 @@ class Imported(msgspec.Struct, frozen=True):
 
 
 def import_sessions(keeper: Keeper, sessions: Iterable[NewSession]) -> list[Imported]:
-    outcomes: list[Imported] = []
-    batch: dict[str, tuple[int, NewLog]] = {}
-    try:
+    with Loader(keeper) as loader:
         for session in sessions:
-            id = session.header.id
-            size = sum(new.size for _, new in batch.values())
-            needs_batch = id in batch or (session.shared and session.header.parent_session in batch)
-            if needs_batch or len(batch) >= _BATCH_SESSIONS or size >= _BATCH_SIZE:
-                _save(keeper, batch, outcomes)
+            if not isinstance(session, NewSession) or not isinstance(session.header, SessionHeader):
+                raise InvalidInput("import_sessions takes turnlog.NewSession objects, each with a SessionHeader.")
+            loader.add(session.header, partial(NewLog.feed, seed=session.events), shared=session.shared)
+    return loader.outcomes
+
+
+class Loader:
+    """Gathers new logs into batches. `outcomes` has one entry for each `add`, and is final after the block.
+
+    If the block raises, the batches that were saved stay, and the last one is dropped.
+    """
+
+    def __init__(self, keeper: Keeper) -> None:
+        self.outcomes: list[Imported] = []
+        self._keeper = keeper
+        self._batch: dict[str, tuple[int, NewLog]] = {}
+        self._size = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, raised: object, *exc_info: object) -> None:
+        try:
+            if raised is None:
+                self._save()
+        finally:
+            for _, new in self._batch.values():
+                new.discard()
+
+    def find(self, id: str) -> StoredLog | None:
+        """The stored session with this id, those of the current batch included."""
+        if id in self._batch:
+            self._save()
+        try:
+            return self._keeper.stored(id)
+        except SessionNotFound:
+            return None
+
+    def add(self, header: SessionHeader, feed: Callable[[NewLog], None], *, shared: bool = False) -> Imported:
+        if len(self._batch) >= _BATCH_SESSIONS or self._size >= _BATCH_SIZE:
+            self._save()
+        try:
+            new = self._prepare(header, feed, shared)
+        except StorageError:
+            raise
+        except TurnlogError as error:
+            self.outcomes.append(_refusal(header.id, error))
+        else:
+            self._batch[header.id] = len(self.outcomes), new
+            self._size += new.size
+            self.outcomes.append(Imported(header.id, "created", new.writer.count))
+        return self.outcomes[-1]
+
+    def extend(self, id: str, count: int, events: Iterable[Checked]) -> int:
+        """Append to a stored log of `count` events, with no repair. Returns its new length.
+
+        A long addition takes several commits, so a failure can leave the first part of it.
+        """
+        keeper, db = self._keeper, self._keeper.db
+        with keeper.reserve(id, keeper.busy):
+            owner = db.owner()
+            with db.writing() as tx:
+                row = logs.acquire(db, tx, id, owner, count)
             try:
-                new = _prepare(keeper, session)
-            except SessionExists:
-                outcomes.append(Imported(id, "exists"))
-            except TurnlogError as error:
-                if isinstance(error, StorageError):
-                    raise
-                outcomes.append(Imported(id, "failed", error=str(error)))
-            else:
-                batch[id] = len(outcomes), new
-                outcomes.append(Imported(id, "created", new.writer.count))
-        _save(keeper, batch, outcomes)
-    finally:
-        for _, new in batch.values():
+                new = NewLog.continuing(db, keeper.open_writer(StoredLog(db, row)))
+                self._fill(new, partial(NewLog.feed_checked, events=events))
+                new.stage()
+            except BaseException:
+                with suppress(StorageError), db.writing() as tx:
+                    logs.release(tx, row)
+                raise
+        return new.writer.count
+
+    def _prepare(self, given: SessionHeader, feed: Callable[[NewLog], None], shared: bool) -> NewLog:
+        header = new_header(
+            given.id,
+            created_at=given.created_at,
+            cwd=given.cwd,
+            parent=given.parent_session,
+            labels=given.labels,
+            inherited_event_count=given.inherited_event_count,
+        )
+        if self.find(header.id) is not None:
+            raise logs.exists(header.id)
+        inherited = header.inherited_event_count
+        new = NewLog.begin(self._keeper.db, header, self._keeper.open_writer, self._parent(header) if shared else None)
+        try:
+            self._fill(new, feed)
+            if new.writer.count < inherited:
+                raise InvalidInput(f"session {header.id!r} has fewer events than the {inherited} that it inherits.")
+        except BaseException:
             new.discard()
-    return outcomes
+            raise
+        return new
 
-
-def _prepare(keeper: Keeper, session: NewSession) -> NewLog:
-    given = session.header
-    header = new_header(
-        given.id,
-        created_at=given.created_at,
-        cwd=given.cwd,
-        parent=given.parent_session,
-        labels=given.labels,
-        inherited_event_count=given.inherited_event_count,
-    )
-    if keeper.db.query("SELECT 1 FROM logs WHERE name = ?", (logs.name_of(header.id),)):
-        raise logs.exists(header.id)
-    parent = None
-    if session.shared:
-        stored = keeper.stored(header.parent_session or "")
+    def _parent(self, header: SessionHeader) -> Prefix:
+        if header.parent_session is None:
+            raise InvalidInput(f"session {header.id!r} has no parent to share events with.")
+        stored = self.find(header.parent_session)
+        if stored is None:
+            raise logs.not_found(header.parent_session)
         if stored.row.count < header.inherited_event_count:
             raise InvalidInput(f"session {header.id!r} inherits more events than {stored.header.id!r} has.")
-        parent = Prefix(stored, header.inherited_event_count)
-    new = NewLog.begin(keeper.db, header, keeper.open_writer, parent)
-    try:
-        new.feed(session.events)
-        new.finish(release=True, touched=max(header.created_at, new.last_time))
-    except BaseException:
-        new.discard()
-        raise
-    finally:
-        keeper.registry._detach(new.writer.cells)
-    return new
+        return Prefix(stored, header.inherited_event_count)
+
+    def _fill(self, new: NewLog, feed: Callable[[NewLog], None]) -> None:
+        try:
+            feed(new)
+            new.finish(release=True, touched=max(new.writer.header.created_at, new.last_time))
+        finally:
+            self._keeper.registry._detach(new.writer.cells)
+
+    def _save(self) -> None:
+        refused = []
+        if self._batch:
+            with self._keeper.db.writing() as tx:
+                # A fixed order keeps two imports from locking ids crosswise.
+                for id, (position, new) in sorted(self._batch.items()):
+                    try:
+                        new.save(tx)
+                    except (SessionExists, SessionNotFound) as error:
+                        self.outcomes[position] = _refusal(id, error)
+                        refused.append(new)
+        self._batch, self._size = {}, 0
+        for new in refused:
+            new.discard()
 
 
-def _save(keeper: Keeper, batch: dict[str, tuple[int, NewLog]], outcomes: list[Imported]) -> None:
-    refused = []
-    if batch:
-        with keeper.db.writing() as tx:
-            for id, (position, new) in batch.items():
-                try:
-                    new.save(tx)
-                except (SessionExists, SessionNotFound) as error:
-                    exists = isinstance(error, SessionExists)
-                    outcomes[position] = Imported(id, "exists") if exists else Imported(id, "failed", error=str(error))
-                    refused.append(new)
-    batch.clear()
-    for new in refused:
-        new.discard()
+def _refusal(id: str, error: TurnlogError) -> Imported:
+    return Imported(id, "exists") if isinstance(error, SessionExists) else Imported(id, "failed", error=str(error))

@@ -5,7 +5,7 @@ their turn, and it is given its name in its last transaction.
 """
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -29,6 +29,8 @@ from .sequence import Events
 from .writer import Writer
 
 Seed: TypeAlias = Iterable[Event[Any] | Mapping[str, Any]]
+Checked: TypeAlias = tuple[Draft, int, list[int] | None]
+"""An event that fits its log, with its time, and the index of the live history if one is due after it."""
 
 _PIECE = 8 * 1024 * 1024
 
@@ -38,6 +40,20 @@ def append_closers(writer: Writer, reason: str) -> Recovery | None:
     for event in recovery.events if recovery else ():
         writer.add(Draft(event.type, event.data, 0, {}), event.time)
     return recovery
+
+
+def checked(seed: Seed, start: int, skeleton: Skeleton) -> Iterator[Checked]:
+    """Admit a seed whose seqs begin at `start`. `skeleton` has followed the events before that."""
+    for seq, given in enumerate(seed, start):
+        draft, at = admit_seed(given, seq)
+        if draft.blobs and isinstance(seed, Events):
+            _bring_blobs(draft, seed)
+        if draft.type in HISTORY_TYPES:
+            try:
+                skeleton.add(Event(draft.type, seq, at, draft.data))
+            except InvalidEvent as error:
+                raise InvalidEvent(f"seed event {seq}: {error}") from None
+        yield draft, at, skeleton.history.take_index() if draft.type in EDIT_TYPES else None
 
 
 @dataclass
@@ -70,28 +86,29 @@ class NewLog:
         writer.scheduled = True  # Not the background thread's business until it has been saved.
         return cls(db, writer, parent)
 
+    @classmethod
+    def continuing(cls, db: Database, writer: Writer) -> "NewLog":
+        """The rest of a stored log that `writer` owns. Feed it, then `finish` and `stage`."""
+        writer.scheduled = True
+        return cls(db, writer, None, _staged=True)
+
     def feed(self, seed: Seed) -> None:
         """Validate and add events. If this raises, call `discard`."""
-        writer = self.writer
         skeleton = Skeleton()
-        if self.parent is not None and writer.count:
-            skeleton.follow(self.parent.read(0, writer.count, Skeleton.EVENTS))
-        for given in seed:
-            draft, self.last_time = admit_seed(given, writer.count)
-            if draft.blobs and isinstance(seed, Events):
-                _bring_blobs(draft, seed)
-            event, _ = writer.add(draft, self.last_time)
-            if event.type in HISTORY_TYPES:
-                try:
-                    skeleton.add(event)
-                except InvalidEvent as error:
-                    raise InvalidEvent(f"seed event {event.seq}: {error}") from None
-                if event.type in EDIT_TYPES and (index := skeleton.history.take_index()) is not None:
-                    writer.add_mark(history_mark(writer.count, index))
+        if self.parent is not None and self.writer.count:
+            skeleton.follow(self.parent.read(0, self.writer.count, Skeleton.EVENTS))
+        self.feed_checked(checked(seed, self.writer.count, skeleton))
+
+    def feed_checked(self, events: Iterable[Checked]) -> None:
+        writer = self.writer
+        for draft, self.last_time, index in events:
+            writer.add(draft, self.last_time)
+            if index is not None:
+                writer.add_mark(history_mark(writer.count, index))
             if writer.buffered >= (SEAL_SIZE if writer.cursor.stream_start is None else 4 * SEAL_SIZE):
                 self._cut()
                 if self.size >= _PIECE:
-                    self._stage()
+                    self.stage()
 
     def finish(self, *, release: bool, touched: int | None = None) -> None:
         """`touched` is the time for the list, in epoch milliseconds, if that is not now."""
@@ -100,6 +117,13 @@ class NewLog:
         if touched is not None:
             self._commits[-1].columns["touched"] = touched * 1000
             self.writer.touched = touched * 1000
+
+    def stage(self) -> None:
+        """Write what has been cut so far."""
+        with self.db.writing() as tx:
+            row = self._write(tx, named=False)
+        self.writer.stored.row, self._staged = row, True
+        self._commits, self.size = [], 0
 
     def save(self, tx: Transaction) -> LogRow:
         """Raises `SessionExists`, or `SessionNotFound` if a fork's parent has gone."""
@@ -124,12 +148,6 @@ class NewLog:
         if commit is not None:
             self._commits.append(commit)
             self.writer.landed(Receipt(0, []))
-
-    def _stage(self) -> None:
-        with self.db.writing() as tx:
-            row = self._write(tx, named=False)
-        self.writer.stored.row, self._staged = row, True
-        self._commits, self.size = [], 0
 
     def _write(self, tx: Transaction, *, named: bool) -> LogRow:
         row = self.writer.stored.row

@@ -45,9 +45,10 @@ def _step_start(state: _State, event: Event[Any]) -> _State:
 
 @stats.on("assistant/chunk", first_only=True)
 def _first_token(state: _State, event: Event[Any]) -> _State:
-    if state.step_started is None or state.first_token is not None or not event.data["delta"]:
+    if state.step_started is None or state.first_token is not None:
         return state
-    return replace(state, first_token=event.time)
+    # A call's name is output too, and often comes in a chunk with no arguments yet.
+    return replace(state, first_token=event.time) if event.data["delta"] or "name" in event.data else state
 
 
 @stats.on("assistant/message")

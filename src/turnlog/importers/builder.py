@@ -1,0 +1,67 @@
+"""The log that a converter writes to. Each event is checked as it is added, so a bad record costs only itself."""
+
+from typing import Any
+
+from ..log.admission import admit
+from ..log.events import Event
+from ..log.skeleton import Skeleton
+from ..log.vocabulary import EDIT_TYPES, MESSAGE_TYPES
+from ..sessions.seeding import Checked
+
+_MOST_WARNINGS = 100
+
+
+class Warnings:
+    """Keeps the first hundred, and counts the rest."""
+
+    def __init__(self) -> None:
+        self._kept: list[str] = []
+        self._more = 0
+
+    def add(self, warning: object) -> None:
+        if len(self._kept) < _MOST_WARNINGS:
+            self._kept.append(str(warning))
+        else:
+            self._more += 1
+
+    def take(self) -> list[str]:
+        taken = self._kept + [f"and {self._more:,} more"] * bool(self._more)
+        self._kept, self._more = [], 0
+        return taken
+
+
+class Builder:
+    def __init__(self, time: int) -> None:
+        self.time = time
+        """The time of the record in hand, which is that of an event unless it is given another."""
+        self.line = 0
+        self.count = 0
+        self.inherited: int | None = None
+        """How many events came from a parent, once the converter has seen where they end."""
+        self.ready: list[Checked] = []
+        self.warnings = Warnings()
+        self._skeleton = Skeleton()
+
+    def add(self, event_type: str, data: Any, time: int | None = None) -> int:
+        """Returns the event's seq. Raises `InvalidEvent`, and then nothing was added."""
+        draft, seq, index = admit(event_type, data, check_custom=False), self.count, None
+        if event_type in MESSAGE_TYPES:
+            self._skeleton.add(Event(event_type, seq, 0, draft.data))
+        elif event_type in EDIT_TYPES:
+            delta = self._skeleton.add(Event(event_type, seq, 0, draft.data))
+            draft, index = draft._replace(data=draft.data | {"tokenDelta": delta}), self._skeleton.history.take_index()
+        self.ready.append((draft, self.time if time is None else time, index))
+        self.count += 1
+        return seq
+
+    def compact(self, messages: list[Any]) -> None:
+        """Swap the whole history for `messages`."""
+        live = self._skeleton.live()
+        if not live:  # An edit needs something to replace, and an excerpt can start at its summary.
+            self.add("user/message", {**messages[0], "source": {"kind": "compaction"}})
+            live = self._skeleton.live()
+        span = {"start": live[0].seq, "end": live[-1].seq}
+        self.add("history/replace", {**span, "messages": messages, "reason": "compaction"})
+
+    def warn(self, warning: str) -> None:
+        self.warnings.add(f"line {self.line} {warning}")

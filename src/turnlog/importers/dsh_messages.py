@@ -1,0 +1,65 @@
+"""dsh's messages, in the spellings of every version, as turnlog's."""
+
+from typing import Any
+
+_ROLES = {"system/message": "system", "assistant/message": "assistant"}
+_ROUTINE = frozenset(["turn", "step", "message", "stream", "content", "id", "role", "provenance", "meta"])
+
+
+def message_event(dsh_type: str, data: Any) -> tuple[str, dict[str, Any]]:
+    """The type and data of the event for a message. Fields that turnlog has no use for come along."""
+    message = data.get("message", data)
+    event = {"content": _blocks(message["content"])} | {name: data[name] for name in data if name not in _ROUTINE}
+    source = message.get("source") or data.get("provenance") or {}
+    if dsh_type == "assistant/message":
+        return dsh_type, event | {name: source[name] for name in ("provider", "model", "replayState") if name in source}
+    if dsh_type == "tool/result":
+        # Before v4 the result is a block inside the message, and before that the fields are flat.
+        result = event["content"][0] if "message" in data and "toolCallId" not in message else {**message, **event}
+        call_id = result["toolCallId" if "toolCallId" in result else "callId"]
+        return dsh_type, event | {
+            "callId": call_id,
+            "content": result["content"],
+            "isError": result.get("isError", False),
+        }
+    if source:
+        event["source"] = source
+    return "system/message" if dsh_type == "developer/message" else dsh_type, event
+
+
+def replacement(event_type: str, data: dict[str, Any]) -> dict[str, Any]:
+    """The message of an event, as `history/replace` holds it."""
+    content = data["content"]
+    if event_type == "tool/result":
+        content = [
+            {"type": "tool-result", "toolCallId": data["callId"], "content": content, "isError": data["isError"]}
+        ]
+    message = {"role": _ROLES.get(event_type, "user"), "content": content}
+    return message | {name: data[name] for name in ("source", "interrupted") if name in data}
+
+
+def images_in(content: list[Any]) -> list[Any]:
+    """Depth first, as `image/offload` counts them."""
+    found = []
+    for block in content:
+        if block["type"] == "image":
+            found.append(block)
+        elif block["type"] == "tool-result":
+            found += images_in(block["content"])
+    return found
+
+
+def _blocks(content: Any) -> list[Any]:
+    if type(content) is not list:
+        raise ValueError("its content is not a list of blocks")
+    return [_block(block) for block in content]
+
+
+def _block(block: Any) -> Any:
+    if block["type"] == "tool-result":
+        return {**block, "content": _blocks(block["content"])}
+    if block["type"] in ("image", "file"):
+        # The bytes are in dsh's own attachment store, and the log has only this description of them.
+        described = {"mediaType": block.get("mimeType"), **block.get("attachment", {})}
+        return block | {name: described[name] for name in ("mediaType", "name") if described.get(name)}
+    return block

@@ -1,0 +1,47 @@
+"""dsh's chunks: single ones, packed rows (v0, v1), and the streams inside later versions' messages."""
+
+from itertools import accumulate
+from typing import Any
+
+from ..log.header import is_time
+from ..log.vocabulary import CHUNK
+from .builder import Builder
+
+PACKED_KINDS = {"text-chunks": "text", "reasoning-chunks": "reasoning", "tool-call-chunks": "tool-call"}
+_DELTA_KINDS = {"text-delta": "text", "reasoning-delta": "reasoning", "tool-call-delta": "tool-call"}
+
+
+def add_chunk(log: Builder, chunk: Any, time: int) -> None:
+    """A chunk that is no delta, such as a block's start or the usage, is kept as it is."""
+    kind = _DELTA_KINDS.get(chunk["type"])
+    if kind is None:
+        log.add("dsh/assistant/chunk", chunk, time)
+    else:
+        log.add(CHUNK, _delta(chunk, kind, chunk["argumentsDelta" if kind == "tool-call" else "text"]), time)
+
+
+def add_packed(log: Builder, row_type: str, time0: Any, row: Any) -> int:
+    """Returns how many chunks the row holds."""
+    kind = PACKED_KINDS[row_type]
+    deltas = row["args" if kind == "tool-call" else "texts"]
+    times = list(accumulate(row["dt"], initial=time0))
+    if type(deltas) is not list or len(deltas) != len(times) or not all(map(is_time, times)):
+        raise ValueError("its chunks and their times do not match")
+    for delta, time in zip(deltas, times, strict=True):
+        log.add(CHUNK, _delta(row, kind, delta), time)
+    return len(deltas)
+
+
+def add_stream(log: Builder, stream: Any) -> None:
+    for part in stream:
+        if part["type"] in PACKED_KINDS:
+            add_packed(log, part["type"], part.get("time0", log.time), part)
+        else:
+            add_chunk(log, part["chunk"], part["time"] if is_time(part.get("time")) else log.time)
+
+
+def _delta(source: Any, kind: str, delta: Any) -> dict[str, Any]:
+    data = {"index": source["index"], "kind": kind, "delta": delta}
+    if kind == "tool-call":
+        data |= {name: source[name] for name in ("id", "name") if name in source}
+    return data

@@ -1,0 +1,67 @@
+"""Finding the files to import, and reading one as often as it takes."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ..operations.lines import MAX_LINE_SIZE, read_lines
+from . import compressed
+from .source import Warn
+
+_LOG = re.compile(r"\.(jsonl|ndjson|json)(\.zstd?)?$", re.IGNORECASE)
+_DSH_LOG = re.compile(r"session(?:\.v(\d+))?\.jsonl(?:\.zstd)?")
+_BUFFER = 256 * 1024
+
+
+def files_in(folder: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
+    """A folder's own files come before those of its subfolders, which puts sessions before their subagents."""
+    for root, folders, names in os.walk(folder, onerror=on_error):
+        folders.sort()
+        # dsh leaves the older file in place when it migrates a session.
+        versions = {name: int(found[1] or 0) for name in names if (found := _DSH_LOG.fullmatch(name))}
+        newest = max(versions.values(), default=0)
+        paths = [
+            Path(root, name) for name in sorted(names) if _LOG.search(name) and versions.get(name, newest) == newest
+        ]
+        yield from (path for path in paths if path.is_file() or not path.exists())
+
+
+def is_json(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
+
+
+class LogFile:
+    """One file, plain or zstd. `advanced` is told how many of its bytes a reading has got through."""
+
+    def __init__(self, path: Path, cleanup: ExitStack, advanced: Callable[[int], object]) -> None:
+        self.stem = _LOG.sub("", os.fsencode(path.name).decode(errors="replace")) or "session"
+        self.cleanup = cleanup
+        """Closed when the file has been imported."""
+        self._path, self._advanced = path, advanced
+        if not path.is_file():  # A pipe can be read only once.
+            self._path = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "piped")
+            with path.open("rb") as pipe, self._path.open("wb") as copy:
+                shutil.copyfileobj(pipe, copy)
+        with self._path.open("rb") as file:
+            self.modified = max(os.fstat(file.fileno()).st_mtime_ns // 1_000_000, 0)
+            self._compressed = file.peek(4).startswith(compressed.MAGIC)
+            if self._compressed:
+                compressed.refuse_bomb(file)
+
+    @contextmanager
+    def open(self, warn: Warn) -> Iterator[tuple[BinaryIO, Callable[[], object]]]:
+        """The decompressed bytes, and a function that reports progress."""
+        with self._path.open("rb", _BUFFER) as file:
+            yield compressed.decompressed(file, warn) if self._compressed else file, lambda: self._advanced(file.tell())
+
+    def records(self, warn: Warn, max_size: int = MAX_LINE_SIZE) -> Iterator[tuple[int, Any]]:
+        with self.open(warn) as (stream, report):
+            for record in read_lines(stream, warn, max_size=max_size):
+                if not record[0] % 1024:
+                    report()
+                yield record

@@ -1,0 +1,135 @@
+"""Importing files and folders. A file that fails does not stop the others."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TypeAlias
+
+import msgspec
+from msgspec.structs import replace
+
+from ..log.boundary import clean_text
+from ..log.errors import CorruptLog, StorageError, TurnlogError
+from ..sessions.bulk import Loader
+from ..sessions.store import SessionStore
+from ..sessions.waiting import twin
+from .builder import Warnings
+from .files import LogFile, files_in, is_json
+from .formats import sources_in
+from .placing import place
+from .source import Source
+
+_Path: TypeAlias = str | os.PathLike[str]
+
+
+class ImportedSession(msgspec.Struct, frozen=True):
+    """`source` is the file. The stored log has `events` events, and this import wrote `added` of them."""
+
+    id: str
+    source: str
+    events: int
+    added: int
+    warnings: tuple[str, ...]
+
+
+class ImportFailure(msgspec.Struct, frozen=True):
+    source: str
+    error: str
+
+
+class ImportReport(msgspec.Struct, frozen=True):
+    sessions: tuple[ImportedSession, ...]
+    failures: tuple[ImportFailure, ...]
+
+
+def import_paths(
+    store: SessionStore, paths: _Path | Iterable[_Path], *, progress: Callable[[int, int], object] | None = None
+) -> ImportReport:
+    """Import every session in these files and folders. `progress` is given the bytes done and in all.
+
+    What is wrong with a file is in the report. Only a failure of the store itself is raised.
+    """
+    with Loader(store._keeper) as loader:
+        run = _Run(loader)
+        files = list(run.find([paths] if isinstance(paths, str | os.PathLike) else paths))
+        done, total = 0, sum(size for _, size, _ in files)
+        report = progress or (lambda done, total: None)
+        for path, size, named in files:
+            run.import_file(path, named, lambda at: report(done + min(at, size), total))  # noqa: B023 - used at once
+            done += size
+            report(done, total)
+    return run.report()
+
+
+aimport_paths = twin(import_paths)
+
+
+class _Run:
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self._sessions: list[tuple[ImportedSession, slice]] = []
+        """Each with its place among the loader's outcomes."""
+        self._failures: list[ImportFailure] = []
+
+    def find(self, paths: Iterable[_Path]) -> Iterator[tuple[Path, int, bool]]:
+        """Each file, its size, and whether it was named and not just found."""
+        for given in map(Path, paths):
+            folder = os.path.isdir(given)
+            found = list(files_in(given, lambda error: self._fail(error.filename, error))) if folder else [given]
+            if not found:
+                self._fail(given, "this folder holds no session logs.")
+            for path in found:
+                try:
+                    yield path, path.stat().st_size, not folder
+                except (OSError, ValueError) as error:
+                    self._fail(path, error)
+
+    def import_file(self, path: Path, named: bool, advanced: Callable[[int], object]) -> None:
+        warnings, before = Warnings(), len(self._sessions)
+        try:
+            with ExitStack() as cleanup:
+                file = LogFile(path, cleanup, advanced)
+                for source in sources_in(file, warnings.add, lenient=not named and is_json(path)):
+                    self._import(path, source, warnings)
+        except (OSError, TurnlogError) as error:
+            self._fail(path, error)
+        if left := warnings.take():
+            if len(self._sessions) == before:
+                self._fail(path, "; ".join(left))
+            else:
+                last, outcomes = self._sessions[-1]
+                self._sessions[-1] = replace(last, warnings=(*last.warnings, *left)), outcomes
+
+    def report(self) -> ImportReport:
+        sessions = []
+        for session, outcomes in self._sessions:
+            if all(outcome.status == "created" for outcome in self._loader.outcomes[outcomes]):
+                sessions.append(session)
+            else:
+                self._fail(session.source, f"someone else changed session {session.id!r} meanwhile. Import it again.")
+        return ImportReport(tuple(sessions), tuple(self._failures))
+
+    def _import(self, path: Path, first: Source, warnings: Warnings) -> None:
+        waiting = [first]
+        while waiting:
+            start = len(self._loader.outcomes)
+            try:
+                placed = place(self._loader, waiting.pop())
+            except TurnlogError as error:
+                self._fail(path, error)
+                continue
+            notes = (*warnings.take(), *placed.reading.log.warnings.take(), *filter(None, [placed.note]))
+            session = ImportedSession(placed.header.id, _name(path), placed.events, placed.added, notes)
+            self._sessions.append((session, slice(start, len(self._loader.outcomes))))
+            waiting += reversed(list(placed.reading.converter.offspring(placed.header)))
+
+    def _fail(self, path: _Path, error: Exception | str) -> None:
+        if isinstance(error, StorageError) and not isinstance(error, CorruptLog):
+            raise error
+        reason = f"{error.strerror}." if isinstance(error, OSError) and error.strerror else str(error)
+        self._failures.append(ImportFailure(_name(path), clean_text(reason)))
+
+
+def _name(path: _Path) -> str:
+    return clean_text(os.fspath(path))

@@ -1,0 +1,125 @@
+"""Deciding what a source is to the store: new, already there, grown, or another session with the same id.
+
+Ids are not to be trusted, so this compares events. A stored log is only ever appended to, and only if
+all of it is the start of the source. Otherwise the source gets an id that is made from where the two
+part, so that the next import finds it there again.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from ..log.events import EVERYTHING, Event, Selection
+from ..log.header import MAX_ID_LENGTH, SessionHeader
+from ..log.values import to_json
+from ..log.vocabulary import CHUNK
+from ..sessions.bulk import Loader
+from ..sessions.seeding import Checked, NewLog
+from ..storage.reading import StoredLog
+from .source import CUT, Reading, Source, UnreadableFile
+
+_CUTS = Selection(frozenset([CUT]))
+_DIGEST_SIZE = 5
+
+
+class Placed(NamedTuple):
+    header: SessionHeader
+    events: int
+    added: int
+    reading: Reading
+    note: str | None
+
+
+class _Parting(NamedTuple):
+    """The source and a stored log agree on `count` events. `rest` is what the source has from there on."""
+
+    count: int  # type: ignore[assignment]
+    rest: Iterator[Checked]
+    event: Checked | None
+    replies: bool
+
+
+def place(loader: Loader, source: Source) -> Placed:
+    header, note = source.header, None
+    fork: tuple[Reading, Iterator[Checked]] | None = None
+    while (stored := loader.find(header.id)) is not None:
+        count = stored.row.count
+        if not _same_origin(stored.header, header, source):
+            origin = source.header.created_at * source.timed, header.cwd, header.inherited_event_count
+            header, fork = replace(source.header, id=_other_id(source, header.id, origin)), None
+            note = f"another session has the id {source.header.id!r}"
+            continue
+        cuts = set() if source.shared else {_records_before(cut) for cut in stored.events(0, count, _CUTS)}
+        reading = source.read(cuts)
+        parting = _compare(stored, reading, source)
+        older = reading.exhausted and parting.count and reading.records < max(cuts, default=0)
+        if parting.event is None or older:
+            if parting.count < count and not source.shared:
+                note = f"the stored session goes on for {count - parting.count:,} events more than this file"
+            return Placed(stored.header, count, 0, reading, note)
+        if parting.count == count:
+            total = loader.extend(header.id, count, parting.rest)
+            return Placed(stored.header, total, total - count, reading, note)
+        if parting.replies:
+            id = _other_id(source, header.id, parting.count)
+            header = replace(source.header, id=id, parent_session=header.id, inherited_event_count=parting.count)
+            fork = reading, parting.rest
+            note = f"it parts from session {stored.header.id!r} at seq {parting.count}, so it is a fork of that"
+        else:
+            draft, time, _ = parting.event
+            id = _other_id(source, header.id, (parting.count, draft.type, draft.data, time * source.timed))
+            header, fork = replace(source.header, id=id), None
+            note = f"another session has the id {source.header.id!r}"
+    reading, events = fork or (fresh := source.read(), iter(fresh))
+    shared = source.shared or fork is not None
+    outcome = loader.add(header, partial(NewLog.feed_checked, events=events), shared=shared)
+    if outcome.status != "created":
+        raise UnreadableFile(outcome.error or f"session {header.id!r} was created by someone else meanwhile.")
+    return Placed(header, outcome.events, outcome.events - header.inherited_event_count * shared, reading, note)
+
+
+def _same_origin(stored: SessionHeader, wanted: SessionHeader, source: Source) -> bool:
+    if source.shared and (stored.parent_session, stored.inherited_event_count) != (
+        wanted.parent_session,
+        wanted.inherited_event_count,
+    ):
+        return False
+    if source.timed:
+        return stored.created_at == wanted.created_at
+    return stored.labels.get("imported") == wanted.labels.get("imported")
+
+
+def _compare(stored: StoredLog, reading: Reading, source: Source) -> _Parting:
+    ours, theirs = iter(reading), stored.events(0, stored.row.count, EVERYTHING)
+    count, replies = 0, False
+    for event in ours:
+        other = next(theirs, None)
+        if other is None or not _same(event, other, timed=source.timed, rewritten=bool(stored.row.rewrites)):
+            return _Parting(count, chain([event], ours), event, replies)
+        count += 1
+        replies = replies or (source.timed and other.type == "assistant/message")
+    return _Parting(count, ours, None, replies)
+
+
+def _same(event: Checked, stored: Event[Any], *, timed: bool, rewritten: bool) -> bool:
+    """A log that was redacted or pruned is compared by its outline, or importing would bring back what went."""
+    draft, time, _ = event
+    if timed and time != stored.time:
+        return False
+    if rewritten:
+        return draft.type in (stored.type, CHUNK)
+    return draft.type == stored.type and bool(draft.data == stored.data)
+
+
+def _records_before(cut: Event[Any]) -> int:
+    records = cut.data.get("records") if isinstance(cut.data, dict) else None
+    return records if type(records) is int else 0
+
+
+def _other_id(source: Source, taken: str, difference: object) -> str:
+    digest = hashlib.blake2b(to_json([taken, difference]), digest_size=_DIGEST_SIZE).hexdigest()
+    return f"{source.header.id[: MAX_ID_LENGTH - len(digest) - 1]}~{digest}"

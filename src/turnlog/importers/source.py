@@ -1,0 +1,119 @@
+"""A session in someone else's file, and one reading of it as events.
+
+A file may be read several times, and may have grown between two imports. A converter therefore gives
+the same events for the same records, and never changes one that it has given. Where it had to guess
+because the file ended (is this reply whole?), an `import/cut` event notes how many records there were,
+and a later reading makes the same guess at the same place.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, TypeAlias
+
+import msgspec
+
+from ..log.errors import InvalidEvent, InvalidInput, TurnlogError
+from ..log.header import SessionHeader
+from ..sessions.seeding import Checked
+from .builder import Builder
+
+CUT = "import/cut"
+
+Warn: TypeAlias = Callable[[object], None]
+Records: TypeAlias = Callable[[Warn], Iterator[tuple[int, Any]]]
+"""Reads from the start, giving each record with its line number, and telling `Warn` of damaged lines."""
+
+MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, OverflowError, InvalidInput)
+"""What reading a record raises when it is JSON, but not what its type calls for."""
+
+
+class UnreadableFile(TurnlogError):
+    """A file is in no format that can be imported, or is past a limit."""
+
+
+class Converter:
+    """Turns one session's records into events on `log`."""
+
+    PREFIX: ClassVar[str]
+    """Of the events that keep records for which turnlog has no type."""
+
+    def __init__(self, log: Builder) -> None:
+        self.log = log
+
+    def take(self, record: Any) -> None:
+        raise NotImplementedError
+
+    def settle(self) -> bool:
+        """Add whatever is being held back, as at the end of the file. True if there was anything."""
+        return False
+
+    def offspring(self, header: SessionHeader) -> Iterable["Source"]:
+        """The other sessions that the records held. `header` is that of this one, as it was stored."""
+        return ()
+
+
+@dataclass(frozen=True)
+class Source:
+    """With `shared`, the session is only a fork of a stored one. Without `timed`, its times are made up."""
+
+    header: SessionHeader
+    records: Records = lambda warn: iter(())
+    converter: Callable[[Builder], Converter] = Converter
+    shared: bool = False
+    timed: bool = True
+
+    def read(self, cuts: Collection[int] = ()) -> "Reading":
+        return Reading(self, cuts)
+
+    def as_fork(self) -> "Source":
+        """With its inherited events counted, by reading until the converter finds its own. If none, all are."""
+        reading = self.read()
+        for _ in reading:
+            if reading.log.inherited is not None:
+                break
+        count = reading.log.count if reading.log.inherited is None else reading.log.inherited
+        return replace(self, header=msgspec.structs.replace(self.header, inherited_event_count=count))
+
+
+class Reading:
+    def __init__(self, source: Source, cuts: Collection[int]) -> None:
+        self.log = Builder(source.header.created_at)
+        self.converter = source.converter(self.log)
+        self.records = 0
+        self.exhausted = False
+        self._source, self._cuts = source, cuts
+
+    def __iter__(self) -> Iterator[Checked]:
+        log, take, ready = self.log, self.converter.take, self.log.ready
+        for log.line, record in self._source.records(log.warnings.add):
+            try:
+                take(record)
+            except MISSHAPEN as error:
+                self._keep_misshapen(record, error)
+            self.records += 1
+            if self.records in self._cuts:
+                self._cut()
+            if ready:
+                yield from ready
+                ready.clear()
+        self.exhausted = True
+        self._cut()
+        yield from ready
+
+    def _cut(self) -> None:
+        if self.converter.settle():
+            self.log.add(CUT, {"records": self.records})
+
+    def _keep_misshapen(self, record: Any, error: Exception) -> None:
+        self.log.warn(f"is damaged: {describe(error)}")
+        with suppress(InvalidEvent):
+            self.log.add(f"{self.converter.PREFIX}damaged", {"record": record})
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"it lacks {error!s:.80}"
+    if isinstance(error, ValueError):
+        return f"{error!s:.300}".rstrip(".")
+    return "a field has the wrong type"
