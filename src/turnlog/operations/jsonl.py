@@ -21,6 +21,7 @@ from ..log.view import LogView
 from ..log.vocabulary import HISTORY_TYPES
 from ..sessions.bulk import NewSession
 from ..sessions.store import SessionStore
+from .files import in_pieces
 from .lines import BadLine, LineSource, read_lines
 from .mending import Mender
 
@@ -30,8 +31,7 @@ _FORMAT = "turnlog"
 _MAX_LINE_SIZE = 6 * MAX_EVENT_SIZE + 4096
 """JSON may need six bytes for a character."""
 _MOST_LOST = 1_000_000
-_PIECE_SIZE = 64 * 1024
-_ENCODE_INTO = msgspec.json.Encoder().encode_into
+_ENCODE = msgspec.json.Encoder().encode
 
 
 def is_header(record: object) -> bool:
@@ -45,15 +45,7 @@ def header_line(header: SessionHeader) -> bytes:
 
 def event_lines(log: LogView, events: Iterable[Event[Any]], written: set[str]) -> Iterator[bytes]:
     """Whole lines, many at a time. `written` has the hashes of the blobs that the file holds, and is added to."""
-    piece = bytearray()
-    for event in with_blobs(log, events, written):
-        _ENCODE_INTO(event, piece, -1)
-        piece += b"\n"
-        if len(piece) >= _PIECE_SIZE:
-            yield safe_json(bytes(piece))
-            piece.clear()
-    if piece:
-        yield safe_json(bytes(piece))
+    return map(safe_json, in_pieces(_ENCODE(event) + b"\n" for event in with_blobs(log, events, written)))
 
 
 def with_blobs(log: LogView, events: Iterable[Event[Any]], written: set[str]) -> Iterator[Event[Any]]:
@@ -168,3 +160,6 @@ def _events(header: SessionHeader, lines: Iterable[tuple[int, Any]], on_damage: 
             on_damage(BadLine(number, str(error).rstrip(".")))
         else:
             previous = number
+    if 0 < header.inherited_event_count - mender.count <= _MOST_LOST:
+        on_damage(BadLine(max(previous, 1), f"inherited events are missing from seq {mender.count} on"))
+        yield from mender.fill(header.inherited_event_count)

@@ -1,0 +1,96 @@
+"""Writing a session out, in each format."""
+
+import importlib
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from functools import partial
+from typing import Literal, TypeAlias, get_args
+
+from ..log.errors import InvalidInput
+from ..log.printable import safe_json
+from ..log.values import to_json
+from ..sessions.store import Path, SessionStore
+from ..sessions.views import SessionView
+from ..sessions.waiting import twin
+from . import jsonl
+from .files import in_pieces, write_whole
+from .markdown import markdown
+
+_Provider: TypeAlias = Literal["openai-chat", "openai-responses", "anthropic", "gemini"]
+Format: TypeAlias = Literal["jsonl", "messages", "markdown", _Provider]
+
+
+def export(
+    store: SessionStore, id: str, format: Format = "jsonl", *, at: int | None = None, model: str | None = None
+) -> Iterator[bytes]:
+    """A session as it stands, or through seq `at`, as pieces of UTF-8 that are made as they are asked for.
+
+    A provider's format is a request body, for `model` or else for the one that the log last used.
+    """
+    if format not in get_args(Format):
+        raise InvalidInput(f"{format!r} is not an export format. Use one of {', '.join(get_args(Format))}.")
+    if format in _WRITERS and model is not None:
+        raise InvalidInput(f"the {format} format takes no model. Only a provider's request has one.")
+    view = store.read(id, at=at)
+    return in_pieces(_WRITERS[format](store, view) if format in _WRITERS else _request(view, format, model))
+
+
+async def aexport(
+    store: SessionStore, id: str, format: Format = "jsonl", *, at: int | None = None, model: str | None = None
+) -> AsyncIterator[bytes]:
+    take = twin(partial(next, await twin(export)(store, id, format, at=at, model=model), b""))
+    while piece := await take():
+        yield piece
+
+
+def export_file(
+    store: SessionStore,
+    id: str,
+    path: Path,
+    format: Format = "jsonl",
+    *,
+    at: int | None = None,
+    model: str | None = None,
+) -> int:
+    """`export` to a file that only its owner can read, whole or not at all. Returns its size."""
+    return save(store, path, export(store, id, format, at=at, model=model))
+
+
+aexport_file = twin(export_file)
+
+
+def save(store: SessionStore, path: Path, pieces: Iterable[bytes]) -> int:
+    path, own = os.path.expanduser(path), getattr(store._db, "path", None)
+    taken = [own + suffix for suffix in ("", "-wal", "-shm", "-lock")] if own else []
+    if os.path.exists(path) and any(os.path.exists(file) and os.path.samefile(path, file) for file in taken):
+        raise InvalidInput(f"{path} is the store itself. Export to another file.")
+    return write_whole(path, pieces)
+
+
+def _jsonl(store: SessionStore, view: SessionView) -> Iterator[bytes]:
+    yield jsonl.header_line(view.header)
+    yield from jsonl.event_lines(view, view.events, set())
+
+
+def _messages(store: SessionStore, view: SessionView) -> Iterator[bytes]:
+    messages = view.derive_messages(repaired=True)
+    yield b"["
+    for position, message in enumerate(messages):
+        yield b",\n" * bool(position) + safe_json(to_json(message))
+    yield b"]\n"
+
+
+def _markdown(store: SessionStore, view: SessionView) -> Iterator[bytes]:
+    return map(str.encode, markdown(view, store.projections.snapshot(view, ["title"]).values.get("title")))
+
+
+def _request(view: SessionView, format: str, model: str | None) -> Iterator[bytes]:
+    provider = importlib.import_module(f"..providers.{format.replace('-', '_')}", __package__)
+    yield safe_json(to_json(provider.request(view, model=model))) + b"\n"
+
+
+_WRITERS: dict[str, Callable[[SessionStore, SessionView], Iterator[bytes]]] = {
+    "jsonl": _jsonl,
+    "messages": _messages,
+    "markdown": _markdown,
+}

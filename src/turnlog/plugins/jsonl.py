@@ -1,0 +1,197 @@
+"""Persistence as a plugin: one JSONL file for each session, written behind the session.
+
+A listener only notes that a file is behind. What is written is read back from the store, so a seed, a
+fork's prefix and repair's events need no case of their own, and a file never leads its store: after a
+crash the two cannot have gone different ways.
+"""
+
+import os
+import threading
+import time
+from contextlib import ExitStack, suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+from ..log.errors import InvalidInput, SessionExists, SessionNotFound, StorageError, TurnlogError
+from ..log.header import check_id
+from ..log.registration import logger
+from ..operations.jsonl import share_with_parent
+from ..sessions.session import Session
+from ..sessions.store import SessionStore
+from ..sessions.waiting import twin
+from ..storage.forking import take_part
+from .session_file import Ending, SessionFile, file_name, load_jsonl, same_event
+
+_WINDOW = 0.05
+
+
+class JsonlPlugin:
+    """Keeps a file in `folder` for each session that `store` opens, until it is closed.
+
+    A file is synced by the session's `flush` and `close`, which raise if that fails.
+    """
+
+    def __init__(self, store: SessionStore, folder: str | os.PathLike[str]) -> None:
+        self._store, self._folder = store, Path(folder).expanduser().resolve()
+        try:
+            for each in (self._folder, self._folder / ".locks"):
+                each.mkdir(0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise StorageError(f"cannot keep sessions in {folder}: {error.strerror}.") from error
+        self._start_afresh()
+        take_part(self)
+        with ExitStack() as stack:
+            stack.callback(self._detach_all)
+            stack.enter_context(store.on("session/created", self._attach))
+            stack.enter_context(store.on("session/event", self._note))
+            stack.enter_context(store.on("session/flush", self._sync))
+            stack.enter_context(store.on("session/disposed", self._detach))
+            for session in store.live():
+                self._attach(session)
+            self._registrations = stack.pop_all()
+
+    def path(self, id: str) -> Path:
+        """Where a session's file is, or would be."""
+        check_id(id)
+        return self._folder / file_name(id)
+
+    def restore(self, id: str | None = None) -> list[str]:
+        """Load one file, or every file, that has more than the store has. Returns the ids that it loaded.
+
+        If a file cannot be loaded the others still are, and then the first failure is raised.
+        """
+        # The oldest first, so that a parent is likely to be there for its forks to share.
+        paths = sorted(self._folder.glob("*.jsonl"), key=os.path.getmtime) if id is None else [self.path(id)]
+        loaded, failures = [], []
+        for path in paths:
+            try:
+                loaded.append(self._restore(path))
+            except TurnlogError as error:
+                failures.append(error)
+        _raise_first(failures)
+        return [id for id in loaded if id is not None]
+
+    def close(self) -> None:
+        """Sync every file, and stop following the store."""
+        self._registrations.close()
+
+    arestore, aclose = twin(restore), twin(close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    def before_fork(self) -> None:
+        pass
+
+    def after_fork(self, *, child: bool) -> None:
+        if child:  # Its copies of the locks would outlive the parent.
+            for file, _ in self._files.values():
+                file.lock.close()
+            self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._files: dict[Session, tuple[SessionFile, threading.RLock]] = {}
+        self._behind: set[Session] = set()
+        self._lock = threading.Lock()
+        self._writing_behind = False
+
+    def _attach(self, session: Session) -> None:
+        self._files[session] = (SessionFile(self.path(session.id), session), threading.RLock())
+        self._note(session)
+
+    def _note(self, session: Session, event: Any = None) -> None:
+        with self._lock:
+            self._behind.add(session)
+            if not self._writing_behind:
+                threading.Thread(target=self._write_behind, name="turnlog-jsonl", daemon=True).start()
+                self._writing_behind = True
+
+    def _write_behind(self) -> None:
+        while True:
+            time.sleep(_WINDOW)
+            with self._lock:
+                sessions, self._behind = self._behind, set()
+                if not sessions:
+                    self._writing_behind = False
+                    return
+            for session in sessions:
+                try:
+                    self._write(session, sync=False)
+                except Exception as error:
+                    logger.warning("%s The next flush tries again.", error)
+
+    def _sync(self, session: Session) -> None:
+        self._write(session, sync=True)
+
+    def _write(self, session: Session, *, sync: bool, last: bool = False) -> None:
+        if (attached := self._files.get(session)) is None:
+            return
+        file, turn = attached
+        with turn:
+            if session not in self._files:
+                return
+            try:
+                with suppress(SessionNotFound):  # Another listener vetoed its creation.
+                    stored = self._store.read(session.id)
+                    if stored.header == session.header:
+                        file.write(min(stored.seq, session.seq), sync=sync)
+            except OSError as error:
+                raise StorageError(
+                    f"session {session.id!r} was not written to {file.path}: {error.strerror}."
+                ) from error
+            finally:
+                if last:
+                    del self._files[session]
+                    file.lock.close()
+
+    def _detach(self, session: Session) -> None:
+        self._write(session, sync=True, last=True)
+
+    def _detach_all(self) -> None:
+        failures = []
+        for session in list(self._files):
+            try:
+                self._detach(session)
+            except TurnlogError as error:
+                failures.append(error)
+        _raise_first(failures)
+
+    def _restore(self, path: Path) -> str | None:
+        ending = Ending(path)
+        if not ending.size:
+            return None
+        session = load_jsonl(path)
+        id = session.header.id
+        if path != self.path(id):
+            raise InvalidInput(f"{path} holds session {id!r}, so it must be named {self.path(id).name}.")
+        with suppress(SessionNotFound):
+            stored = self._store.read(id)
+            if ending.agrees_with(stored):
+                return None
+            # Reading to the end finds any damage while the store still has its copy.
+            rest = iter(load_jsonl(path).events)
+            start: list[Any] = list(islice(rest, max(stored.last_seq, 0), stored.seq))
+            if not (sum(1 for _ in rest) and all(same_event(event, stored.events[-1]) for event in start)):
+                raise SessionExists(f"{path} and session {id!r} in this store have gone different ways. Remove one.")
+            self._store.delete(id)
+        (imported,) = self._store.import_sessions([share_with_parent(self._store, session)])
+        if imported.status == "failed":
+            raise InvalidInput(f"{path} cannot be loaded: {imported.error}")
+        return id
+
+
+def _raise_first(failures: list[TurnlogError]) -> None:
+    for error in failures[1:]:
+        logger.error("%s", error)
+    if failures:
+        raise failures[0]

@@ -1,0 +1,149 @@
+"""One session's JSONL file. It is only ever appended to, apart from losing a torn last line."""
+
+import hashlib
+import mmap
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ..log.errors import CorruptLog, InvalidInput, SessionBusy, SessionExists
+from ..log.events import Event
+from ..log.view import LogView
+from ..operations import jsonl
+from ..operations.files import sync_folder
+from ..operations.lines import BadLine, decode_json
+from ..sessions.bulk import NewSession
+from ..sessions.session import Session
+from ..storage.file_locks import FileLock
+
+_PLAIN = re.compile(r"(?!(?:con|prn|aux|nul|com\d|lpt\d)\Z)[a-z0-9][a-z0-9_-]{0,99}")
+
+
+def file_name(id: str) -> str:
+    """A name of its own for any id, on any file system: those that ignore case and reserve names too."""
+    if _PLAIN.fullmatch(id):
+        return f"{id}.jsonl"
+    readable = re.sub("[^a-z0-9]+", "-", id.lower())[:40].strip("-")
+    return f"{readable or 'session'}~{hashlib.sha256(id.encode()).hexdigest()[:32]}.jsonl"
+
+
+def load_jsonl(path: str | os.PathLike[str]) -> NewSession:
+    """A file's header, and its events as a seed that is read as it is used.
+
+    A torn last line is left out. Any other damage raises `CorruptLog`, with the number of its line.
+    """
+
+    def refuse(bad: BadLine) -> None:
+        if not bad.torn:
+            raise CorruptLog(f"in {path}, {bad}. `turnlog import` reads what is left of such a file.")
+
+    def contents() -> Iterator[Any]:
+        with open(path, "rb") as stream:
+            sessions = jsonl.read_sessions(stream, refuse)
+            if (session := next(sessions, None)) is None:
+                raise InvalidInput(f"{path} holds no session.")
+            yield session.header
+            yield from session.events
+            if next(sessions, None) is not None:
+                raise InvalidInput(f"{path} holds more than one session. Read it with `turnlog import`.")
+
+    parts = contents()
+    return NewSession(next(parts), parts)
+
+
+class Ending:
+    """How a file ends, found without reading the rest. `size` is up to its last whole line's last character."""
+
+    def __init__(self, path: Path) -> None:
+        self.size = 0
+        self.last: Event[Any] | None = None
+        if path.exists() and path.stat().st_size:
+            with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                self._find(path, content)
+        self.count = 0 if self.last is None else self.last.seq + 1
+
+    def agrees_with(self, log: LogView) -> bool:
+        """Whether `log` has the file's last event. Its data may differ, since redaction rewrites that."""
+        return self.last is None or (self.count <= log.seq and same_event(self.last, log.events[self.last.seq]))
+
+    def _find(self, path: Path, content: mmap.mmap) -> None:
+        stop = len(content)
+        while stop > 0:
+            start = content.rfind(b"\n", 0, stop) + 1
+            line = content[start:stop].rstrip()
+            try:
+                record = decode_json(line)
+            except ValueError:
+                if not line or stop == len(content):
+                    stop = start - 1
+                    continue
+                record = None
+            self.size, self.last = start + len(line), jsonl.parse_event(record)
+            if self.last is None and not jsonl.is_header(record):
+                for _ in load_jsonl(path).events:  # This raises, and names the first damaged line.
+                    pass
+            return
+
+
+def same_event(ours: Event[Any], theirs: Event[Any]) -> bool:
+    return (ours.type, ours.time) == (theirs.type, theirs.time)
+
+
+class SessionFile:
+    """The one writer of a file, for one thread at a time. `count` is how many events it has written."""
+
+    def __init__(self, path: Path, session: Session) -> None:
+        self.path, self.session = path, session
+        self.lock = FileLock(str(path.parent / ".locks" / path.stem))
+        try:
+            if not self.lock.try_acquire():
+                raise SessionBusy(
+                    f"session {session.id!r} is being written to {path} by another store or process. Close it there."
+                )
+            ending = Ending(path)
+            if not ending.agrees_with(session):
+                raise SessionExists(
+                    f"{path} has events that session {session.id!r} lacks in this store. Load them first with the "
+                    "plugin's restore(), or move the file away."
+                )
+        except BaseException:
+            self.lock.close()
+            raise
+        # A file with no events is written afresh, since this session's header may be another.
+        self.count, self._size = self._synced = (ending.count, ending.size if ending.count else 0)
+        self._unsynced, self._trimmed = True, False
+        self._blobs: set[str] = set()
+
+    def write(self, stop: int, *, sync: bool) -> None:
+        """Add the events up to seq `stop`. After a failure, all since the last sync is written again."""
+        if self._trimmed and stop <= self.count and not (sync and self._unsynced):
+            return
+        try:
+            with open(self.path, "r+b", opener=self._open) as stream:
+                stream.seek(self._size)
+                if not self._trimmed:
+                    stream.truncate()
+                    stream.write(b"\n" if self._size else jsonl.header_line(self.session.header))
+                stream.writelines(self._lines(stop))
+                stream.flush()
+                if sync:
+                    os.fsync(stream.fileno())
+                    if not self._synced[1]:
+                        sync_folder(self.path.parent)
+                self.count, self._size = max(stop, self.count), stream.tell()
+        except BaseException:
+            (self.count, self._size), self._trimmed = self._synced, False
+            self._blobs.clear()
+            raise
+        self._trimmed, self._unsynced = True, not sync
+        if sync:
+            self._synced = (self.count, self._size - 1)
+
+    def _lines(self, stop: int) -> Iterable[bytes]:
+        return jsonl.event_lines(self.session, self.session.events.select(start=self.count, stop=stop), self._blobs)
+
+    def _open(self, path: str, flags: int) -> int:
+        """A file that was removed under us is not made again with a hole for its start."""
+        return os.open(path, flags if self._size else flags | os.O_CREAT, 0o600)
