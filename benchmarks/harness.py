@@ -38,3 +38,12 @@ def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[obj
         print(
             "| " + " | ".join(number(cell) if isinstance(cell, float) else str(cell) for cell in row) + " |", flush=True
         )
+
+
+def run_module(main: Callable[[bool], None], cases: Sequence[Callable[..., Figures]]) -> None:
+    """A module's entry point: the whole benchmark, or the one of `cases` that `in_fresh_process` asks for."""
+    by_name = {case.__name__: case for case in cases}
+    if len(sys.argv) > 1 and sys.argv[1] in by_name:
+        print(json.dumps(by_name[sys.argv[1]](*sys.argv[2:])))
+    else:
+        main("--quick" in sys.argv)
