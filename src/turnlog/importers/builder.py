@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from ..log.admission import admit
+from ..log.admission import Draft, admit
 from ..log.events import Event
 from ..log.skeleton import Skeleton
-from ..log.vocabulary import EDIT_TYPES, MESSAGE_TYPES
+from ..log.vocabulary import EDIT_TYPES, HISTORY_TYPES
 from ..sessions.seeding import Checked
 
 _MOST_WARNINGS = 100
+_ROLES = {"system/message": "system", "assistant/message": "assistant"}
 
 
 class Warnings:
@@ -44,13 +45,17 @@ class Builder:
 
     def add(self, event_type: str, data: Any, time: int | None = None) -> int:
         """Returns the event's seq. Raises `InvalidEvent`, and then nothing was added."""
-        draft, seq, index = admit(event_type, data, check_custom=False), self.count, None
-        if event_type in MESSAGE_TYPES:
-            self._skeleton.add(Event(event_type, seq, 0, draft.data))
-        elif event_type in EDIT_TYPES:
-            delta = self._skeleton.add(Event(event_type, seq, 0, draft.data))
-            draft, index = draft._replace(data=draft.data | {"tokenDelta": delta}), self._skeleton.history.take_index()
-        self.ready.append((draft, self.time if time is None else time, index))
+        return self.put(drafted(event_type, data), self.time if time is None else time)
+
+    def put(self, draft: Draft, time: int, *, measure: bool = True) -> int:
+        """With `measure`, an edit is given its `tokenDelta`."""
+        seq, index = self.count, None
+        if draft.type in HISTORY_TYPES:
+            delta = self._skeleton.add(Event(draft.type, seq, time, draft.data))
+            if draft.type in EDIT_TYPES:
+                draft = draft._replace(data=draft.data | {"tokenDelta": delta}) if measure else draft
+                index = self._skeleton.history.take_index()
+        self.ready.append((draft, time, index))
         self.count += 1
         return seq
 
@@ -65,3 +70,23 @@ class Builder:
 
     def warn(self, warning: str) -> None:
         self.warnings.add(f"line {self.line} {warning}")
+
+
+def drafted(event_type: str, data: Any) -> Draft:
+    return admit(event_type, data, check_custom=False)
+
+
+def replacement(event_type: str, data: dict[str, Any]) -> dict[str, Any]:
+    """The message of an event, as `history/replace` holds it."""
+    content = data["content"]
+    if event_type == "tool/result":
+        content = [
+            {
+                "type": "tool-result",
+                "toolCallId": data["callId"],
+                "content": content,
+                "isError": data.get("isError", False),
+            }
+        ]
+    message = {"role": _ROLES.get(event_type, "user"), "content": content}
+    return message | {name: data[name] for name in ("source", "interrupted") if name in data}

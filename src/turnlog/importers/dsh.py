@@ -6,13 +6,11 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
-from msgspec.structs import replace
-
 from ..log.header import is_time
 from . import dsh_streams
-from .builder import Builder
-from .dsh_messages import images_in, message_event, replacement
-from .fields import header_of
+from .builder import Builder, replacement
+from .dsh_messages import images_in, message_event
+from .fields import header_of, kept_type
 from .files import LogFile
 from .source import MISSHAPEN, Converter, Records, Source, UnreadableFile, Warn
 
@@ -31,17 +29,20 @@ def sources(file: LogFile, head: list[Any], warn: Warn) -> Iterator[Source]:
     found = head[0]
     if type(found["version"]) is not int or found["version"] not in _VERSIONS:
         raise UnreadableFile(
-            f"dsh log version {found['version']!r:.40} is unsupported: this turnlog reads versions 0 to {_VERSIONS[-1]}."
+            f"dsh log version {found['version']!r:.40} is unsupported: turnlog reads versions 0 to {_VERSIONS[-1]}."
         )
 
     def records(warn: Warn) -> Iterator[tuple[int, Any]]:
         return islice(file.records(warn), 1, None)
 
     header = header_of(
-        "dsh", found.get("id"), found.get("createdAt"), cwd=found.get("cwd"), parent=found.get("parentSession")
+        "dsh",
+        found.get("id"),
+        found.get("createdAt"),
+        cwd=found.get("cwd"),
+        parent=found.get("parentSession"),
+        subagent=found.get("origin") == "subagent",
     )
-    if found.get("origin") == "subagent":
-        header = replace(header, labels=header.labels | {"origin": "subagent"})
     inherited = _inherited_in(records) if found.get("isSeeded") else found.get("seedLength")
     source = Source(header, records, partial(_Dsh, header=found, records=records, inherited=inherited))
     if inherited and type(inherited) is int:
@@ -112,7 +113,7 @@ class _Dsh(Converter):
         self._handlers.get(kind, self._keep)(kind, record["data"], record)
 
     def _keep(self, kind: str, data: Any, record: Any) -> None:
-        self.log.add(self.PREFIX + kind, data)
+        self.log.add(kept_type(self.PREFIX, kind), data)
 
     def _same(self, kind: str, data: Any, record: Any) -> None:
         self.log.add(kind, data)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-_ROLES = {"system/message": "system", "assistant/message": "assistant"}
 _ROUTINE = frozenset(["turn", "step", "message", "stream", "content", "id", "role", "provenance", "meta"])
 
 
@@ -25,17 +24,6 @@ def message_event(dsh_type: str, data: Any) -> tuple[str, dict[str, Any]]:
     if source:
         event["source"] = source
     return "system/message" if dsh_type == "developer/message" else dsh_type, event
-
-
-def replacement(event_type: str, data: dict[str, Any]) -> dict[str, Any]:
-    """The message of an event, as `history/replace` holds it."""
-    content = data["content"]
-    if event_type == "tool/result":
-        content = [
-            {"type": "tool-result", "toolCallId": data["callId"], "content": content, "isError": data["isError"]}
-        ]
-    message = {"role": _ROLES.get(event_type, "user"), "content": content}
-    return message | {name: data[name] for name in ("source", "interrupted") if name in data}
 
 
 def images_in(content: list[Any]) -> list[Any]:

@@ -1,16 +1,18 @@
 """Values that every format has, in turnlog's form."""
 
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
+from ..log.admission import MAX_TYPE_LENGTH
 from ..log.errors import InvalidInput
-from ..log.header import SessionHeader, is_time, new_header
+from ..log.header import MAX_ID_LENGTH, SessionHeader, is_time, new_header
 
 
-def header_of(format: str, id: Any, created_at: Any, *, cwd: Any = None, parent: Any = None) -> SessionHeader:
+def header_of(
+    format: str, id: Any, created_at: Any, *, cwd: Any = None, parent: Any = None, subagent: bool = False
+) -> SessionHeader:
     """A header labelled with its format. A `cwd` that a header cannot hold is left out."""
-    labels = {"imported": format}
+    labels = {"imported": format} | ({"origin": "subagent"} if subagent else {})
     try:
         return new_header(id, created_at=created_at, cwd=cwd, parent=parent, labels=labels)
     except InvalidInput:
@@ -27,7 +29,11 @@ def epoch_ms(timestamp: Any, default: int) -> int:
     return time if is_time(time) else default
 
 
-def first(records: Iterable[Any], name: str) -> Any:
-    """The first string that one of `records` has under `name`."""
-    values = (record.get(name) for record in records if type(record) is dict)
-    return next((value for value in values if value and type(value) is str), None)
+def shortened(id: Any, suffix: str) -> str:
+    """An id with a suffix, within the limit of length."""
+    return str(id)[: MAX_ID_LENGTH - len(suffix)] + suffix
+
+
+def kept_type(prefix: str, kind: str) -> str:
+    """The type of the event that keeps a record of this kind."""
+    return (prefix + kind)[:MAX_TYPE_LENGTH]

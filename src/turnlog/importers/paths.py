@@ -1,5 +1,6 @@
 """Importing files and folders. A file that fails does not stop the others."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -71,6 +72,8 @@ class _Run:
         self._sessions: list[tuple[ImportedSession, slice]] = []
         """Each with its place among the loader's outcomes."""
         self._failures: list[ImportFailure] = []
+        self._stored_as: dict[str | None, str] = {}
+        """So that a child names its own parent, when another session had that one's id."""
 
     def find(self, paths: Iterable[_Path]) -> Iterator[tuple[Path, int, bool]]:
         """Each file, its size, and whether it was named and not just found."""
@@ -114,11 +117,15 @@ class _Run:
         waiting = [first]
         while waiting:
             start = len(self._loader.outcomes)
+            source = waiting.pop()
+            if (parent := self._stored_as.get(source.header.parent_session)) and source is first:
+                source = dataclasses.replace(source, header=replace(source.header, parent_session=parent))
             try:
-                placed = place(self._loader, waiting.pop())
+                placed = place(self._loader, source)
             except TurnlogError as error:
                 self._fail(path, error)
                 continue
+            self._stored_as[source.header.id] = placed.header.id
             notes = (*warnings.take(), *placed.reading.log.warnings.take(), *filter(None, [placed.note]))
             session = ImportedSession(placed.header.id, _name(path), placed.events, placed.added, notes)
             self._sessions.append((session, slice(start, len(self._loader.outcomes))))

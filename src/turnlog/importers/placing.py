@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from ..log.events import EVERYTHING, Event, Selection
-from ..log.header import MAX_ID_LENGTH, SessionHeader
+from ..log.header import SessionHeader
 from ..log.values import to_json
 from ..log.vocabulary import CHUNK
 from ..sessions.bulk import Loader
 from ..sessions.seeding import Checked, NewLog
 from ..storage.reading import StoredLog
+from .fields import shortened
 from .source import CUT, Reading, Source, UnreadableFile
 
 _CUTS = Selection(frozenset([CUT]))
@@ -53,6 +54,7 @@ def place(loader: Loader, source: Source) -> Placed:
             header, fork = replace(source.header, id=_other_id(source, header.id, origin)), None
             note = f"another session has the id {source.header.id!r}"
             continue
+        source = source.rereadable()
         cuts = set() if source.shared else {_records_before(cut) for cut in stored.events(0, count, _CUTS)}
         reading = source.read(cuts)
         parting = _compare(stored, reading, source)
@@ -74,12 +76,29 @@ def place(loader: Loader, source: Source) -> Placed:
             id = _other_id(source, header.id, (parting.count, draft.type, draft.data, time * source.timed))
             header, fork = replace(source.header, id=id), None
             note = f"another session has the id {source.header.id!r}"
+    if fork is None and header.inherited_event_count and not source.shared:
+        source = source.rereadable()
+        fork = _sharing(loader, header, source)
     reading, events = fork or (fresh := source.read(), iter(fresh))
     shared = source.shared or fork is not None
     outcome = loader.add(header, partial(NewLog.feed_checked, events=events), shared=shared)
     if outcome.status != "created":
         raise UnreadableFile(outcome.error or f"session {header.id!r} was created by someone else meanwhile.")
     return Placed(header, outcome.events, outcome.events - header.inherited_event_count * shared, reading, note)
+
+
+def _sharing(loader: Loader, header: SessionHeader, source: Source) -> tuple[Reading, Iterator[Checked]] | None:
+    """A fork's own events, if its parent is stored with exactly those that it inherits."""
+    parent = loader.find(header.parent_session) if header.parent_session else None
+    if parent is None or parent.row.count < header.inherited_event_count:
+        return None
+    reading = source.read()
+    ours = iter(reading)
+    for other in parent.events(0, header.inherited_event_count, EVERYTHING):
+        event = next(ours, None)
+        if event is None or not _same(event, other, timed=True, rewritten=False):
+            return None
+    return reading, ours
 
 
 def _same_origin(stored: SessionHeader, wanted: SessionHeader, source: Source) -> bool:
@@ -122,4 +141,4 @@ def _records_before(cut: Event[Any]) -> int:
 
 def _other_id(source: Source, taken: str, difference: object) -> str:
     digest = hashlib.blake2b(to_json([taken, difference]), digest_size=_DIGEST_SIZE).hexdigest()
-    return f"{source.header.id[: MAX_ID_LENGTH - len(digest) - 1]}~{digest}"
+    return shortened(source.header.id, f"~{digest}")

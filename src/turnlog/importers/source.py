@@ -7,8 +7,9 @@ and a later reading makes the same guess at the same place.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, TypeAlias
 
 import msgspec
@@ -17,6 +18,7 @@ from ..log.errors import InvalidEvent, InvalidInput, TurnlogError
 from ..log.header import SessionHeader
 from ..sessions.seeding import Checked
 from .builder import Builder
+from .spool import Spool
 
 CUT = "import/cut"
 
@@ -62,6 +64,16 @@ class Source:
     converter: Callable[[Builder], Converter] = Converter
     shared: bool = False
     timed: bool = True
+    once: ExitStack | None = None
+    """Set if the records can be read only once. A copy of them lasts as long as this does."""
+
+    def rereadable(self) -> "Source":
+        if self.once is None:
+            return self
+        spool = Spool(self.once)
+        for line, record in self.records(lambda damage: None):
+            spool.add(None, line, record)
+        return replace(self, records=partial(spool.records, None), once=None)
 
     def read(self, cuts: Collection[int] = ()) -> "Reading":
         return Reading(self, cuts)
@@ -86,7 +98,8 @@ class Reading:
 
     def __iter__(self) -> Iterator[Checked]:
         log, take, ready = self.log, self.converter.take, self.log.ready
-        for log.line, record in self._source.records(log.warnings.add):
+        for line, record in self._source.records(log.warnings.add):
+            log.line = line
             try:
                 take(record)
             except MISSHAPEN as error:

@@ -1,0 +1,214 @@
+"""Codex rollouts, wrapped or in the early bare form. History is the `response_item` lines; the rest is kept."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from ..log.header import SessionHeader
+from ..providers.openai_responses.incoming import blocks_of, content_of, events_of
+from .builder import Builder, replacement
+from .fields import epoch_ms, header_of, kept_type
+from .files import LogFile
+from .source import Records, Source, Warn
+from .spool import Spool
+from .turns import Turns
+
+_FORMAT = "codex"
+_WRAPPERS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
+_INJECTED = re.compile(
+    r"\s*(# AGENTS\.md instructions|<(environment_context|user_instructions|turn_aborted|subagent_notification"
+    r"|user_shell_command|skill)>)"
+)
+_HISTORY_ITEMS = (
+    "message",
+    "reasoning",
+    "function_call",
+    "function_call_output",
+    "custom_tool_call",
+    "custom_tool_call_output",
+)
+_UUID7 = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")
+_ENCRYPTED_SUMMARIES = ("compaction", "compaction_summary")
+_REPLAY_GAP = 1000
+"""A fork's copy of its parent is written in one go, so a pause of this many milliseconds is past it."""
+
+
+def recognises(head: list[Any]) -> bool:
+    first = head[0]
+    bare = type(first) is dict and first.keys() >= {"id", "timestamp", "instructions"} and "type" not in first
+    return bare or any(
+        type(line) is dict and ("record_type" in line or ("payload" in line and line.get("type") in _WRAPPERS))
+        for line in head
+    )
+
+
+def sources(file: LogFile, head: list[Any], warn: Warn) -> Iterator[Source]:
+    yield _source(file, file.records, head[0])
+
+
+def _source(file: LogFile, records: Records, first: Any) -> Source:
+    first = first if type(first) is dict else {}
+    meta = first.get("payload") if first.get("type") == "session_meta" else None if "type" in first else first
+    meta = meta if type(meta) is dict else {}
+    created = epoch_ms(meta.get("timestamp") or first.get("timestamp"), -1)
+    spawner: Any = meta
+    for name in ("source", "subagent", "thread_spawn", "parent_thread_id"):
+        spawner = spawner.get(name) if type(spawner) is dict else None
+    forked_from = meta.get("forked_from_id")
+    header = header_of(
+        _FORMAT,
+        meta.get("id") or file.stem,
+        file.modified if created < 0 else created,
+        cwd=meta.get("cwd"),
+        parent=forked_from or spawner,
+        subagent=spawner is not None,
+    )
+    converter = partial(_Codex, file=file, id=header.id, forked=bool(forked_from))
+    source = Source(header, records, converter, timed=created >= 0)
+    return source.as_fork() if forked_from else source
+
+
+class _Codex(Turns):
+    PREFIX = "codex/"
+
+    def __init__(self, log: Builder, file: LogFile, id: str, forked: bool) -> None:
+        super().__init__(log)
+        self._file, self._id, self._replaying = file, id, forked
+        self._first_line = True
+        self._in_task = False
+        self._replies = 0
+        """Counts up whenever something shows that the next item starts a new reply."""
+        self._fields: dict[str, Any] = {"provider": "openai"}
+        self._totals: Any = None
+        self._prompts: list[int] = []
+        self._others = Spool(file.cleanup)
+        self._other: Any = None
+        self._ancestor: Any = None
+        """The session whose header is due next, at the start of a replay."""
+
+    def take(self, line: Any) -> None:
+        log, kind = self.log, line.get("type")
+        payload = line["payload"] if kind in _WRAPPERS else line
+        if kind == "session_meta":
+            self._meta(payload)
+        if self._other is not None:
+            self._others.add(self._other, log.line, line)
+            return
+        time = epoch_ms(line.get("timestamp"), log.time)
+        if self._replaying and not self._first_line and (time - log.time >= _REPLAY_GAP or self._own_task(payload)):
+            self.release()
+            self._replaying, log.inherited = False, log.count
+        log.time, self._first_line = time, False
+        if kind == "response_item" or (kind is not None and "payload" not in line):
+            self._item(payload)
+        elif kind == "event_msg":
+            self._event(payload)
+        elif kind == "compacted":
+            self._compacted(payload)
+        else:
+            if kind == "turn_context" and type(payload.get("model")) is str:
+                self._fields = {**self._fields, "model": payload["model"]}
+            self.note(
+                kept_type(self.PREFIX, kind or line.get("record_type", "session_meta")), line.get("payload", line)
+            )
+
+    def settle(self, *, whole_turn: bool = True) -> bool:
+        return super().settle(whole_turn=not self._in_task)
+
+    def offspring(self, header: SessionHeader) -> Iterator[Source]:
+        for id in self._others.keys:
+            records = partial(self._others.records, id)
+            yield _source(self._file, records, next(records())[1])
+
+    def _meta(self, meta: Any) -> None:
+        """A header that is not an ancestor's starts another session, in a file that was joined from several."""
+        id = str(meta["id"])
+        if id != self._ancestor and not self._first_line:
+            self._other = None if id == self._id else id
+        self._ancestor = meta.get("forked_from_id")
+
+    def _own_task(self, payload: Any) -> bool:
+        """Version 7 UUIDs sort by time, so a task with a later id than the session's is its own."""
+        turn = str(payload.get("turn_id")) if payload.get("type") == "task_started" else ""
+        return bool(_UUID7.match(turn) and _UUID7.match(self._id)) and turn > self._id
+
+    def _item(self, item: Any) -> None:
+        events = events_of(item) if item["type"] in _HISTORY_ITEMS else []
+        if not events:
+            self.note(kept_type(self.PREFIX, item["type"]), item)
+        for event_type, data in events:
+            if event_type == "assistant/message":
+                self.add_to_reply(self._replies, data["content"], self._fields)
+                continue
+            self._replies += 1
+            if event_type == "tool/result":
+                self.result(data)
+            elif event_type == "user/message":
+                self._told(data)
+            else:
+                self.message(event_type, data)
+
+    def _told(self, data: Any) -> None:
+        injected = all(block["type"] == "text" and _INJECTED.match(block["text"]) for block in data["content"])
+        if not injected:
+            if not self._in_task:
+                self.start_turn()
+            self.release()
+            self._prompts.append(self.log.count)
+        self.message("user/message", {**data, "source": {"kind": "context" if injected else "user"}})
+
+    def _event(self, event: Any) -> None:
+        kind = event["type"]
+        if kind == "task_started":
+            self.start_turn()
+            self._in_task = True
+        self.note(kept_type(self.PREFIX, kind), event)
+        if kind == "token_count" and event.get("info"):
+            self._count(event["info"])
+        elif kind in ("task_complete", "turn_aborted"):
+            self.end_turn("completed" if kind == "task_complete" else "aborted", self.log.time)
+            self._in_task = False
+        elif kind == "thread_rolled_back" and event["num_turns"] > 0 and self._prompts:
+            undone = self._prompts[-event["num_turns"] :]
+            self.end_turn()
+            self.log.add("history/rewind", {"before": undone[0]})
+            del self._prompts[-len(undone) :]
+
+    def _count(self, info: Any) -> None:
+        """Counts are repeated, so one is new only if the running total has moved."""
+        if info["total_token_usage"] == self._totals:
+            return
+        usage = _usage(info["last_token_usage"])
+        self._totals, self._replies = info["total_token_usage"], self._replies + 1
+        if self.holding and self.reply is not None and not self.reply.usage:
+            self.reply.usage = usage
+        elif any(usage.values()):
+            self.release()
+            self.log.add("assistant/message", {"content": [], "usage": usage, **self._fields})
+
+    def _compacted(self, payload: Any) -> None:
+        items = payload.get("replacement_history") or []
+        self.release()
+        self.reply = None
+        self.log.add(f"{self.PREFIX}compacted", payload)
+        encrypted = [item for item in items if item["type"] in _ENCRYPTED_SUMMARIES]
+        if encrypted and not payload.get("message"):
+            self.log.warn("is a compaction that only OpenAI can read, so history keeps the turns before it")
+            self.log.add("assistant/message", {"content": blocks_of(encrypted[-1]), **self._fields})
+            return
+        known = [item for item in items if item["type"] in _HISTORY_ITEMS]
+        messages = [replacement(*event) for item in known for event in events_of(item)]
+        if encrypted or not messages:
+            messages.append({"role": "user", "content": content_of(payload["message"])})
+        self.log.compact(messages)
+
+
+def _usage(counts: Any) -> dict[str, int]:
+    cached = int(counts.get("cached_input_tokens", 0))
+    return {
+        "inputTokens": int(counts["input_tokens"]) - cached,
+        "outputTokens": int(counts["output_tokens"]),
+        "cacheReadTokens": cached,
+        "reasoningTokens": int(counts.get("reasoning_output_tokens", 0)),
+    }

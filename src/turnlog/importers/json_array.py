@@ -1,0 +1,81 @@
+"""Reading one JSON array an item at a time, however it is laid out and however long it is."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from ..operations.lines import MAX_LINE_SIZE, BadLine
+from .source import UnreadableFile, Warn
+
+_READ = 1024 * 1024
+_MOST_DAMAGE = 100
+_LONGEST_WORD = 16
+_DECODE = json.JSONDecoder().raw_decode
+_ITEM = re.compile(r"[^\s,\[]")
+_MESSAGE = re.compile(r'\{\s*"role"')
+
+
+def read_array(stream: BinaryIO, warn: Warn) -> Iterator[tuple[int, Any]]:
+    """Each item, with the line on which it starts. After damage it carries on at the next message."""
+    window, damage, wanted = _Window(stream), 0, _ITEM
+    while window.skip_to(wanted):
+        if window.text[window.at] == "]":
+            window.at += 1
+            if window.skip_to(_ITEM):
+                warn(BadLine(window.line(), "there is more after the array's end, which was left out"))
+            return
+        try:
+            yield window.line(), window.decode()
+            wanted = _ITEM
+        except (ValueError, RecursionError) as error:
+            reason = "it is nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", error)
+            warn(BadLine(window.line(), str(reason)))
+            window.at, damage, wanted = window.at + 1, damage + 1, _MESSAGE
+            if damage > _MOST_DAMAGE:
+                raise UnreadableFile(f"its array is damaged in more than {_MOST_DAMAGE} places.") from None
+    if wanted is _ITEM:
+        warn(BadLine(window.line(), "", torn=True))
+
+
+class _Window:
+    def __init__(self, stream: BinaryIO) -> None:
+        self.text, self.at = "", 0
+        self._stream = io.TextIOWrapper(stream, "utf-8-sig", newline="")
+        self._line, self._counted = 1, 0
+
+    def line(self) -> int:
+        self._line += self.text.count("\n", self._counted, self.at)
+        self._counted = self.at
+        return self._line
+
+    def skip_to(self, pattern: re.Pattern[str]) -> bool:
+        while not (found := pattern.search(self.text, self.at)):
+            self.at = max(self.at, len(self.text) - 4 * _LONGEST_WORD)
+            if not self._widen():
+                return False
+        self.at = found.start()
+        return True
+
+    def decode(self) -> Any:
+        while True:
+            try:
+                value, self.at = _DECODE(self.text, self.at)
+            except json.JSONDecodeError as error:
+                ran_out = error.msg.startswith("Unterminated") or error.pos > len(self.text) - _LONGEST_WORD
+                if len(self.text) - self.at > MAX_LINE_SIZE:
+                    raise ValueError(f"it starts a message of more than {MAX_LINE_SIZE:,} characters") from None
+                if not (ran_out and self._widen()):
+                    raise
+            else:
+                return value
+
+    def _widen(self) -> bool:
+        self.line()
+        try:
+            more = self._stream.read(max(_READ, len(self.text) - self.at))
+        except UnicodeDecodeError:
+            raise UnreadableFile("it is not UTF-8.") from None
+        self.text, self.at, self._counted = self.text[self.at :] + more, 0, 0
+        return bool(more)

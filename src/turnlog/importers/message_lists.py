@@ -1,0 +1,96 @@
+"""Plain lists of OpenAI or Anthropic messages. They have no times, so they are given the file's."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from ..operations.lines import BadLine
+from ..providers.anthropic import incoming as anthropic
+from ..providers.openai_chat import incoming as openai_chat
+from ..providers.openai_responses import incoming as openai_responses
+from ..providers.parsing import Entries
+from .builder import Builder
+from .fields import header_of, shortened
+from .files import LogFile
+from .source import Records, Source, Warn
+from .turns import Turns
+
+_ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document", "server_tool_use")
+_RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
+
+
+def recognises(head: list[Any]) -> bool:
+    return any(map(_messages_of, head))
+
+
+def sources(file: LogFile, head: list[Any], warn: Warn) -> Iterator[Source]:
+    """One conversation to a line."""
+    number = 0
+    for line, record in file.records(warn):
+        if _messages_of(record):
+            number += 1
+            yield conversation(file, record, line, "" if number == 1 else f"-{number}")
+        else:
+            warn(BadLine(line, "it is not a list of messages"))
+
+
+def conversation(file: LogFile, record: Any, line: int = 1, suffix: str = "") -> Source:
+    """From a list of messages, or a request that has one."""
+    rest = {name: record[name] for name in record if name != "messages"} if type(record) is dict else {}
+    system = rest.pop("system", None)
+    messages = [{"role": "system", "content": system}] * bool(system) + _messages_of(record)
+    id = rest["id"] if type(rest.get("id")) is str and rest["id"] else shortened(file.stem, suffix)
+    return one_session(file, lambda warn: ((line, message) for message in messages), id, rest)
+
+
+def one_session(file: LogFile, messages: Records, id: str | None = None, rest: Any = None) -> Source:
+    header = header_of("messages", id or file.stem, file.modified)
+    return Source(header, messages, partial(_Messages, rest=rest), timed=False)
+
+
+def is_message(value: Any) -> bool:
+    return type(value) is dict and "role" in value and ("content" in value or "tool_calls" in value)
+
+
+def _messages_of(record: Any) -> list[Any]:
+    messages = record.get("messages") if type(record) is dict else record
+    return messages if type(messages) is list and any(map(is_message, messages)) else []
+
+
+class _Messages(Turns):
+    PREFIX = "messages/"
+
+    def __init__(self, log: Builder, rest: Any) -> None:
+        super().__init__(log)
+        self._replies, self._joining = 0, False
+        if rest:
+            log.add(f"{self.PREFIX}fields", rest)
+
+    def take(self, message: Any) -> None:
+        events_of = _reader_for(message)
+        # Only Chat Completions writes a whole reply as one message.
+        joining = events_of is not openai_chat.events_of
+        events = events_of(message)
+        for event_type, data in events:
+            replying = event_type == "assistant/message"
+            self._replies += not (replying and joining and self._joining)
+            self._joining = replying and joining
+            if replying:
+                self.add_to_reply(self._replies, data.pop("content"), data)
+            elif event_type == "tool/result":
+                self.result(data)
+            else:
+                if event_type == "user/message" and len(events) == 1:
+                    self.start_turn()
+                self.message(event_type, data)
+
+
+def _reader_for(message: Any) -> Callable[[Any], Entries]:
+    """Each API is known by its blocks. A message with only text reads the same in all of them."""
+    content = message.get("content")
+    kinds = [part.get("type") for part in content if type(part) is dict] if type(content) is list else []
+    if any(kind in _ANTHROPIC_BLOCKS for kind in kinds):
+        return anthropic.events_of
+    if "role" not in message or any(kind in _RESPONSES_PARTS for kind in kinds):
+        return openai_responses.events_of
+    return openai_chat.events_of

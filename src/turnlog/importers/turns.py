@@ -1,0 +1,197 @@
+"""Turns and steps for transcripts that have none, and that write one reply as several records.
+
+A reply is held back until something shows that it is whole, and so is what arrives meanwhile, since a
+call's result can come before the reply's next call.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..log.admission import Draft
+from ..log.errors import InvalidEvent
+from ..log.repair import OUTCOME_UNKNOWN, failed_result
+from .builder import Builder, drafted, replacement
+from .source import Converter, describe
+
+_MOST_HELD = 8 * 1024 * 1024
+
+
+@dataclass(slots=True)
+class _Reply:
+    key: object
+    fields: dict[str, Any]
+    line: int
+    time: int
+    blocks: list[Any] = field(default_factory=list)
+    call_times: dict[str, int] = field(default_factory=dict)
+    usage: dict[str, int] = field(default_factory=dict)
+    counted: dict[str, int] = field(default_factory=dict)
+    """The part of `usage` that is in the log."""
+    seq: int | None = None
+    results: list[tuple[Draft, int]] = field(default_factory=list)
+
+
+class Turns(Converter):
+    def __init__(self, log: Builder) -> None:
+        super().__init__(log)
+        self.in_turn = False
+        self.reply: _Reply | None = None
+        """The latest reply, until a prompt or another reply follows it."""
+        self._turn = self._step = 0
+        self._in_step = self._holding = False
+        self._held: list[tuple[Draft, int]] = []
+        self._held_size = 0
+        self._input_time = log.time
+        self._open_calls: dict[str, None] = {}
+        self._given_up: dict[str, int] = {}
+
+    def start_turn(self) -> None:
+        self.end_turn()
+        self._open_turn()
+
+    def end_turn(self, reason: str = "completed", time: int | None = None) -> None:
+        """By default it ends at its last activity, since a turn is often known to be over only hours later."""
+        self._close(reason, self._input_time if time is None else time)
+        self.reply = None
+
+    def message(self, event_type: str, data: Any) -> None:
+        """Something that the model is told, other than a result."""
+        self._hold(drafted(event_type, data), follows_reply=True)
+        self._input_time = self.log.time
+
+    def note(self, event_type: str, data: Any) -> None:
+        """An event that is no part of history."""
+        self._hold(drafted(event_type, data))
+
+    def add_to_reply(self, key: object, blocks: list[Any], fields: dict[str, Any]) -> _Reply:
+        """`key` names the reply that the blocks are part of, and `fields` are the rest of its event."""
+        reply, time = self.reply, self.log.time
+        if reply is None or reply.key != key:
+            self._end_step(self._input_time)
+            self._start_step()
+            reply = self.reply = _Reply(key, fields, self.log.line, time)
+        elif not self._holding:
+            self._reopen(reply)
+        self._holding, self._input_time, reply.time = True, time, time
+        reply.blocks += blocks
+        for block in blocks:
+            if block["type"] == "tool-call":
+                reply.call_times[block["id"]] = time
+                self._open_calls[block["id"]] = None
+        return reply
+
+    def result(self, data: Any) -> None:
+        draft, call_id = drafted("tool/result", data), data["callId"]
+        self._open_calls.pop(call_id, None)
+        if not (call_id in self._given_up and self._answer_late(call_id, data)):
+            self._hold(draft, follows_reply=True)
+        self._input_time = self.log.time
+
+    def release(self) -> None:
+        """Add the reply that is being held back, and what waited for it."""
+        if self._holding and self.reply is not None:
+            self._holding = False
+            self._add_reply(self.reply)
+            for draft, time in self._held:
+                self.log.put(draft, time)
+            self._held, self._held_size = [], 0
+
+    @property
+    def holding(self) -> bool:
+        return self._holding
+
+    def settle(self, *, whole_turn: bool = True) -> bool:
+        """A turn that stops at a reply with no calls is over. Any other is left open, for `resume` to repair."""
+        count = self.log.count
+        self.release()
+        if whole_turn and self.reply is not None and not self.reply.call_times:
+            self._close("completed", self._input_time)
+        return self.log.count > count
+
+    def _hold(self, draft: Draft, *, follows_reply: bool = False) -> None:
+        event = draft, self.log.time
+        if follows_reply and self.reply is not None:
+            self.reply.results.append(event)
+        if not self._holding:
+            self.log.put(*event)
+            return
+        self._held.append(event)
+        self._held_size += draft.size
+        if self._held_size > _MOST_HELD:
+            self.release()
+
+    def _reopen(self, reply: _Reply) -> None:
+        """More of a reply that is in the log: it is taken out of history, to be added again when whole."""
+        if not self._in_step:
+            self._start_step()
+        if reply.seq is not None:
+            self.log.add("history/rewind", {"before": reply.seq})
+        self._held = reply.results.copy()
+
+    def _add_reply(self, reply: _Reply) -> None:
+        log, data = self.log, {"content": reply.blocks, **reply.fields}
+        if usage := reply.usage:
+            counted = reply.counted
+            data["usage"] = {name: usage[name] - counted.get(name, 0) for name in usage} if counted else usage
+        again = reply.seq is not None
+        try:
+            reply.seq = log.add("assistant/message", data, reply.time)
+        except InvalidEvent as error:
+            log.warnings.add(f"line {reply.line} starts a damaged reply: {describe(error)}")
+            data = {"content": self._sound_blocks(reply)}
+            reply.seq = log.add("assistant/message", data, reply.time)
+        reply.counted = reply.usage
+        for block in reply.blocks if reply.call_times else ():
+            if block["type"] == "tool-call" and (not again or block["id"] in self._open_calls):
+                call = {"callId": block["id"], "name": block["name"], "arguments": block["arguments"]}
+                log.add("tool/call", call, reply.call_times[block["id"]])
+
+    def _sound_blocks(self, reply: _Reply) -> list[Any]:
+        blocks, reply.blocks, size = reply.blocks, [], 0
+        for block in blocks:
+            try:
+                size += drafted("assistant/message", {"content": [block]}).size
+            except InvalidEvent:
+                if block["type"] == "tool-call":
+                    self._open_calls.pop(block["id"], None)
+            else:
+                reply.blocks += [block] * (size < _MOST_HELD)
+        return reply.blocks
+
+    def _answer_late(self, call_id: str, data: Any) -> bool:
+        """Put a result in place of the error that stood for it, if history still has that."""
+        seq = self._given_up.pop(call_id)
+        try:
+            self.log.add("history/replace", {"start": seq, "end": seq, "messages": [replacement("tool/result", data)]})
+        except InvalidEvent:
+            return False
+        return True
+
+    def _open_turn(self) -> None:
+        self._turn, self._step, self.in_turn, self._input_time = self._turn + 1, 0, True, self.log.time
+        self.log.add("turn/start", {"turn": self._turn})
+
+    def _start_step(self) -> None:
+        if not self.in_turn:
+            self._open_turn()
+        self._step, self._in_step = self._step + 1, True
+        self.log.add("step/start", {"turn": self._turn, "step": self._step}, self._input_time)
+
+    def _end_step(self, time: int) -> None:
+        self.release()
+        if self._in_step:
+            self._in_step = False
+            self.log.add("step/end", {"turn": self._turn, "step": self._step}, time)
+
+    def _close(self, reason: str, time: int) -> None:
+        self.release()
+        # Left to repair, these would be answered at the end of the session, far from their calls.
+        for call_id in self._open_calls:
+            self._given_up[call_id] = self.log.add("tool/result", failed_result(call_id, OUTCOME_UNKNOWN), time)
+        if self._open_calls and reason == "completed":
+            reason = "interrupted"
+        self._open_calls = {}
+        self._end_step(time)
+        if self.in_turn:
+            self.in_turn = False
+            self.log.add("turn/end", {"turn": self._turn, "reason": {"kind": reason}}, time)
