@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -93,6 +93,14 @@ class Cluster:
         """`immediate` is a crash: the next start recovers from the write-ahead log."""
         self._run(self._pg_ctl, "stop", "-D", self.data, "-m", mode)
 
+    @contextmanager
+    def limiting_files(self, pid: int, size: int) -> Iterator[None]:
+        """One of the server's processes cannot write past `size` in any file. Linux only."""
+        self._run("prlimit", "--pid", pid, f"--fsize={size}:")
+        yield
+        with suppress(AssertionError):  # It may have died of it.
+            self._run("prlimit", "--pid", pid, "--fsize=unlimited:")
+
     def server_url(self, port: int | None = None) -> str:
         return f"postgresql://{USER}:{self.password}@127.0.0.1:{port or self.port}/postgres"
 
@@ -104,10 +112,10 @@ class Cluster:
         """The same store, reached through a pooler or a proxy."""
         return url.replace(f":{self.port}/", f":{port}/")
 
-    def connect(self, url: str = "") -> psycopg.Connection[Any]:
+    def connect(self, url: str = "", port: int | None = None) -> psycopg.Connection[Any]:
         """A connection of the caller's own, which sees the tables of the store at `url`."""
-        schema = url.partition("schema=")[2].partition("&")[0] or "public"
-        return psycopg.connect(self.server_url(), autocommit=True, options=f"-c search_path={schema}")
+        schema = url.partition("schema=")[2].partition("&")[0]
+        return psycopg.connect(self.server_url(port), autocommit=True, options=schema and f"-c search_path={schema}")
 
     @contextmanager
     def pgbouncer(self, pool_size: int = 4) -> Iterator[int]:

@@ -86,6 +86,15 @@ class PostgresDatabase:
         if not self._landed(receipt, lost):
             raise StorageError(f"the store at {self.name} did not take a write: {_cause(lost)}. Try again.") from lost
 
+    def vacuum(self) -> None:
+        """Let the room of deleted rows be used again."""
+        sql = "SELECT string_agg(format('%I.%I', schemaname, tablename), ', ') FROM pg_tables WHERE schemaname = ?"
+        ((tables,),) = self.query(sql, (self._pool.address.schema,))
+        with self._transaction(None) as connection:
+            connection.sync()  # VACUUM shares a pipeline with nothing.
+            if tables:  # With none named, it would take the whole database.
+                connection.execute(f"VACUUM {tables}").fetchall()
+
     def owner(self) -> str:
         with self._lease_lock:
             if self._lease is None:

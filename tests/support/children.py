@@ -1,0 +1,86 @@
+"""Child processes that start in a millisecond, by forking this one, and that report over a pipe."""
+
+import json
+import os
+import signal
+import traceback
+import warnings
+from collections.abc import Callable
+from typing import Any, Self
+
+_channel = -1
+
+
+def tell(message: object) -> None:
+    """In a child. A short message is one atomic write, so a kill cannot tear it."""
+    os.write(_channel, json.dumps(message).encode() + b"\n")
+
+
+def fork() -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # About threads: surviving that is what is being tested.
+        return os.fork()
+
+
+class Child:
+    """Runs `work(*args)`. It is killed, if need be, when its `with` block ends."""
+
+    def __init__(self, work: Callable[..., object], *args: object) -> None:
+        global _channel
+        reading, writing = os.pipe()
+        self.pid, self.status = fork(), None
+        if not self.pid:
+            _channel, status = writing, 1
+            try:
+                work(*args)
+                status = 0
+            except BaseException:
+                tell({"failure": traceback.format_exc()[-3000:]})
+            finally:
+                os._exit(status)
+        os.close(writing)
+        self._pipe = os.fdopen(reading)
+
+    def hear(self) -> Any:
+        line = self._pipe.readline()
+        assert line, "the child ended without a word"
+        return _checked(line)
+
+    def join(self) -> list[Any]:
+        """The rest of what it says before it ends by itself."""
+        said = [_checked(line) for line in self._pipe]
+        self._reap()
+        assert self.status == 0
+        return said
+
+    def kill(self) -> list[Any]:
+        """SIGKILL. Returns the rest of what it had said."""
+        self.__exit__(keep_pipe=True)
+        with self._pipe:
+            return [_checked(line) for line in self._pipe]
+
+    def freeze(self) -> None:
+        os.kill(self.pid, signal.SIGSTOP)
+        os.waitpid(self.pid, os.WUNTRACED)
+
+    def thaw(self) -> None:
+        os.kill(self.pid, signal.SIGCONT)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object, keep_pipe: bool = False) -> None:
+        if self.status is None:
+            os.kill(self.pid, signal.SIGKILL)
+            self._reap()
+        if not keep_pipe:
+            self._pipe.close()
+
+    def _reap(self) -> None:
+        self.status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+
+
+def _checked(line: str) -> Any:
+    message = json.loads(line)
+    assert not (isinstance(message, dict) and "failure" in message), message["failure"]
+    return message

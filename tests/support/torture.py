@@ -1,0 +1,42 @@
+"""What the torture tests share. `make torture` runs them at length."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import turnlog
+
+T = TypeVar("T")
+FULL = os.environ.get("TURNLOG_TORTURE") == "full"
+
+
+def rounds(short: int, full: int) -> int:
+    return full if FULL else short
+
+
+def report(what: str, url: str, **counts: object) -> None:
+    """A line for docs/reliability.md."""
+    backend = "PostgreSQL" if "://" in url else "SQLite"
+    print(f"\n{what} on {backend}: " + ", ".join(f"{n} {name.replace('_', ' ')}" for name, n in counts.items()))
+
+
+def persist(call: Callable[[], T], failures: list[Exception] | None = None) -> T:
+    """Try again after each `StorageError`, as an application would."""
+    deadline = time.monotonic() + 120
+    while True:
+        try:
+            return call()
+        except turnlog.StorageError as error:
+            if time.monotonic() > deadline:
+                raise
+            if failures is not None:
+                failures.append(error)
+            time.sleep(0.01)
+
+
+def eventually(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
