@@ -29,7 +29,7 @@ from .log.errors import (
 )
 from .log.events import Event
 from .log.header import SessionHeader
-from .log.messages import Message
+from .log.messages import Message, message_of, replacements_of
 from .log.payloads import Payload
 from .log.registration import Registration
 from .log.repair import Recovery
@@ -159,7 +159,9 @@ __all__ = [
     "View",
     "aopen",
     "estimate_tokens",
+    "message_of",
     "open",
+    "replacements_of",
     "thaw",
     "to_json",
 ]

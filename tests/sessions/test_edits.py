@@ -167,3 +167,15 @@ def test_history_is_the_same_live_reopened_forked_and_as_of_any_seq(seed, monkey
             view = store.read(session.id, at=at)
             assert [message.seq for message in view.derive_messages()] == history_seqs(events[: at + 1])
             assert view.closers == store.read(store.create(seed=events[: at + 1]).id).closers
+
+
+def test_many_rewinds_past_edits_replay_in_reasonable_time(store, path):
+    session = store.create("s")
+    for n in range(60):
+        prompt = session.user(str(n))
+        session.rewind(before=session.exclude(prompt.seq).seq)
+    expected = session.derive_messages()
+    session.close()
+    sql(path, "DELETE FROM marks")
+    assert store.read("s").derive_messages() == expected == store.create(seed=session.events).derive_messages()
+    assert texts(expected) == list(map(str, range(60)))

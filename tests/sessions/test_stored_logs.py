@@ -244,3 +244,18 @@ def test_damage_is_named_by_session_and_range_and_spoils_nothing_else(store, pat
         store.read("bad").derive_messages()
     assert (len(store.list()), texts(store.read("good").derive_messages())) == (2, ["hi"])
     store.delete("bad")
+
+
+def test_appends_made_together_are_never_committed_apart(store, path):
+    session = store.create("s")
+    with turnlog.open(path) as other:
+        with session.together():
+            session.user("a")
+            flusher = threading.Thread(target=session.flush)
+            flusher.start()
+            assert list(other.follow("s", idle_timeout=0.15)) == []
+            with pytest.raises(turnlog.InvalidState):
+                session.flush()
+            session.user("b")
+        flusher.join()
+        assert other.read("s").seq == 2

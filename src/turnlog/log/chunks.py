@@ -38,10 +38,9 @@ class Run(msgspec.Struct, gc=False):
 
     def events(self, start: int, stop: int, *, first_only: bool = False) -> Iterator[Event[Any]]:
         for n in range(max(start - self.seq, 0), min(stop - self.seq, len(self.deltas))):
-            if self.deltas[n] or not first_only:
-                yield Event(CHUNK, self.seq + n, self.times[n], self.key.chunk(self.deltas[n]))
-                if first_only:
-                    return
+            yield Event(CHUNK, self.seq + n, self.times[n], self.key.chunk(self.deltas[n]))
+            if first_only and self.deltas[n]:
+                return
 
 
 Item: TypeAlias = Event[Any] | Run

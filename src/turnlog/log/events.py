@@ -45,7 +45,7 @@ def now_ms() -> int:
 class Selection(NamedTuple):
     """The events that a reader needs. It gets no other types, but may get more chunks than it asked for.
 
-    `types=None` is every type. With `first_chunks`, the first non-empty chunk of each stream is enough.
+    `types=None` is every type. With `first_chunks`, a block's chunks up to its first non-empty one are enough.
     """
 
     types: frozenset[str] | None = None

@@ -65,14 +65,17 @@ class History:
 
     def span(self, start: int, end: int) -> slice:
         """From the first message with seq `start` through the last with seq `end`."""
-        seqs = [message.seq for message in self.messages]
-        for seq in (start, end):
-            if seq not in seqs:
-                raise InvalidEvent(f"no message in the history has seq {seq}.")
-        first, stop = seqs.index(start), len(seqs) - seqs[::-1].index(end)
-        if first >= stop:
-            raise InvalidEvent(f"the message with seq {start} comes after the one with seq {end} in the history.")
-        return slice(first, stop)
+        # From the end, where most edits are, so that replaying many of them is not quadratic.
+        messages, stop = self.messages, None
+        for at in range(len(messages) - 1, -1, -1):
+            if stop is None and messages[at].seq == end:
+                stop = at + 1
+            if messages[at].seq == start and (at == 0 or messages[at - 1].seq != start):
+                if stop is not None:
+                    return slice(at, stop)
+                if any(message.seq == end for message in messages):
+                    raise InvalidEvent(f"the message with seq {start} comes after the one with seq {end}.")
+        raise InvalidEvent(f"no message in the history has seq {end if stop is None else start}.")
 
     def take_index(self) -> list[int] | None:
         """The live messages' seqs, once enough has died that storing them beats replaying the edits.

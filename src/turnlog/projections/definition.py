@@ -80,8 +80,8 @@ class Projection(Generic[S]):
     def on(self, *types: str | type[Payload], first_only: bool = False) -> Callable[[AnyHandler[S]], AnyHandler[S]]:
         """Decorate `handler(state, event) -> state`, for payload classes, type names or `"*"`.
 
-        Return the same state to say that nothing changed. A chunk handler that ignores all but the
-        first non-empty chunk of a stream can say `first_only=True`, and is spared most of the others.
+        Return the same state to say that nothing changed. A chunk handler that ignores whatever
+        follows a block's first non-empty chunk can say `first_only=True`, and is spared most chunks.
         """
         names = dict.fromkeys(type_name(event_type) for event_type in types)
 

@@ -42,6 +42,10 @@ class LiveHistory:
                 writer.add_mark(history_mark(count, index))
             yield history
 
+    def catch_up(self) -> None:
+        with self.current():
+            pass
+
     def messages(self) -> list[Message]:
         with self.current() as history:
             return history.messages.copy()

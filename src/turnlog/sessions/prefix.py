@@ -1,6 +1,7 @@
 """A log as it stood at one moment: what was stored, then what was still on its way to the disk."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -54,10 +55,19 @@ class Prefix:
 
     def history(self, count: int | None = None) -> History:
         """The history of the first `count` events: the latest index, and the entries after it."""
-        count = self.count if count is None else count
+
+        @cache  # A rewind past an edit replays the rewinds before it, which would double the work each time.
+        def earlier(count: int) -> list[Message]:
+            return self._replay(count, earlier).messages
+
+        history = self._replay(self.count if count is None else count, earlier)
+        earlier.cache_clear()
+        return history
+
+    def _replay(self, count: int, earlier: Callable[[int], list[Message]]) -> History:
         durable = min(count, self._durable)
         start, seqs = self.stored.history_before(durable)
-        history = History(self.messages, self._indexed(seqs, start), start)
+        history = History(earlier, self._indexed(seqs, start), start)
         for entries in self.stored.entries(start, durable):
             history.extend(entries)
         history.extend(entries_of(expand(self._tail, durable, count, _HISTORY_EVENTS)))

@@ -64,7 +64,7 @@ class Recorder:
             try:
                 event, changes = self.writer.add(draft, at, watched=self._registry._watched, letter=letter)
                 if draft.type in EDIT_TYPES:
-                    self.history.messages()  # Applying the edit frees what it removed, and may write an index.
+                    self.history.catch_up()  # That frees what the edit removed, and may write an index.
                 if changes:
                     self._registry._publish(self.session, changes, event.seq)
                 if listeners:

@@ -1,7 +1,8 @@
 """A session that this process owns."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, Self, TypeVar, overload
 
@@ -73,6 +74,20 @@ class Session(Reader):
 
     def assistant(self, content: Content) -> Event[Any]:
         return self.append("assistant/message", {"content": content})
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Keep the block's appends in one commit, so that a crash keeps all of them or none.
+
+        Other threads' appends wait for it. Do not flush or await inside it. An exception undoes nothing.
+        """
+        writer = self._writer
+        with self._recorder.order:
+            outer, writer.held_by = writer.held_by, threading.get_ident()
+            try:
+                yield
+            finally:
+                writer.held_by = outer
 
     def turn(self, prompt: Content | None = None) -> Turn:
         """A block for one turn. With no prompt, it carries on from the history as it stands."""

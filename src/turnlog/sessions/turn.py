@@ -62,7 +62,7 @@ class Turn(Scope):
     def _enter(self) -> Steps[None]:
         recorder = self._recorder
         if not recorder.history.loaded:
-            yield Preload(recorder.history.messages)
+            yield Preload(recorder.history.catch_up)
         with recorder.order:
             self._writer.check_open()
             if self._writer.cursor.in_turn:

@@ -94,7 +94,7 @@ class Committer:
                 self._thread = thread
 
     def _write(self, group: dict[Writer, None]) -> list[Writer]:
-        """Returns the writers that were left out, because someone else has their rows locked."""
+        """Returns the writers that were left out, because their rows are locked or their appends are held."""
         with self._lock:
             group, self._waiting = group | self._waiting, {}
         cuts = {
@@ -106,7 +106,7 @@ class Committer:
             for cut, receipt in commits.write_group(self._db, list(cuts)).items():
                 cuts.pop(cut).landed(receipt)
             self._retry_at = 0.0
-        return list(cuts.values())
+        return [*cuts.values(), *(writer for writer in group if writer.held_by is not None)]
 
     def _serve(self) -> None:
         idle, next_tick = 0, time.monotonic() + WINDOW

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ..log.admission import Draft, admit
 from ..log.chunks import BlockKey, Item, Run, pack_into
-from ..log.errors import BufferFull, OwnershipLost, SessionClosed, TurnlogError
+from ..log.errors import BufferFull, InvalidState, OwnershipLost, SessionClosed, TurnlogError
 from ..log.events import Event, Selection, now_ms
 from ..log.header import SessionHeader
 from ..log.vocabulary import CHUNK, HISTORY_TYPES
@@ -62,6 +62,8 @@ class Writer:
         self.scheduled = False
         self.refusal: TurnlogError | None = None
         """Why nothing more can be appended."""
+        self.held_by: int | None = None
+        """The thread whose appends must not be cut apart, if there is one."""
         self.finished = False
         """Whether the log has been released or lost."""
         self.loss_reported = False
@@ -190,6 +192,8 @@ class Writer:
     def request(self, *, checkpoint: bool = False, close: bool = False) -> int:
         """A ticket for everything so far. With `close`, nothing more is accepted and the log is released."""
         with self.lock:
+            if self.held_by == threading.get_ident():
+                raise InvalidState(f"session {self.header.id!r} cannot be flushed inside its together() block.")
             if close and not self._closing:
                 self._closing, self._open_run = True, None
                 self.refusal = self.refusal or SessionClosed(
@@ -214,7 +218,7 @@ class Writer:
         if self._flight is not None:
             return self._flight.commit
         with self.lock:
-            if self.finished:
+            if self.finished or self.held_by is not None:
                 return None
             ticket, stop, size, closing = self._ticket, self.count, self._size, self._closing
             streaming = self.cursor.stream_start is not None

@@ -78,7 +78,9 @@ def share_text(runs: list[StoredRun], replies: Mapping[int, Any]) -> None:
             continue
         seq, text = seqs[following], run.text
         content, stream = replies[seq], (seq, run.key.position)
-        place = places[stream] if stream in places else _find(text, content)
+        if stream not in places and len(text) <= _SHORTER_THAN_A_POINTER:
+            continue
+        place = places[stream] if stream in places else _find(text, content, run.key.position)
         if place is not None and str(_text_of(content[place[0]])).startswith(text, place[1]):
             places[stream] = (place[0], place[1] + len(text))
             if len(text) > _SHORTER_THAN_A_POINTER:
@@ -88,11 +90,13 @@ def share_text(runs: list[StoredRun], replies: Mapping[int, Any]) -> None:
 
 
 _SHORTER_THAN_A_POINTER = 8
+_NEAR = 8
 
 
-def _find(text: str, content: Any) -> tuple[int, int] | None:
-    for position, block in enumerate(content):
-        whole = _text_of(block)
+def _find(text: str, content: Any, index: int) -> tuple[int, int] | None:
+    """A stream's block is usually at its own index in the message, or near it if some were dropped."""
+    for position in range(max(0, index - _NEAR), min(len(content), index + _NEAR)):
+        whole = _text_of(content[position])
         if whole is not None and (offset := whole.find(text)) >= 0:
             return position, offset
     return None

@@ -38,10 +38,10 @@ def check_projection(
             event = _event(given, seq)
             where = f"event {seq} ({event.type})"
             old, state = state, _step(unit, state, event)
-            if event.type == CHUNK and not unit.every_chunk:
-                skippable = not event.data["delta"] or (previous is not None and _same_stream(previous, event))
-                _require(not skippable or state == old, "says first_only, but a later chunk changed its state")
-            previous = event if event.type == CHUNK and event.data["delta"] else None
+            skippable = event.type == CHUNK and previous is not None and _same_block(previous, event)
+            if skippable and not unit.every_chunk:
+                _require(state == old, "says first_only, but a later chunk changed its state")
+            previous = event if skippable or (event.type == CHUNK and event.data["delta"]) else None
         _step(unit, state, None)
     except _Fault as fault:
         raise ProjectionError(f"projection {unit.key!r} {fault}, at {where}.") from fault.__cause__
@@ -62,7 +62,7 @@ def _event(given: Event[Any] | Payload | Mapping[str, Any], seq: int) -> Event[A
     return Event(draft.type, seq, time, draft.data)
 
 
-def _same_stream(previous: Event[Any], event: Event[Any]) -> bool:
+def _same_block(previous: Event[Any], event: Event[Any]) -> bool:
     return bool(previous.data.without("delta") == event.data.without("delta"))
 
 
