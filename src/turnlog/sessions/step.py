@@ -62,7 +62,7 @@ class Step(Scope):
         self.number = 0
         self._recorder, self._turn, self._writer = recorder, turn, recorder.writer
         self._stream: Stream | None = None
-        self._open = False
+        self._open = self._abandoned = False
 
     @property
     def session(self) -> Any:
@@ -116,10 +116,8 @@ class Step(Scope):
     def discard(self) -> None:
         """Abandon what has been streamed, to ask the model again within this step."""
         with self._recorder.order:
+            self._abandon()
             self._open_stream()
-            if self._writer.cursor.stream_start is not None:
-                self._recorder.record("step/retry", self._numbers())
-            self._stream = Stream(self._recorder)
 
     def tool(self, call: ToolCall | str) -> ToolRun:
         """A block in which to run a call, given as itself or by id. Several may run at once."""
@@ -130,6 +128,15 @@ class Step(Scope):
         with self._recorder.order:
             self._check()
             record_call(self._recorder, "tool/deferred", waiting_call(self._recorder, call))
+
+    def _add(self, kind: str, text: str, index: int, id: str | None, name: str | None) -> None:
+        stream = self._stream
+        (self._checked_stream() if stream is None or self._writer.letters else stream).add(kind, text, index, id, name)
+
+    def _abandon(self) -> None:
+        """End this attempt. If the step goes on to make another, the log says so first."""
+        if self._stream is not None:
+            self._stream, self._abandoned = None, True
 
     def _enter(self) -> Steps[None]:
         recorder = self._recorder
@@ -183,6 +190,11 @@ class Step(Scope):
         return self._open_stream()
 
     def _open_stream(self) -> Stream:
+        if self._abandoned and self._open:
+            with self._recorder.order:
+                if self._writer.cursor.stream_start is not None:
+                    self._recorder.record("step/retry", self._numbers())
+                self._stream, self._abandoned = Stream(self._recorder), False
         if self._stream is None:
             self._writer.check_open()
             raise InvalidState("this step is not open, or already has its reply. Start another with turn.step().")

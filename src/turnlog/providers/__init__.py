@@ -1,0 +1,32 @@
+"""History to and from each model API. Every module has `request`, `record`, `stream` and `parse`.
+
+None of them imports an SDK, or calls a model.
+"""
+
+from collections.abc import Mapping
+from types import ModuleType
+
+from . import anthropic, gemini, openai_chat, openai_responses
+from .decoder import Delta
+from .parsing import Parsed
+from .rebuilding import arebuild, rebuild
+
+PROVIDERS: Mapping[str, ModuleType] = {
+    "openai-chat": openai_chat,
+    "openai-responses": openai_responses,
+    "anthropic": anthropic,
+    "gemini": gemini,
+}
+"""By the names that events and `turnlog export --format` use."""
+
+__all__ = [
+    "PROVIDERS",
+    "Delta",
+    "Parsed",
+    "anthropic",
+    "arebuild",
+    "gemini",
+    "openai_chat",
+    "openai_responses",
+    "rebuild",
+]

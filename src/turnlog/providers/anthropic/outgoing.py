@@ -1,0 +1,157 @@
+"""History to Anthropic messages."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ...log.blocks import Attachment, Block, Reasoning, Text, ToolCall, ToolResult, as_blocks
+from ...log.boundary import snapshot
+from ...log.messages import Message
+from ...log.secrets import MARKER
+from ...log.values import thaw, to_json
+from ..encoder import Call, Encoder, Origin
+from ..media import IMAGE_TYPES, PDF, Media, longest_side, omitted
+from ..native import Json, arguments_object, data_of, text_block, without
+from .binding import NAME, Changes, Digest, uncached
+
+_THINKING = ("thinking", "redacted_thinking")
+_PREFIX, _UNKNOWN_PREFIX = "prefix", "changed after it was built"
+_LONGEST_SIDE, _MANY_IMAGES, _LONGEST_SIDE_OF_MANY = 8000, 20, 2000
+
+
+class MessagesEncoder(Encoder):
+    provider, items_key = NAME, "messages"
+    longest_name = 128
+    alternates = system_apart = depends_on_tools = True
+
+    def __init__(self, header: Mapping[str, Any]) -> None:
+        super().__init__(header)
+        self._digest: Digest | None = None
+        self._changes: Changes | None = None
+        self._images = self._searched = 0
+        self._trimmed = self._redacted = False
+
+    def admits(self, fresh: list[Message], origin: Origin) -> bool:
+        before = self._images
+        self._images += sum(_count_images(message.content) for message in fresh)
+        changed = before <= _MANY_IMAGES < self._images or origin.trimmed != self._trimmed
+        self._changes, self._trimmed = None, origin.trimmed
+        return not (changed and self.messages)
+
+    def body(self, items: list[Json], tools: Any, settings: Json) -> Json:
+        return without({"system": self._system()}) | super().body(items, tools, settings)
+
+    def user(self, content: Sequence[Block]) -> list[Json]:
+        parts = self.parts(content)
+        return [{"role": "user", "content": _blocks(parts)}] if parts else []
+
+    def assistant(self, message: Message, calls: list[Call]) -> list[Json]:
+        content: list[Json] = []
+        whole = True
+        for block, native in _native(message.content, iter(calls)):
+            if native is None or (native["type"] == "text" and not native["text"].strip()):
+                whole = False
+            elif native["type"] not in _THINKING or self._is_valid(block, [*content, native], message.seq, whole):
+                content.append(native)
+        while content and not calls and content[-1]["type"] in _THINKING:  # A reply cannot end in thought.
+            content.pop()
+        return [{"role": "assistant", "content": content}] if content else []
+
+    def results(self, calls: list[Call]) -> list[Json]:
+        content = []
+        for call in calls:
+            text, parts = self.output(call.result)
+            result: Json = {"type": "tool_result", "tool_use_id": call.id, "content": _blocks(parts) or text}
+            content.append(result | {"is_error": True} if call.result.is_error else result)
+        return [{"role": "user", "content": content}]
+
+    def attachment(self, found: Media) -> Json | None:
+        kind = "image" if found.is_image else "document"
+        if found.body is None:
+            usable = found.is_image or found.media_type in (PDF, "")
+            return {"type": kind, "source": {"type": "url", "url": found.url}} if usable else None
+        limit = _LONGEST_SIDE_OF_MANY if self._images > _MANY_IMAGES else _LONGEST_SIDE
+        if found.media_type != PDF and (found.media_type not in IMAGE_TYPES or longest_side(found) > limit):
+            return None
+        return {"type": kind, "source": {"type": "base64", "media_type": found.media_type, "data": found.base64}}
+
+    def seal(self, content: list[Json], request: Json, ending: list[Json]) -> list[Json]:
+        if not any(block["type"] == "reasoning" for block in content):
+            return content
+        as_built = self._is_as_built(request, self.items + ending)
+        so_far: list[Json] = []
+        for raw, (_, native) in zip(content, _native(as_blocks(snapshot(content, "the reply")[0]), None), strict=True):
+            so_far.append(native or {})
+            if native is not None and native["type"] in _THINKING:
+                digest = self._prefix(*ending, so_far) if as_built else _UNKNOWN_PREFIX
+                raw["providerData"][NAME][_PREFIX] = digest
+        return content
+
+    def _is_as_built(self, request: Json, built: list[Json]) -> bool:
+        """Whether the caller has left the request as it was, apart from marks for the cache."""
+        sent = [*request.get("messages", ()), request.get("system"), request.get("tools")]
+        built = [*built, self._system(), thaw(self.tools)]
+        return len(sent) == len(built) and all(
+            a == b or uncached(a) == uncached(b) for a, b in zip(sent, built, strict=True)
+        )
+
+    def _system(self) -> Any:
+        given = self.options.get("system")
+        own = [] if given is None or isinstance(given, str) else thaw(given)
+        if len(self.system) == 1 and not own:
+            return self.system[0]
+        return [*own, *map(text_block, self.system)] or None
+
+    def _prefix(self, *more: Any) -> str:
+        # More of the system prompt can still arrive until there is a message.
+        if self._digest is None or not self.items:
+            digest = Digest(self._system(), self.tools)
+            if not self.items:
+                return digest.after([], *more)
+            self._digest = digest
+        return self._digest.after(self.items, *more)
+
+    def _is_valid(self, block: Block, through: list[Json], seq: int, whole: bool) -> bool:
+        recorded = (data_of(block, NAME) or {}).get(_PREFIX)
+        if recorded is not None:
+            return bool(recorded == self._prefix(through))
+        events = self.origin.events
+        if events is None or self._trimmed or not whole or self._follows_redaction(through):
+            return False
+        if self._changes is None or seq < self._changes.start:
+            self._changes = Changes(events, seq, self.tools, self.options.get("system"))
+        return self._changes.allow(seq)
+
+    def _follows_redaction(self, through: list[Json]) -> bool:
+        unseen = self.items[self._searched :]
+        self._redacted = self._redacted or MARKER.encode() in to_json([self.system, unseen, through])
+        self._searched = len(self.items)
+        return self._redacted
+
+
+def _native(content: Iterable[Block], calls: Iterator[Call] | None) -> Iterator[tuple[Block, Json | None]]:
+    """Each block with Anthropic's form of it, if it has one. Without `calls`, ids stay as the model gave them."""
+    for block in content:
+        data = data_of(block, NAME)
+        own = {} if data is None else thaw(without(data, _PREFIX))
+        if isinstance(block, Text):
+            yield block, {"type": "text", "text": block.text, **own}
+        elif isinstance(block, ToolCall):
+            call = block if calls is None else next(calls)
+            arguments = arguments_object(block.arguments)
+            yield block, {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments, **own}
+        elif isinstance(block, Attachment):
+            yield block, text_block(omitted(block))
+        elif isinstance(block, Reasoning) and own.get("signature"):
+            yield block, {"type": "thinking", "thinking": block.text, "signature": own["signature"]}
+        elif isinstance(block, Reasoning) and own.get("data"):
+            yield block, {"type": "redacted_thinking", "data": own["data"]}
+        else:
+            yield block, own if "type" in own and not isinstance(block, Reasoning) else None
+
+
+def _blocks(parts: list[str | Json]) -> list[Json]:
+    return [text_block(part) if isinstance(part, str) else part for part in parts]
+
+
+def _count_images(content: Iterable[Block]) -> int:
+    return sum([_count_images(b.content) if isinstance(b, ToolResult) else b.type == "image" for b in content])

@@ -1,0 +1,60 @@
+"""Choosing the part of a history that fits a budget."""
+
+import math
+
+from ..log.errors import InvalidInput
+from ..log.messages import Message
+from ..log.tokens import estimate_tokens
+
+_ENVELOPES = ("<context source=", "<steering source=")
+
+
+def within(messages: list[Message], keep_tokens: int | None, keep_messages: int | None) -> list[Message]:
+    """Every system message, and the latest others that fit.
+
+    What is kept starts at a prompt. When even the current turn is too long, its prompt is kept with its
+    latest steps. The last message always stays, with the call that it answers.
+    """
+    for name, value in (("keep_tokens", keep_tokens), ("keep_messages", keep_messages)):
+        if value is not None and (type(value) is not int or value < 1):
+            raise InvalidInput(f"{name} must be an integer of 1 or more, not {value!r}.")
+    if keep_tokens is None and keep_messages is None:
+        return messages
+    system = [message for message in messages if message.role == "system"]
+    tokens, count = (keep_tokens or math.inf) - estimate_tokens(system), keep_messages or math.inf
+    start, fits = _latest(messages, tokens, count)
+    if start == 0:
+        return messages
+    pinned: list[Message] = []
+    first = next((at for at in range(start, len(messages)) if _is_prompt(messages[at])), None)
+    if first is not None:
+        start = first
+    elif fits and (prompt := next(filter(_is_prompt, reversed(messages[:start])), None)):
+        later, fits = _latest(messages, tokens - estimate_tokens([prompt]), count - 1)
+        if fits:
+            start, pinned = later, [prompt]
+    later_system = sum(message.role == "system" for message in messages[start:])
+    return [*system[: len(system) - later_system], *pinned, *messages[start:]]
+
+
+def _latest(messages: list[Message], tokens: float, count: float) -> tuple[int, bool]:
+    """Where the longest ending that fits starts, or else the shortest ending; and whether it fits."""
+    start, awaiting_call = None, False
+    for at in reversed(range(len(messages))):
+        message = messages[at]
+        if message.role == "system":
+            continue
+        tokens, count = tokens - estimate_tokens([message]), count - 1
+        over = tokens < 0 or count < 0
+        if over and start is not None:
+            return start, True
+        awaiting_call = message.role != "assistant" and (awaiting_call or bool(message.tool_results))
+        if not awaiting_call:
+            if over:
+                return at, False
+            start = at
+    return 0, True
+
+
+def _is_prompt(message: Message) -> bool:
+    return message.role == "user" and not message.tool_results and not message.text.startswith(_ENVELOPES)

@@ -1,0 +1,49 @@
+"""Google's Gemini API."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict, cast
+
+from ...log.blocks import Content
+from ...sessions.waiting import twin
+from ..recording import Verbs
+from ..requesting import Source, build
+from .incoming import GeminiDecoder, parse
+from .outgoing import GeminiEncoder
+
+__all__ = ["Request", "arecord", "arequest", "astream", "parse", "record", "request", "stream"]
+
+
+class Request(TypedDict):
+    model: str
+    contents: list[Any]
+    config: Any
+
+
+def request(
+    source: Source,
+    *,
+    model: str,
+    tools: Iterable[object] | None = None,
+    system: str | None = None,
+    keep_tokens: int | None = None,
+    keep_messages: int | None = None,
+    prompt: Content | None = None,
+    config: object = None,
+    **settings: Any,
+) -> Request:
+    """The arguments for `client.models.generate_content` and `generate_content_stream`.
+
+    `config` and `settings` both go into its `config`, as do `tools` and the system prompt.
+    """
+    given: Any = config or {}
+    if not isinstance(given, Mapping):
+        given = {name: getattr(given, name) for name in sorted(given.model_fields_set)}
+    settings = {**given, **settings}
+    tools, system = settings.pop("tools", tools), settings.pop("system_instruction", system)
+    options = {"system": system, "keepTokens": keep_tokens, "keepMessages": keep_messages}
+    return cast(Request, build(GeminiEncoder, source, model, tools, prompt, options, settings))
+
+
+arequest = twin(request)
+_verbs = Verbs(GeminiDecoder)
+record, arecord, stream, astream = _verbs.record, _verbs.arecord, _verbs.stream, _verbs.astream

@@ -1,0 +1,165 @@
+"""Gemini contents, responses and streams, to events. Field names may be in camelCase or snake_case."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from ..decoder import Decoder, Kind, Outcome, fail_on, new_call_id, usage_from
+from ..native import Json, call_block, native_block, plain, tagged, text_block, without
+from ..parsing import Entries, Parsed, listed, parse_with, result_block, user_entries
+from .outgoing import NAME, NO_ID, NO_SIGNATURE, SIGNATURE, WHOLE_RESPONSE
+
+_FINISHES = {"STOP": "stop", "MAX_TOKENS": "max-tokens", "SAFETY": "refusal"}
+_URL_SAFE = str.maketrans("-_", "+/")
+
+
+def parse(messages: Iterable[object] | Mapping[str, Any]) -> Parsed:
+    """The events for a list of contents, or for a whole request with its system instruction."""
+    contents = listed(messages, "contents")
+    if isinstance(messages, Mapping):
+        config = _fields(dict(messages)) | _fields(plain(messages.get("config") or {}))
+        if system := plain(config.get("system_instruction")):
+            parts = system.get("parts", system) if isinstance(system, dict) else system
+            contents.insert(0, {"role": "system", "parts": parts if isinstance(parts, list) else [parts]})
+    return parse_with(_Contents().events_of, contents, join_replies=True)
+
+
+class _Contents:
+    """Gemini's calls need not have ids. Those without are answered by name, in order."""
+
+    def __init__(self) -> None:
+        self._count, self._replying = 0, False
+        self._waiting: dict[str, list[str]] = {}
+
+    def events_of(self, content: Any) -> Entries:
+        if isinstance(content, str):
+            return user_entries([text_block(content)])
+        role = content.get("role") or "user"
+        if role not in ("user", "model", "system", "function", "tool"):
+            raise ValueError(f"there is no role {role!r}")
+        if role == "model" and not self._replying:
+            self._waiting = {}
+        self._replying = role == "model"
+        parts = [{"text": part} if isinstance(part, str) else _fields(part) for part in content["parts"]]
+        blocks = [self._block(part, own=role == "model") for part in parts]
+        if role == "model":
+            return [("assistant/message", {"content": blocks, "provider": NAME})]
+        return [("system/message", {"content": blocks})] if role == "system" else user_entries(blocks)
+
+    def _block(self, part: Json, *, own: bool) -> Json:
+        if "function_response" in part:
+            answer = _fields(part["function_response"])
+            waiting = self._waiting.get(answer["name"]) or [answer["name"]]
+            return _result(answer.get("id") or waiting.pop(0), answer)
+        self._count += 1
+        block = _block(part, f"call_{self._count}", own=own)
+        if block["type"] == "tool-call":
+            self._waiting.setdefault(block["name"], []).append(block["id"])
+        return block
+
+
+def _result(call_id: str, answer: Json) -> Json:
+    response = answer.get("response") or {}
+    attached = [_block(_fields(part), "", own=False) for part in answer.get("parts") or ()]
+    is_error = "error" in response
+    text = response.get("error" if is_error else "output")
+    if isinstance(text, str) and len(response) == 1:
+        return result_block(call_id, [text_block(text), *attached], is_error=is_error)
+    block = result_block(call_id, [text_block(call_block("", "", response)["arguments"]), *attached], is_error=is_error)
+    return tagged(block, NAME, {WHOLE_RESPONSE: True})
+
+
+def _block(part: Json, spare_id: str, *, own: bool = True) -> Json:
+    signed = part.get(SIGNATURE, "").replace("/", "_") not in ("", NO_SIGNATURE)
+    data = {SIGNATURE: part[SIGNATURE]} if signed else {}
+    if "function_call" in part:
+        call = part["function_call"]
+        block = call_block(call.get("id") or spare_id, call["name"], call.get("args") or {})
+        data |= {} if call.get("id") else {NO_ID: True}
+    elif part.get("thought") and "text" in part:
+        return tagged({"type": "reasoning", "text": part["text"]}, NAME, data)
+    elif "text" in part or part.keys() <= {SIGNATURE, "thought"}:
+        block = text_block(part.get("text", ""))
+    elif "inline_data" in part:
+        blob = _fields(part["inline_data"])
+        kind = "image" if blob["mime_type"].startswith("image/") else "file"
+        block = {"type": kind, "mediaType": blob["mime_type"], "data": blob["data"].translate(_URL_SAFE)}
+        return tagged(block, NAME, data) if own else block
+    else:
+        return native_block(NAME, part)
+    return tagged(block, NAME, data) if data else block
+
+
+@lru_cache(maxsize=256)
+def _snake(name: str) -> str:
+    return re.sub(r"[A-Z]", lambda capital: "_" + capital[0].lower(), name)
+
+
+def _fields(value: Json) -> Json:
+    """One level of an object, in snake_case. Deeper names may be the user's own."""
+    return {_snake(name): item for name, item in value.items() if item is not None}
+
+
+class GeminiDecoder(Decoder):
+    provider = NAME
+    as_json = staticmethod(plain)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._blocks: list[Json] = []
+        self._usage: Json = {}
+        self._model: str | None = None
+        self._finish: str | None = None
+
+    def whole(self, response: Json) -> Outcome:
+        self.feed(response, joining=False)
+        if self._finish is None and not response["candidates"]:
+            fail_on("the response has no candidate")
+        return self._outcome()
+
+    def feed(self, event: Json, *, joining: bool = True) -> None:
+        event = _fields(event)
+        fail_on(event.get("error"))
+        self._usage, self._model = event.get("usage_metadata", self._usage), event.get("model_version", self._model)
+        if "block_reason" in _fields(event.get("prompt_feedback", {})):
+            self._finish = "refusal"
+        for candidate in map(_fields, event.get("candidates", ())):
+            if candidate.get("index"):
+                continue
+            for part in candidate.get("content", {}).get("parts") or ():
+                self._add(_block(_fields(part), new_call_id()), joining=joining)
+            if reason := candidate.get("finish_reason"):
+                self._finish = _FINISHES.get(reason, reason.lower())
+
+    def outcome(self) -> Outcome | None:
+        return None if self._finish is None else self._outcome()
+
+    def _add(self, block: Json, *, joining: bool) -> None:
+        kind: Kind = block["type"]
+        if "text" not in block:
+            self._blocks.append(block)
+            if kind == "tool-call":
+                self.emit(kind, block["arguments"], len(self._blocks) - 1, block["id"], block["name"])
+            return
+        last = self._blocks[-1] if self._blocks else {}
+        # A stream splits a part over events, and may sign it in a last piece that has no text.
+        if joining and last.get("type") == kind and not _is_signed(last):
+            last |= without(block, "text")
+        elif block["text"] or _is_signed(block):
+            self._blocks.append(block)
+        self.emit(kind, block["text"], len(self._blocks) - 1)
+
+    def _outcome(self) -> Outcome:
+        content = [b | {"text": self.text(n)} if "text" in b else b for n, b in enumerate(self._blocks)]
+        counts = _fields(self._usage)
+        thoughts = counts.get("thoughts_token_count")
+        prompt = counts.get("prompt_token_count", 0) + counts.get("tool_use_prompt_token_count", 0)
+        output = counts.get("candidates_token_count", 0) + (thoughts or 0)
+        usage = usage_from(prompt, output, counts.get("cached_content_token_count"), None, thoughts) if counts else None
+        called = self._finish == "stop" and any(block["type"] == "tool-call" for block in content)
+        return Outcome(content, usage, self._model, "tool-calls" if called else self._finish)
+
+
+def _is_signed(block: Json) -> bool:
+    return SIGNATURE in block.get("providerData", {}).get(NAME, ())

@@ -1,0 +1,85 @@
+"""A provider's own JSON: getting it out of SDK objects, and keeping it in `providerData`."""
+
+import binascii
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any, TypeAlias
+
+import msgspec
+
+from ..log.blocks import Block, OtherBlock
+from ..log.boundary import snapshot
+
+Json: TypeAlias = dict[str, Any]
+
+_SHALLOW = 64
+_SCALARS = frozenset([str, int, float, bool, type(None)])
+
+
+def fields_of(value: Any) -> Any:
+    """An SDK object as a dict of the fields that were sent. Anything else is returned as it is."""
+    dump = getattr(value, "model_dump", None)
+    return value if dump is None else dump(by_alias=True, exclude_unset=True, exclude_none=True, warnings=False)
+
+
+def plain(value: Any) -> Any:
+    """A copy of `value` with SDK objects, enums and bytes as JSON has them."""
+    if type(value) in _SCALARS:
+        return value
+    value = fields_of(value)
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, bytes):
+        return binascii.b2a_base64(value, newline=False).decode()
+    return value.value if isinstance(value, Enum) else value
+
+
+def without(data: Mapping[str, Any], *keys: str) -> Json:
+    """`data` less `keys`, and less its nulls."""
+    return {key: value for key, value in data.items() if key not in keys and value is not None}
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def call_block(id: str, name: str, arguments: object) -> Json:
+    raw = arguments if isinstance(arguments, str) else msgspec.json.encode(snapshot(arguments, "a call")[0]).decode()
+    return {"type": "tool-call", "id": id, "name": name, "arguments": raw}
+
+
+def tagged(block: Json, provider: str, data: Mapping[str, Any]) -> Json:
+    return block | {"providerData": {provider: data}}
+
+
+def native_block(provider: str, raw: Mapping[str, Any]) -> Json:
+    """Something that only `provider` understands, such as the call of a tool that its servers run."""
+    return tagged({"type": "native"}, provider, raw)
+
+
+def data_of(block: Block, provider: str) -> Mapping[str, Any] | None:
+    """What `provider` attached to a block, or None if the block is not its own."""
+    held = block.get("providerData") if isinstance(block, OtherBlock) else block.provider_data
+    data = held.get(provider) if isinstance(held, dict) else None
+    return data if isinstance(data, dict) else None
+
+
+def json_object(raw: str) -> Json | None:
+    """The object that `raw` spells, if it spells one that is not nested too deeply to pass on."""
+    try:
+        value = msgspec.json.decode(raw)
+        if raw.count("{") + raw.count("[") > _SHALLOW:
+            snapshot(value, "an object")
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def arguments_object(raw: str) -> Json:
+    """For APIs that take only an object. What is not one is wrapped, so the model still sees what it wrote."""
+    value = json_object(raw)
+    if value is None:
+        return {"invalid_json": raw} if raw.strip() else {}
+    return value

@@ -1,0 +1,49 @@
+"""OpenAI's Chat Completions API, and the servers that imitate it."""
+
+from collections.abc import Iterable
+from typing import Any, NotRequired, TypedDict, cast
+
+from ...log.blocks import Content
+from ...sessions.waiting import twin
+from ..recording import Verbs
+from ..requesting import Source, build
+from .incoming import ChatDecoder, parse
+from .outgoing import ChatEncoder
+
+__all__ = ["Request", "arecord", "arequest", "astream", "parse", "record", "request", "stream"]
+
+
+class Request(TypedDict):
+    model: str
+    messages: list[Any]
+    tools: NotRequired[list[Any]]
+
+
+def request(
+    source: Source,
+    *,
+    model: str,
+    tools: Iterable[object] | None = None,
+    system: str | None = None,
+    keep_tokens: int | None = None,
+    keep_messages: int | None = None,
+    prompt: Content | None = None,
+    reasoning_content: bool = False,
+    **settings: Any,
+) -> Request:
+    """The arguments for `client.chat.completions.create`. `settings` are passed on as they are.
+
+    `reasoning_content` follows the rules of DeepSeek's thinking mode.
+    """
+    options = {
+        "system": system,
+        "keepTokens": keep_tokens,
+        "keepMessages": keep_messages,
+        "reasoningContent": reasoning_content or None,
+    }
+    return cast(Request, build(ChatEncoder, source, model, tools, prompt, options, settings))
+
+
+arequest = twin(request)
+_verbs = Verbs(ChatDecoder)
+record, arecord, stream, astream = _verbs.record, _verbs.arecord, _verbs.stream, _verbs.astream

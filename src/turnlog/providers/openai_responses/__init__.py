@@ -1,0 +1,55 @@
+"""OpenAI's Responses API, used without state on the server."""
+
+from collections.abc import Iterable
+from typing import Any, NotRequired, TypedDict, cast
+
+from ...log.blocks import Content
+from ...sessions.waiting import twin
+from ..recording import Verbs
+from ..requesting import Source, build
+from .incoming import ResponsesDecoder, parse
+from .outgoing import ResponsesEncoder
+
+__all__ = ["Request", "arecord", "arequest", "astream", "parse", "record", "request", "stream"]
+
+
+class Request(TypedDict):
+    model: str
+    input: list[Any]
+    tools: NotRequired[list[Any]]
+
+
+def request(
+    source: Source,
+    *,
+    model: str,
+    tools: Iterable[object] | None = None,
+    system: str | None = None,
+    keep_tokens: int | None = None,
+    keep_messages: int | None = None,
+    prompt: Content | None = None,
+    backend: str | None = None,
+    **settings: Any,
+) -> Request:
+    """The arguments for `client.responses.create`. `settings` are passed on as they are.
+
+    `backend` is your name for a server other than the usual one. Encrypted items go back only to their own.
+    """
+    options = {"system": system, "keepTokens": keep_tokens, "keepMessages": keep_messages, "backend": backend}
+    return cast(
+        Request,
+        build(
+            ResponsesEncoder,
+            source,
+            model,
+            tools,
+            prompt,
+            options,
+            {"store": False, "include": ["reasoning.encrypted_content"]} | settings,
+        ),
+    )
+
+
+arequest = twin(request)
+_verbs = Verbs(ResponsesDecoder)
+record, arecord, stream, astream = _verbs.record, _verbs.arecord, _verbs.stream, _verbs.astream

@@ -1,0 +1,57 @@
+"""Putting each call with its result. A history can hold stray, late, duplicate and missing results."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from ..log.blocks import Block, ToolCall, ToolResult
+from ..log.messages import Message
+
+
+class Exchange(NamedTuple):
+    """A message without its results and, if it is the model's, its calls with their answers."""
+
+    message: Message
+    calls: tuple[ToolCall, ...] = ()
+    results: list[ToolResult | None] = []  # noqa: RUF012 - never filled when there are no calls
+
+
+class Paired(NamedTuple):
+    exchanges: list[Exchange]
+    strays: list[ToolResult]
+    unanswered: set[str]
+
+
+def pair(messages: Iterable[Message]) -> Paired:
+    """A result answers the latest reply that is still waiting for its id, however late it comes."""
+    exchanges: list[Exchange] = []
+    strays: list[ToolResult] = []
+    waiting: dict[str, list[tuple[Exchange, int]]] = {}
+    for message in messages:
+        rest: list[Block] = []
+        calls: list[ToolCall] = []
+        for block in message.content:
+            if not isinstance(block, ToolResult):
+                rest.append(block)
+                if isinstance(block, ToolCall):
+                    calls.append(block)
+            elif queue := waiting.get(block.tool_call_id):
+                exchange, position = queue.pop()
+                exchange.results[position] = block
+                if not queue:
+                    del waiting[block.tool_call_id]
+            else:
+                strays.append(block)
+        if not rest:
+            continue
+        if len(rest) < len(message.content):
+            message = msgspec.structs.replace(message, content=tuple(rest))
+        if calls and message.role == "assistant":
+            exchange = Exchange(message, tuple(calls), [None] * len(calls))
+            for position in reversed(range(len(calls))):
+                waiting.setdefault(calls[position].id, []).append((exchange, position))
+            exchanges.append(exchange)
+        else:
+            exchanges.append(Exchange(message))
+    return Paired(exchanges, strays, set(waiting))

@@ -1,0 +1,107 @@
+"""An existing history in a provider's format, to the events of a new session."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from ..log.admission import admit
+from ..log.attachments import inline_blobs
+from ..log.errors import InvalidInput
+from ..log.events import Event, now_ms
+from ..log.messages import message_of
+from ..log.repair import OUTCOME_UNKNOWN, failed_result
+from ..log.values import freeze
+from ..log.vocabulary import MESSAGE_TYPES
+from ..sessions.scopes import describe
+from .native import Json, plain
+from .pairing import pair
+from .recording import MALFORMED
+
+Entries: TypeAlias = list[tuple[str, Json]]
+"""The type and data of events."""
+
+UNPARSED = "parse/unknown"
+
+
+class Parsed(NamedTuple):
+    """`events` is a seed for `store.create`. `warnings` says what was added, or will not reach a model."""
+
+    events: list[Event[Any]]
+    warnings: list[str]
+
+
+def listed(history: Any, key: str) -> list[Any]:
+    """The messages of a list of them, or of a whole request that has them under `key`."""
+    messages = history.get(key) if isinstance(history, Mapping) else history
+    if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
+        raise InvalidInput(f"parse takes a list of messages, or a request with one in {key!r}.")
+    return list(messages)
+
+
+def parse_with(events_of: Callable[[Any], Entries], messages: list[Any], *, join_replies: bool = False) -> Parsed:
+    """With `join_replies`, consecutive entries of the model's make one message."""
+    entries: Entries = []
+    warnings: list[str] = []
+    for position, message in enumerate(messages):
+        try:
+            found = [(kind, _admitted(kind, data)) for kind, data in events_of(plain(message))]
+        except (*MALFORMED, RecursionError) as error:
+            found = [(UNPARSED, _unparsed(position, message))]
+            warnings.append(f"message {position} is kept in the log but not in the history: {describe(error)}")
+        for kind, data in found:
+            if join_replies and kind == "assistant/message" and entries and entries[-1][0] == kind:
+                entries[-1][1]["content"] += data["content"]
+            else:
+                entries.append((kind, {**data, "content": list(data["content"])} if "content" in data else data))
+    time = now_ms()
+    completed = _completed(entries, warnings)
+    return Parsed([Event(kind, seq, time, freeze(data)) for seq, (kind, data) in enumerate(completed)], warnings)
+
+
+def user_entries(blocks: list[Json]) -> Entries:
+    """The events of a user's message that may hold results."""
+    entries: Entries = []
+    for block in blocks:
+        if block["type"] == "tool-result":
+            data = {name: value for name, value in block.items() if name not in ("type", "toolCallId")}
+            entries.append(("tool/result", {"callId": block["toolCallId"], **data}))
+    rest = [block for block in blocks if block["type"] != "tool-result"]
+    return [*entries, ("user/message", {"content": rest, "source": {"kind": "user"}})] if rest else entries
+
+
+def result_block(call_id: str, content: list[Json], *, is_error: bool = False) -> Json:
+    return {"type": "tool-result", "toolCallId": call_id, "content": content, "isError": is_error}
+
+
+def _admitted(kind: str, data: Json) -> Any:
+    draft = admit(kind, data)
+    return inline_blobs(kind, draft.data, draft.blobs.get) if draft.blobs else draft.data
+
+
+def _unparsed(position: int, message: Any) -> Any:
+    try:
+        return admit(UNPARSED, {"message": plain(message)}).data
+    except (InvalidInput, RecursionError) as error:
+        raise InvalidInput(f"message {position} cannot be parsed, or kept as JSON: {error}") from None
+
+
+def _completed(entries: Entries, warnings: list[str]) -> Entries:
+    """`entries` with a result for each call that has none."""
+    messages = (message_of(Event(kind, n, 0, data)) for n, (kind, data) in enumerate(entries) if kind in MESSAGE_TYPES)
+    paired = pair(filter(None, messages))
+    warnings += [
+        f"the result for {s.tool_call_id!r} answers no call, so no request will hold it" for s in paired.strays
+    ]
+    added: dict[int, Entries] = {}
+    for message, calls, results in paired.exchanges:
+        for call, result in zip(calls, results, strict=True):
+            if result is None:
+                warnings.append(f"call {call.id!r} has no result, so it was given one: its outcome is unknown")
+                added.setdefault(message.seq, []).append(("tool/result", failed_result(call.id, OUTCOME_UNKNOWN)))
+    completed: Entries = []
+    due: Entries = []
+    for seq, entry in enumerate(entries):
+        if entry[0] != "tool/result":
+            completed += due
+            due = added.get(seq, [])
+        completed.append(entry)
+    return completed + due

@@ -1,0 +1,33 @@
+"""A past request, from the log alone."""
+
+from typing import Any
+
+from ..log.errors import InvalidInput
+from ..sessions.views import SessionView
+from ..sessions.waiting import twin
+from .anthropic.outgoing import MessagesEncoder
+from .encoder import Origin
+from .gemini.outgoing import GeminiEncoder
+from .openai_chat.outgoing import ChatEncoder
+from .openai_responses.outgoing import ResponsesEncoder
+from .requesting import once
+
+_ENCODERS = {kind.provider: kind for kind in (ChatEncoder, ResponsesEncoder, MessagesEncoder, GeminiEncoder)}
+
+
+def rebuild(view: SessionView) -> dict[str, Any]:
+    """The request that `request` gave when the log stood as `view` shows it.
+
+    For the one behind a reply, pass `store.read(id, at=reply.message.seq - 1)`.
+    """
+    if not isinstance(view, SessionView):
+        raise InvalidInput(f"rebuild takes a view from store.read(), not a {type(view).__name__}.")
+    seq = view._cursor.request_header
+    header = {} if seq is None else view.events[seq].data
+    kind = _ENCODERS.get(header.get("provider", ""))
+    if kind is None or not header.get("model"):
+        raise InvalidInput(f"turnlog.providers had built no request for session {view.id!r} by seq {view.last_seq}.")
+    return once(kind, header, view.derive_messages(), Origin(view.blob, view.events), asking=view._cursor.in_step)
+
+
+arebuild = twin(rebuild)

@@ -1,0 +1,192 @@
+"""Recording a response in a step: `record`, `stream` and their async twins, for any provider."""
+
+import inspect
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from ..log.blocks import Reasoning, Text, ToolCall
+from ..log.errors import IncompleteStream, InvalidInput, InvalidState, TurnlogError
+from ..sessions.scopes import describe, is_cancellation
+from ..sessions.step import Reply, Step
+from .decoder import Decoder, Delta, Outcome, Unfinished
+from .native import json_object
+from .requesting import sealed
+
+# By name, since no SDK or HTTP library is a dependency.
+_CONNECTION_ERRORS = frozenset(["APIConnectionError", "TransportError", "ClientPayloadError"])
+MALFORMED = (AttributeError, IndexError, KeyError, TypeError, ValueError)
+
+
+class _Recording:
+    def __init__(self, decoder: Decoder, step: Step, response: Any) -> None:
+        if not isinstance(step, Step):
+            raise InvalidInput(f"a response is recorded in a step, from turn.step(), not in a {type(step).__name__}.")
+        if inspect.iscoroutine(response):
+            response.close()
+            raise InvalidInput("the response has not been awaited. Use `await arecord(step, await client...)`.")
+        self._decoder, self._step, self._response = decoder, step, response
+        self._is_whole = isinstance(response, Mapping) or hasattr(response, "model_dump")
+        self._reply: Reply | None = None
+        self._started = False
+
+    @property
+    def reply(self) -> Reply:
+        """The recorded reply, once the iteration has ended."""
+        if self._reply is None:
+            raise InvalidState("the reply is not recorded yet. Iterate over the stream to its end first.")
+        return self._reply
+
+    def _sync(self) -> Iterator[Delta]:
+        with self._attempt():
+            if self._is_whole:
+                yield from self._take_whole()
+                return
+            if isinstance(self._response, str | bytes) or not isinstance(self._response, Iterable):
+                raise InvalidInput(
+                    f"cannot record a {type(self._response).__name__}. Pass a response or a stream of "
+                    f"{self._decoder.provider}, as SDK objects or dicts. For an async stream, use arecord or astream."
+                )
+            try:
+                for event in self._response:
+                    yield from self._take(event)
+            finally:
+                getattr(self._response, "close", bool)()
+            self._finish()
+
+    @contextmanager
+    def _attempt(self) -> Iterator[None]:
+        if self._started:
+            raise InvalidState("this stream has been read already. Its `reply` is the result.")
+        self._started = True
+        self._step.discard()
+        try:
+            yield
+        except Exception as error:
+            if not is_cancellation(error):
+                self._step._abandon()
+            if isinstance(error, Unfinished):
+                raise self._incomplete(f"the provider reported: {error}") from None
+            if any(kind.__name__ in _CONNECTION_ERRORS for kind in type(error).__mro__):
+                raise self._incomplete(describe(error)) from error
+            raise
+
+    def _take(self, event: Any) -> list[Delta]:
+        decoder, step = self._decoder, self._step
+        try:
+            decoder.feed(decoder.as_json(event))
+        except MALFORMED as error:
+            raise self._malformed(error) from error
+        deltas, decoder.deltas = decoder.deltas, []
+        for kind, text, index, id, name in deltas:
+            step._add(kind, text, index, id, name)
+        return deltas
+
+    def _take_whole(self) -> list[Delta]:
+        self._finish()
+        deltas = []
+        for index, block in enumerate(self.reply.message.content):
+            if isinstance(block, ToolCall):
+                deltas.append(Delta("tool-call", block.arguments, index, block.id, block.name))
+            elif isinstance(block, Text | Reasoning) and block.text:
+                deltas.append(Delta("text" if isinstance(block, Text) else "reasoning", block.text, index))
+        return deltas
+
+    def _finish(self) -> None:
+        decoder = self._decoder
+        try:
+            outcome = decoder.whole(decoder.as_json(self._response)) if self._is_whole else decoder.outcome()
+            if outcome is None:
+                raise self._incomplete("it has no final event")
+            content = sealed(self._step._recorder, decoder.provider, _finished_blocks(outcome))
+        except TurnlogError:
+            raise
+        except MALFORMED as error:
+            raise self._malformed(error) from error
+        self._reply = self._step.reply(
+            outcome.usage or None,
+            content=content,
+            provider=decoder.provider,
+            model=outcome.model,
+            finish=outcome.finish,
+            provider_data={"paused": True} if outcome.paused else None,
+        )
+
+    def _incomplete(self, cause: str) -> IncompleteStream:
+        return IncompleteStream(
+            f"the response of {self._decoder.provider} for session {self._step.session.id!r} ended early: {cause}. "
+            "Nothing was added to the history, so the step can be tried again."
+        )
+
+    def _malformed(self, error: Exception) -> InvalidInput:
+        return InvalidInput(
+            f"session {self._step.session.id!r} was given something that is not a response of "
+            f"{self._decoder.provider} ({describe(error)}). Record it with the module of the API that sent it."
+        )
+
+
+def _finished_blocks(outcome: Outcome) -> list[dict[str, Any]]:
+    """A call that the token limit cut in half must not be run."""
+    content = outcome.content
+    cut_off = outcome.finish == "max-tokens" and content and content[-1]["type"] == "tool-call"
+    return content[:-1] if cut_off and json_object(content[-1]["arguments"]) is None else content
+
+
+class Recording(_Recording):
+    """Iterate over it for the deltas. Afterwards, `reply` is what was recorded."""
+
+    def __iter__(self) -> Iterator[Delta]:
+        return self._sync()
+
+
+class AsyncRecording(_Recording):
+    """Iterate over it with `async for`. Afterwards, `reply` is what was recorded."""
+
+    async def __aiter__(self) -> AsyncIterator[Delta]:
+        response = self._response
+        if not isinstance(response, AsyncIterable):
+            for delta in self._sync():
+                yield delta
+            return
+        with self._attempt():
+            try:
+                async for event in response:
+                    for delta in self._take(event):
+                        yield delta
+            finally:
+                closing = getattr(response, "aclose", getattr(response, "close", bool))()
+                if inspect.isawaitable(closing):
+                    await closing
+            self._finish()
+
+
+class Verbs:
+    """Each takes a stream or a whole response, as SDK objects or plain JSON, and closes the stream.
+
+    A stream that ends early raises `IncompleteStream`, and adds nothing to the history.
+    """
+
+    def __init__(self, decoder: type[Decoder]) -> None:
+        self._decoder = decoder
+
+    def stream(self, step: Step, response: object) -> Recording:
+        """Yield a response's deltas while recording it. The result's `reply` is set at the end."""
+        return Recording(self._decoder(), step, response)
+
+    def astream(self, step: Step, response: object) -> AsyncRecording:
+        """`stream`, for `async for`."""
+        return AsyncRecording(self._decoder(), step, response)
+
+    def record(self, step: Step, response: object) -> Reply:
+        """Record a stream or a whole response as the step's reply."""
+        recording = self.stream(step, response)
+        for _ in recording:
+            pass
+        return recording.reply
+
+    async def arecord(self, step: Step, response: object) -> Reply:
+        """`record`, for an async client."""
+        recording = self.astream(step, response)
+        async for _ in recording:
+            pass
+        return recording.reply

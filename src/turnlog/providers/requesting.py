@@ -1,0 +1,159 @@
+"""Building a request. A live session keeps its encoders, so a request costs a copy plus what is new."""
+
+import threading
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+
+from ..log.blocks import Content, as_blocks
+from ..log.boundary import snapshot
+from ..log.cursor import Cursor
+from ..log.edits import Cut
+from ..log.errors import InvalidInput, PendingCalls
+from ..log.messages import Message
+from ..log.values import thaw, to_json
+from ..sessions.recorder import Recorder
+from ..sessions.session import Session
+from ..sessions.views import SessionView
+from .budget import within
+from .encoder import Encoder, Origin
+from .header import EVENT, TRANSPORT, header_of, loggable
+from .native import Json
+
+Source: TypeAlias = Session | SessionView | Cut
+
+
+class _Asked(NamedTuple):
+    """The latest request, until its reply is recorded."""
+
+    step: tuple[int, int]
+    encoder: Encoder
+    request: Json
+    ending: list[Json]
+
+
+@dataclass
+class _Memory:
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    encoders: dict[bytes, Encoder] = field(default_factory=dict)
+    header: tuple[int | None, bytes] = (None, b"")
+    asked: _Asked | None = None
+
+
+_MEMORIES: "weakref.WeakKeyDictionary[Recorder, _Memory]" = weakref.WeakKeyDictionary()
+_ENCODERS_KEPT = 2
+
+
+def build(
+    kind: type[Encoder],
+    source: Source,
+    model: str,
+    tools: Any,
+    prompt: Content | None,
+    options: Json,
+    settings: Mapping[str, Any],
+) -> Any:
+    header = header_of(kind.provider, model, tools, options, settings)
+    if isinstance(source, Cut):
+        request = once(kind, header, _prompted(source.derive_messages(), prompt), Origin(), asking=False)
+    elif isinstance(source, SessionView):
+        _check_settled(source)
+        messages = _prompted(source.derive_messages(repaired=True), prompt)
+        request = once(kind, header, messages, Origin(source.blob, source.events), asking=False)
+    elif not hasattr(source, "_recorder"):
+        raise InvalidInput(f"request takes a session, a view or a cut, not {type(source).__name__}.")
+    elif prompt is not None:
+        raise InvalidInput("prompt= is for a view or a cut. Give a live session its prompt with turn() or user().")
+    else:
+        request = _live(kind, header, source)
+    request.get("config", request).update({name: settings[name] for name in TRANSPORT if name in settings})
+    return request
+
+
+def once(kind: type[Encoder], header: Json, messages: list[Message], origin: Origin, *, asking: bool) -> Json:
+    encoder = _caught_up(kind, header, None, messages, origin)
+    return _request(encoder, header, encoder.ending(asking=asking))
+
+
+def sealed(recorder: Recorder, provider: str, content: list[Json]) -> list[Json]:
+    """A reply's blocks, bound to this step's request if `build` made it."""
+    memory = _MEMORIES.get(recorder)
+    if memory is None:
+        return content
+    with memory.lock:
+        asked, memory.asked = memory.asked, None
+        if asked is None or (asked.step, asked.encoder.provider) != (_step(recorder.writer.cursor), provider):
+            return content
+        return asked.encoder.seal(content, asked.request, asked.ending)
+
+
+def _live(kind: type[Encoder], header: Json, session: Session) -> Json:
+    recorder = session._recorder
+    memory = _MEMORIES.setdefault(recorder, _Memory())
+    draft = loggable(header)
+    key = to_json([kind.provider, draft.data.get("options"), kind.depends_on_tools and draft.data.get("tools")])
+    _check_settled(session)
+    with memory.lock:
+        cursor, memory.asked = recorder.writer.cursor.copy(), None
+        # Taken out while it changes, so that one which fails half way is not used again.
+        encoder = memory.encoders.pop(key, None)
+        encoder = _caught_up(kind, draft.data, encoder, session.derive_messages(), Origin(session.blob, session.events))
+        memory.encoders = dict([*memory.encoders.items(), (key, encoder)][-_ENCODERS_KEPT:])
+        ending = encoder.ending(asking=cursor.in_step)
+        request = _request(encoder, header, ending)
+        memory.asked = _Asked(_step(cursor), encoder, request, ending)
+    # Outside the lock, since a listener that this append waits for may itself ask for a request.
+    seq, spelt = cursor.request_header, to_json(draft.data)
+    if seq is not None and seq != memory.header[0]:
+        (event,) = session.events.select(EVENT, start=seq, stop=seq + 1)
+        memory.header = seq, to_json(event.data)
+    if spelt != memory.header[1]:
+        memory.header = recorder.append(draft).seq, spelt
+    return request
+
+
+def _caught_up(
+    kind: type[Encoder], header: Json, encoder: Encoder | None, messages: list[Message], origin: Origin
+) -> Encoder:
+    options = header.get("options") or {}
+    kept = within(messages, options.get("keepTokens"), options.get("keepMessages"))
+    origin = origin._replace(trimmed=len(kept) < len(messages))
+    if encoder is None or not encoder.extend(kept, origin):
+        encoder = kind(header)
+        encoder.extend(kept, origin)
+    return encoder
+
+
+def _request(encoder: Encoder, header: Json, ending: list[Json]) -> Json:
+    # This copies every dict and list in one pass of C, and shares the strings.
+    items = msgspec.to_builtins(encoder.items + ending)
+    return {
+        "model": header["model"],
+        **encoder.body(items, thaw(header.get("tools")), thaw(header.get("settings", {}))),
+    }
+
+
+def _prompted(messages: list[Message], prompt: Content | None) -> list[Message]:
+    if prompt is None:
+        return messages
+    try:
+        return [*messages, Message("user", as_blocks(snapshot(prompt, "the prompt")[0]), -1)]
+    except ValueError as error:
+        raise InvalidInput(f"prompt= was refused: {error}") from None
+
+
+def _step(cursor: Cursor) -> tuple[int, int]:
+    """The open step, or else the turn's next."""
+    return cursor.turn, cursor.step + (not cursor.in_step)
+
+
+def _check_settled(session: Session | SessionView) -> None:
+    if calls := session.pending_calls:
+        names = ", ".join(f"{call.name} ({call.id})" for call in calls)
+        raise PendingCalls(
+            f"session {session.id!r} has calls that wait for approval: {names}. Settle each with turn.tool(call), "
+            "or give a new prompt, which answers them as not run."
+        )

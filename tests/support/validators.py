@@ -1,0 +1,230 @@
+"""What each model API rejects, written from the providers' rules. It shares no code with turnlog.
+
+Each function takes a request's keyword arguments, or its body as sent, and raises `Rejected`.
+"""
+
+import base64
+import hashlib
+import json
+import re
+import struct
+
+
+class Rejected(AssertionError):
+    """The API would answer 400."""
+
+
+def need(condition, reason):
+    if not condition:
+        raise Rejected(reason)
+
+
+def _sendable(request):
+    try:
+        json.dumps(request, ensure_ascii=False, allow_nan=False).encode()
+    except (TypeError, ValueError) as error:
+        raise Rejected(f"the body is not strict JSON in UTF-8: {error}") from None
+
+
+def _said(text):
+    return isinstance(text, str) and text.strip() != ""
+
+
+def _new_id(id, seen, pattern):
+    need(isinstance(id, str) and re.fullmatch(pattern, id), f"illegal id {id!r}")
+    need(id not in seen, f"repeated id {id!r}")
+    seen.add(id)
+
+
+def _content(content, text_type, other_types):
+    if not isinstance(content, list):
+        need(_said(content), "empty content")
+        return
+    need(content, "empty content list")
+    for part in content:
+        need(part["type"] == text_type or part["type"] in other_types, f"a {part['type']} part cannot stand here")
+        need(part["type"] != text_type or _said(part["text"]), "empty text part")
+
+
+def openai_chat(request, *, deepseek=False):
+    _sendable(request)
+    need(request["messages"], "no messages")
+    need(request.get("tools") != [], "empty tools")
+    seen, waiting = set(), set()
+    for message in request["messages"]:
+        role = message["role"]
+        if role == "tool":
+            need(message.get("tool_call_id") in waiting, "a tool message answers no call just before it")
+            waiting.remove(message["tool_call_id"])
+            _content(message["content"], "text", ())
+            continue
+        need(not waiting, f"calls {waiting} have no tool message")
+        need(role in ("system", "developer", "user", "assistant"), f"unknown role {role}")
+        if role != "assistant":
+            _content(message["content"], "text", ("image_url", "file", "input_audio") if role == "user" else ())
+            continue
+        known = {"role", "content", "tool_calls", "refusal", "name"} | ({"reasoning_content"} if deepseek else set())
+        need(message.keys() <= known, f"unknown fields {message.keys() - known}")
+        need(message.get("tool_calls") != [], "empty tool_calls")
+        if "tool_calls" not in message:
+            _content(message.get("content"), "text", ("refusal",))
+        if deepseek and request.get("tools"):
+            need(isinstance(message.get("reasoning_content"), str), "reasoning_content must be passed back")
+        for call in message.get("tool_calls", ()):
+            _new_id(call["id"], seen, r"(?s).{1,40}")
+            need(re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", call["function"]["name"]), "illegal function name")
+            need(isinstance(call["function"]["arguments"], str), "arguments must be a string")
+            waiting.add(call["id"])
+    need(not waiting, f"calls {waiting} have no tool message")
+
+
+def deepseek(request):
+    openai_chat(request, deepseek=True)
+
+
+def openai_responses(request, *, issued=None):
+    """`issued` maps the id of each reasoning item that the server made to (encrypted content, follower's id)."""
+    _sendable(request)
+    items = request["input"]
+    need(items, "no input")
+    ids, call_ids, waiting = set(), set(), {}
+    for position, item in enumerate(items):
+        kind, role = item.get("type", "message"), item.get("role")
+        if "id" in item:
+            _new_id(item["id"], ids, r"fc.{0,62}" if kind == "function_call" else r".{1,64}")
+        if kind in ("function_call", "custom_tool_call"):
+            _new_id(item["call_id"], call_ids, r"(?s).{1,64}")
+            need(re.fullmatch(r"[a-zA-Z0-9_-]+", item["name"]), "illegal function name")
+            need(isinstance(item["arguments" if kind == "function_call" else "input"], str), "arguments not a string")
+            waiting[item["call_id"]] = f"{kind}_output"
+        elif kind in ("function_call_output", "custom_tool_call_output"):
+            need(waiting.pop(item["call_id"], None) == kind, f"no call for the output of {item['call_id']}")
+            _content(item["output"], "input_text", ("input_image", "input_file"))
+        elif kind == "message" and role == "assistant":
+            _content(item["content"], "output_text", ("refusal",))
+        elif kind == "message":
+            need(role in ("user", "system", "developer"), f"unknown role {role}")
+            need(not waiting, f"calls {list(waiting)} have no output")
+            _content(item["content"], "input_text", ("input_image", "input_file"))
+        elif kind == "compaction":
+            need(item.get("encrypted_content"), "a compaction needs its encrypted content")
+        elif kind == "reasoning":
+            need(isinstance(item.get("summary"), list), "reasoning needs a summary")
+            need(item.get("encrypted_content") or request.get("store", True), "reasoning item not found")
+            after = items[position + 1] if position + 1 < len(items) else {"role": "user"}
+            from_model = after.get("role", "assistant") == "assistant" and not after.get("type", "").endswith("_output")
+            need(from_model, "reasoning without its following item")
+            if issued is not None:
+                encrypted, follower = issued.get(item["id"], (None, None))
+                need(item.get("encrypted_content") == encrypted, "encrypted content could not be decrypted")
+                need(after.get("id") == follower, "reasoning without its following item")
+    need(not waiting, f"calls {list(waiting)} have no output")
+    for reasoning, (_, follower) in (issued or {}).items():
+        need(follower not in ids or reasoning in ids, f"item {follower} without its reasoning")
+
+
+def anthropic_signature(request, messages, blocks, thinking):
+    """What a server that binds thinking to its prefix would sign, after `messages` and then `blocks`."""
+
+    def bare(value):
+        if isinstance(value, dict):
+            return {key: bare(item) for key, item in value.items() if key != "cache_control"}
+        return [bare(item) for item in value] if isinstance(value, list) else value
+
+    prefix = bare([request.get("system"), request.get("tools"), messages, blocks, thinking])
+    return "bound:" + hashlib.sha256(json.dumps(prefix, sort_keys=True).encode()).hexdigest()
+
+
+def anthropic(request, *, prefill=True):
+    """Signatures from `anthropic_signature` are checked. Without `prefill`, the model must not speak last."""
+    _sendable(request)
+    messages = request["messages"]
+    need(0 < len(messages) <= 100_000 and messages[0]["role"] == "user", "must start with a user message")
+    need(prefill or messages[-1]["role"] == "user", "this model does not support prefill")
+    need(isinstance(request.get("max_tokens"), int), "max_tokens is required")
+    if "system" in request:
+        _content(request["system"], "text", ())
+    seen, waiting, sides = set(), set(), []
+    for position, message in enumerate(messages):
+        need(message["role"] in ("user", "assistant") and message["content"], "bad role or empty content")
+        content = message["content"]
+        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        answers, rest = blocks[: len(waiting)], blocks[len(waiting) :]
+        need({block.get("tool_use_id") for block in answers} == waiting, f"results for {waiting} must come first")
+        need(not answers or message["role"] == "user", "results must be the user's")
+        waiting = set()
+        for result in answers:
+            if result.get("content") or result.get("is_error"):
+                _content(result.get("content"), "text", ("image", "document", "search_result", "tool_reference"))
+                sides += _image_sides(result["content"])
+        sides += _image_sides(rest)
+        for at, block in enumerate(rest):
+            kind = block["type"]
+            need(kind != "tool_result", "a result answers no call just before it")
+            need(kind != "text" or _said(block["text"]), "empty text block")
+            need(message["role"] == "user" or kind not in ("image", "document"), "an image from the assistant")
+            need(message["role"] == "assistant" or "thinking" not in kind, "thinking from the user")
+            if kind == "tool_use":
+                need(message["role"] == "assistant" and isinstance(block["input"], dict), "input must be an object")
+                need(re.fullmatch(r"[a-zA-Z0-9_-]{1,128}", block["name"]), "illegal tool name")
+                _new_id(block["id"], seen, r"[a-zA-Z0-9_-]+")
+                waiting.add(block["id"])
+            elif kind in ("thinking", "redacted_thinking"):
+                signature = block.get("signature" if kind == "thinking" else "data")
+                need(signature, "thinking needs its signature")
+                if signature.startswith("bound:"):
+                    expected = anthropic_signature(request, messages[:position], rest[:at], block.get("thinking"))
+                    need(signature == expected, f"the prefix of the thinking in message {position} has changed")
+    need(not waiting, f"calls {waiting} have no result")
+    need(max(sides, default=0) <= (2000 if len(sides) > 20 else 8000), "an image is too large")
+
+
+def _image_sides(content):
+    sides = []
+    for block in content if isinstance(content, list) else ():
+        if block["type"] == "image" and block["source"]["type"] == "base64":
+            source = block["source"]
+            need(source["media_type"] in ("image/png", "image/jpeg", "image/gif", "image/webp"), "bad media type")
+            head = base64.b64decode(source["data"][:32])
+            is_png = head.startswith(b"\x89PNG") and head[12:16] == b"IHDR"
+            need(not is_png or source["media_type"] == "image/png", "the image does not match its media type")
+            sides.append(max(struct.unpack(">II", head[16:24])) if is_png else 0)
+    return sides
+
+
+def gemini(request):
+    _sendable(request)
+    contents = request["contents"]
+    need(contents, "no contents")
+    calls, unsigned, previous = [], False, None
+    for content in contents:
+        role = content["role"]
+        need(role in ("user", "model") and content.get("parts"), "bad role or no parts")
+        parts = [{key.replace("_", "").lower(): value for key, value in part.items()} for part in content["parts"]]
+        for part in parts:
+            need(any(value for key, value in part.items() if key != "thought"), "empty part")
+        answers = [part["functionresponse"] for part in parts if "functionresponse" in part]
+        need(len(answers) == len(calls), "the number of responses must equal the number of calls")
+        need(not answers or (role == "user" and len(answers) == len(parts)), "responses need a turn of their own")
+        for call, answer in zip(calls, answers, strict=True):
+            need(answer["name"] and isinstance(answer["response"], dict), "a response needs a name and an object")
+            need((answer["name"], answer.get("id")) == (call["name"], call.get("id")), "a response for another call")
+        calling = [part for part in parts if "functioncall" in part]
+        calls = [part["functioncall"] for part in calling]
+        if calls:
+            need(role == "model" and previous == "user", "a call turn must follow a user or a response turn")
+            need(all(isinstance(call.get("args", {}), dict) for call in calls), "args must be an object")
+            unsigned = unsigned or not calling[0].get("thoughtsignature")
+        elif role == "user" and not answers:
+            unsigned = False
+        previous = role
+    need(not calls, "calls have no responses")
+    need(not unsigned, "a call in the current turn has no thought signature")
+
+
+VALIDATORS = {
+    "openai-chat": openai_chat,
+    "openai-responses": openai_responses,
+    "anthropic": anthropic,
+    "gemini": gemini,
+}
