@@ -31,6 +31,7 @@ from .log.events import Event
 from .log.header import SessionHeader
 from .log.messages import Message, message_of, replacements_of
 from .log.payloads import Payload
+from .log.redaction import SessionRedacted
 from .log.registration import Registration
 from .log.repair import Recovery
 from .log.tokens import estimate_tokens
@@ -64,8 +65,12 @@ from .projections.definition import Projection, View
 from .projections.registry import Handle
 from .projections.snapshot import Change, Snapshot
 from .projections.unit import CheckpointRow
+from .sessions.accounting import DiskUsage, SessionSize, UsageReport
 from .sessions.bulk import Imported, NewSession
 from .sessions.listing import Page, SessionList, SessionRow
+from .sessions.pruning import Pruned
+from .sessions.redaction import Redacted, RedactionIncomplete
+from .sessions.search import Hit
 from .sessions.session import Session
 from .sessions.step import Reply, Step
 from .sessions.store import SessionStore, aopen, open
@@ -87,12 +92,14 @@ __all__ = [
     "ContextMessage",
     "CorruptLog",
     "Cut",
+    "DiskUsage",
     "Event",
     "File",
     "FrozenDict",
     "Handle",
     "HistoryReplace",
     "HistoryRewind",
+    "Hit",
     "Image",
     "Imported",
     "IncompleteStream",
@@ -110,8 +117,11 @@ __all__ = [
     "PendingCalls",
     "Projection",
     "ProjectionError",
+    "Pruned",
     "Reasoning",
     "Recovery",
+    "Redacted",
+    "RedactionIncomplete",
     "Registration",
     "Reply",
     "RequestHeader",
@@ -123,7 +133,9 @@ __all__ = [
     "SessionHeader",
     "SessionList",
     "SessionNotFound",
+    "SessionRedacted",
     "SessionRow",
+    "SessionSize",
     "SessionStore",
     "SessionTitle",
     "SessionView",
@@ -155,6 +167,7 @@ __all__ = [
     "TurnlogError",
     "UnsupportedFormat",
     "Usage",
+    "UsageReport",
     "UserMessage",
     "View",
     "aopen",

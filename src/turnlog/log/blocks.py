@@ -2,6 +2,7 @@
 
 import binascii
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
@@ -136,6 +137,9 @@ def _as_block(block: Any) -> Block:
     cls: Any = ToolResult if kind == "tool-result" else _FLAT.get(kind)
     if cls is None:
         return OtherBlock(block)
+    if cls is not ToolResult:
+        with suppress(msgspec.ValidationError):  # An unknown field, or a fault that is named below.
+            return msgspec.convert(block, cls, dec_hook=decode_frozen)  # type: ignore[no-any-return]
     known = {name: block[name] for name in cls.__struct_encode_fields__ if name in block}
     try:
         typed: Any = msgspec.convert(known, _ResultFields if cls is ToolResult else cls, dec_hook=decode_frozen)

@@ -158,14 +158,6 @@ class Keeper:
     def busy(self, id: str) -> SessionBusy:
         return logs.busy(id, self.db.owner())
 
-    def delete(self, id: str) -> None:
-        with self.reserve(id, self.busy):
-            owner = self.db.owner()
-            with self.db.writing() as tx:
-                row = logs.lock_named(self.db, tx, id)
-                logs.check_free(self.db, tx, row, id, owner)
-                deletion.delete(self.db, tx, row.log)
-
     def stored(self, id: str) -> StoredLog:
         """The stored log. A session that is live here is committed first, so its owner reads what it wrote."""
         session = self.live.get(id) if isinstance(id, str) else None

@@ -168,6 +168,20 @@ class Writer:
             self.count += 1
             return True
 
+    def add_run(self, run: Run) -> None:
+        """Append chunks that have their own times. Only those that some fold needs become events."""
+        with self.lock:
+            for n, delta in enumerate(run.deltas):
+                last = self._open_run
+                if last is not None and last.key == run.key and not self.cells.every_chunk:
+                    rest = run.deltas[n:]
+                    last.times += run.times[n:]
+                    last.deltas += rest
+                    self._size += sum(map(len, rest)) + _CHUNK_SIZE * len(rest)
+                    self.count += len(rest)
+                    return
+                self.add(Draft(CHUNK, run.key.chunk(delta), len(delta), {}), run.times[n])
+
     def add_mark(self, mark: marks.Mark) -> None:
         with self.lock:
             self._marks.append(mark)
