@@ -1,0 +1,145 @@
+"""A LangGraph agent on `TurnlogSaver`, beside `SqliteSaver` with and without a delta channel.
+
+A turn is the shared workload's: a prompt, a tool call, a 2 KB result and an answer, from a model that takes
+no time. LangGraph saves in background threads, so the time in the saver is given twice: as the CPU time of
+its calls, and as the wall time during which at least one was in progress.
+"""
+
+import json
+import sqlite3
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from functools import partial, wraps
+from pathlib import Path
+from typing import Annotated, Any, TypedDict
+
+from .harness import Figures, in_fresh_process, interleaved, print_table
+from .workload import turns
+
+CONTENDERS = {
+    "stock": "SqliteSaver",
+    "stock-delta": "SqliteSaver, delta channel",
+    "turnlog": "TurnlogSaver",
+    "turnlog-delta": "TurnlogSaver, delta channel",
+}
+THREAD = {"configurable": {"thread_id": "bench"}}
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.cpu = self.wall = 0.0
+        self._lock, self._running = threading.Lock(), 0
+
+    def timed(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            self._mark(1)
+            try:
+                return method(*args, **kwargs)
+            finally:
+                self._mark(-1)
+
+        return call
+
+    def _mark(self, change: int) -> None:
+        with self._lock:
+            self.cpu -= change * time.thread_time()
+            if 0 in (self._running, self._running + change):
+                self.wall -= change * time.perf_counter()
+            self._running += change
+
+
+def open_saver(contender: str, path: Path) -> tuple[Any, Callable[[], None]]:
+    if contender.startswith("stock"):
+        from langgraph.checkpoint.sqlite import SqliteSaver
+
+        connection = sqlite3.connect(path, check_same_thread=False)
+        return SqliteSaver(connection), connection.close
+    import turnlog
+    from turnlog.integrations.langgraph import TurnlogSaver
+
+    store = turnlog.open(path)
+    return TurnlogSaver(store), store.close
+
+
+def build(contender: str, saver: Any, script: list[Any]) -> Any:
+    from langchain_core.messages import AIMessage, ToolMessage
+    from langgraph.channels.delta import DeltaChannel
+    from langgraph.graph import START, MessagesState, StateGraph
+    from langgraph.graph.message import _messages_delta_reducer
+    from langgraph.prebuilt import tools_condition
+
+    class DeltaState(TypedDict):
+        messages: Annotated[list, DeltaChannel(_messages_delta_reducer)]
+
+    def model(state):
+        turn = script[len(state["messages"]) // 4]
+        usage = {"input_tokens": len(state["messages"]) * 200, "output_tokens": 90, "total_tokens": 0}
+        if isinstance(state["messages"][-1], ToolMessage):
+            return {"messages": [AIMessage("".join(turn["answer"]), usage_metadata=usage)]}
+        call = {"name": "bash", "args": json.loads("".join(turn["arguments"])), "id": turn["callId"]}
+        return {"messages": [AIMessage("".join(turn["plan"]), tool_calls=[call], usage_metadata=usage)]}
+
+    def tools(state):
+        turn = script[len(state["messages"]) // 4]
+        return {"messages": [ToolMessage(turn["result"], tool_call_id=turn["callId"])]}
+
+    builder = StateGraph(DeltaState if contender.endswith("delta") else MessagesState).add_node(model).add_node(tools)
+    builder.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge("tools", "model")
+    return builder.compile(checkpointer=saver)
+
+
+def converse(contender: str, path: Path, count: int) -> Figures:
+    script: list[Any] = turns(count, seed=1)
+    saver, close = open_saver(contender, path)
+    watch = Stopwatch()
+    for name in ("get_tuple", "get_delta_channel_history", "put", "put_writes"):
+        setattr(saver, name, watch.timed(getattr(saver, name)))
+    graph = build(contender, saver, script)
+    start = time.perf_counter()
+    for turn in script:
+        graph.invoke({"messages": [{"role": "user", "content": turn["prompt"]}]}, THREAD)
+    whole = time.perf_counter() - start
+    close()
+    disk = sum(file.stat().st_size for file in path.parent.iterdir())
+    return {"disk": disk / 1e6, "cpu": watch.cpu * 1e3 / count, "wall": watch.wall * 1e3 / count, "whole": whole}
+
+
+def reopen(contender: str, path: Path, count: int) -> Figures:
+    saver, _ = open_saver(contender, path)
+    graph = build(contender, saver, [])
+    start = time.perf_counter()
+    messages = graph.get_state(THREAD).values["messages"]
+    cold = time.perf_counter() - start
+    script: list[Any] = turns(count, seed=1)
+    said = [text for t in script for text in (t["prompt"], "".join(t["plan"]), t["result"], "".join(t["answer"]))]
+    assert [message.content for message in messages] == said, f"{contender} gave back another conversation"
+    return {"cold": cold * 1e3}
+
+
+def measure(contender: str, count: int) -> Figures:
+    with tempfile.TemporaryDirectory() as folder:
+        run = partial(in_fresh_process, __spec__.name)
+        path = Path(folder) / "store.db"
+        return run("converse", contender, path, count) | run("reopen", contender, path, count)
+
+
+def main(quick: bool = False) -> None:
+    for count, rounds in [(50, 1)] if quick else [(100, 3), (1000, 1)]:
+        figures = interleaved({name: partial(measure, name, count) for name in CONTENDERS}, rounds)
+        print_table(
+            f"LangGraph, {count:,} turns",
+            ["Saver", "Disk (MB)", "Saver CPU (ms/turn)", "Saver wall (ms/turn)", "Whole run (s)", "Cold read (ms)"],
+            [[title, *figures[name].values()] for name, title in CONTENDERS.items()],
+        )
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 2:
+        job = {"converse": converse, "reopen": reopen}[sys.argv[1]]
+        print(json.dumps(job(sys.argv[2], Path(sys.argv[3]), int(sys.argv[4]))))
+    else:
+        main(quick="--quick" in sys.argv)

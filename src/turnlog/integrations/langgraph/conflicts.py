@@ -1,0 +1,37 @@
+"""Telling a branch that was asked for from two runs that raced.
+
+Both store a checkpoint whose parent is not the thread's latest. The difference is whether the run knew:
+so the id of a checkpoint that was already superseded when it was read is handed out as a `Superseded`,
+which LangGraph hands back as the parent.
+"""
+
+from langchain_core.runnables import RunnableConfig
+
+from ...log.errors import TurnlogError
+from .thread import Record
+
+
+class ThreadConflict(TurnlogError):
+    """Another run added to the thread after this one had read it. This run's step was not stored."""
+
+
+class Superseded(str):
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
+
+def from_graph(config: RunnableConfig) -> bool:
+    """Whether a graph is calling, which fills in this setting, and not a program that copies checkpoints."""
+    return "recursion_limit" in config
+
+
+def check_parent(thread_id: str, config: RunnableConfig, latest: Record | None) -> None:
+    parent = config["configurable"].get("checkpoint_id")
+    if latest is not None and parent != latest.id and type(parent) is not Superseded and from_graph(config):
+        raise ThreadConflict(
+            f"another run has added to thread {thread_id!r} since this one read it, so this run's step was not "
+            "stored. Invoke the graph again to continue from the latest state. To branch on purpose, pass the "
+            "config of an earlier state from get_state_history()."
+        )

@@ -1,0 +1,128 @@
+"""A LangChain message's face: the ordinary turnlog event that shows it."""
+
+import base64
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
+
+_DATA_URL = re.compile(r"data:([\w.+/-]+);base64,(.*)", re.DOTALL)
+_TEXT_FIELDS = {"text": "text", "reasoning": "reasoning", "thinking": "reasoning"}
+_ATTACHMENTS = {"image": "image", "image_url": "image", "file": "file", "document": "file", "audio": "file"}
+
+
+class Face(NamedTuple):
+    type: str
+    data: Mapping[str, Any]
+
+    @property
+    def content(self) -> Any:
+        return self.data["content"]
+
+    def says_the_same(self, other: "Face") -> bool:
+        """Whether both show one message. Either may be as stored, with hashes in place of attachments."""
+        return self._gist() == other._gist()
+
+    def in_history(self, provider_data: object = None) -> dict[str, Any]:
+        """As a message of a `history/replace` event."""
+        extra = {} if provider_data is None else {"providerData": provider_data}
+        if self.type != "tool/result":
+            return {"role": self.type.partition("/")[0], "content": self.content, **extra}
+        result = {"toolCallId": self.data["callId"], "content": self.content, "isError": self.data["isError"]}
+        return {"role": "user", "content": [{"type": "tool-result", **result, **extra}]}
+
+    @classmethod
+    def from_history(cls, message: Mapping[str, Any]) -> "Face":
+        first = message["content"][0] if message["content"] else {}
+        if first.get("type") != "tool-result":
+            return cls(f"{message['role']}/message", message)
+        return cls(
+            "tool/result", {"callId": first["toolCallId"], "content": first["content"], "isError": first["isError"]}
+        )
+
+    def _gist(self) -> object:
+        blocks = [
+            sha256(base64.b64decode(block["data"])).hexdigest() if "data" in block else block.get("blob", block)
+            for block in self.content
+        ]
+        return self.type, self.data.get("callId"), self.data.get("isError"), blocks
+
+
+def face_of(message: BaseMessage) -> Face:
+    parts = message.content if isinstance(message.content, list) else [message.content]
+    content = [block for block in map(_block, parts) if block is not None]
+    if isinstance(message, ToolMessage):
+        is_error = message.status == "error"
+        return Face("tool/result", {"callId": str(message.tool_call_id), "content": content, "isError": is_error})
+    if isinstance(message, AIMessage):
+        return Face("assistant/message", _reply(message, content))
+    if isinstance(message, SystemMessage):
+        return Face("system/message", {"content": content})
+    role = getattr(message, "role", None)
+    return Face(f"{role if role in ('assistant', 'system') else 'user'}/message", {"content": content})
+
+
+def _reply(message: AIMessage, content: list[dict[str, Any]]) -> dict[str, Any]:
+    if isinstance(thought := message.additional_kwargs.get("reasoning_content"), str) and thought:
+        content.insert(0, {"type": "reasoning", "text": thought})
+    data: dict[str, Any] = {"content": content + [_call(call) for call in message.tool_calls]}
+    details = message.response_metadata
+    names = {"model": details.get("model_name") or details.get("model"), "provider": details.get("model_provider")}
+    data |= {field: name for field, name in names.items() if type(name) is str}
+    if message.usage_metadata:
+        data["usage"] = _usage(message.usage_metadata)
+    return data
+
+
+def _call(call: Mapping[str, Any]) -> dict[str, str]:
+    arguments = json.dumps(call.get("args"), ensure_ascii=False, separators=(",", ":"), default=str, skipkeys=True)
+    return {"type": "tool-call", "id": str(call.get("id") or ""), "name": str(call.get("name")), "arguments": arguments}
+
+
+def _usage(usage: Mapping[str, Any]) -> dict[str, int]:
+    inputs, outputs = usage.get("input_token_details") or {}, usage.get("output_token_details") or {}
+    counts = {
+        "inputTokens": usage.get("input_tokens"),
+        "outputTokens": usage.get("output_tokens"),
+        "cacheReadTokens": inputs.get("cache_read"),
+        "cacheWriteTokens": inputs.get("cache_creation"),
+        "reasoningTokens": outputs.get("reasoning"),
+    }
+    known = {name: count for name, count in counts.items() if type(count) is int}
+    if "inputTokens" in known:  # LangChain's count includes cached tokens, and turnlog's does not.
+        cached = known.get("cacheReadTokens", 0) + known.get("cacheWriteTokens", 0)
+        known["inputTokens"] = max(known["inputTokens"] - cached, 0)
+    return known
+
+
+def _block(part: object) -> dict[str, Any] | None:
+    """None for a part that only its provider understands. It is kept with the rest of the message."""
+    if isinstance(part, str):
+        return {"type": "text", "text": str(part)} if part else None
+    if not isinstance(part, dict) or type(kind := part.get("type")) is not str:
+        return None
+    if kind in _TEXT_FIELDS and type(part.get(kind)) is str:
+        return {"type": _TEXT_FIELDS[kind], "text": part[kind]}
+    return _attachment(_ATTACHMENTS[kind], part) if kind in _ATTACHMENTS else None
+
+
+def _attachment(kind: str, part: dict[str, Any]) -> dict[str, Any] | None:
+    """From LangChain's own blocks, OpenAI's or Anthropic's."""
+    inner = part.get("image_url") or part.get("source") or part.get("file") or part
+    fields = {"url": inner} if isinstance(inner, str) else inner if isinstance(inner, dict) else {}
+
+    def first(*names: str) -> str | None:
+        return next((fields[name] for name in names if type(fields.get(name)) is str), None)
+
+    url, encoded, media_type = first("url", "file_data"), first("base64", "data"), first("mime_type", "media_type")
+    if url and (inline := _DATA_URL.fullmatch(url)):
+        url, (media_type, encoded) = None, inline.groups()
+    if encoded and "text" not in (fields.get("type"), fields.get("source_type")):
+        with suppress(ValueError):
+            base64.b64decode(encoded, validate=True)
+            return {"type": kind, "mediaType": media_type, "data": encoded}
+    return {"type": kind, "url": url} if url else None

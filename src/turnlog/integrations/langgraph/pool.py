@@ -1,0 +1,166 @@
+"""The messages and values of one thread that are in memory, by seq and by content.
+
+A stored value is JSON in which `{"$": seq}` stands for an earlier event: a message, or a
+`langgraph/value`. Whatever is in the pool has all that it refers to there as well.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from hashlib import sha256
+from typing import Any
+
+from langchain_core.messages import BaseMessage, RemoveMessage, convert_to_messages
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from ...log.errors import CorruptLog
+from ...log.events import Event
+from ...log.values import to_json
+from ...sessions.session import Session
+from ...sessions.views import SessionView
+from .faces import Face, face_of
+from .items import FIELD, STANDARD, Item, fingerprint_of, rest_of
+
+VALUE = "langgraph/value"
+UNSHOWN = "langgraph/message"
+"""A message that is not in the history, or whose face is."""
+SHOWN = ("user/message", "assistant/message", "system/message", "tool/result")
+_ITEMS = (*SHOWN, "context/message", "steering/message", "history/replace", UNSHOWN)
+_WORTH_A_SEEK = 256
+
+
+class Pool:
+    source: Session | SessionView
+    serde: SerializerProtocol
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.nodes: dict[int, Any] = {}
+        """An `Item`, or a value's JSON."""
+        self.by_id: dict[object, Item] = {}
+        self.by_fingerprint: dict[bytes, Item] = {}
+        """The items that `by_id` cannot find."""
+        self.encoded: dict[object, Any] = {}
+        """The JSON of large values that were met before, by fingerprint."""
+        self._values: dict[bytes, dict[str, int]] = {}
+        self._unnamed: Item | None = None
+
+    def items_of(self, values: list[Any]) -> list[Item | None]:
+        """The item of each message: a new one if it is not stored as it is now. None for anything else."""
+        find, identify = self.by_id.get, self.identify
+        try:
+            return [
+                item
+                if type(value) in STANDARD
+                and (item := find((fields := value.__dict__)["id"])) is not None
+                and item.cls is type(value)
+                and item.likeness == fields
+                and not value.__pydantic_extra__
+                else identify(value)
+                for value in values
+            ]
+        except (TypeError, ValueError):  # A field now holds something like an array, which will not be compared.
+            return list(map(identify, values))
+
+    def identify(self, value: Any) -> Item | None:
+        if isinstance(value, RemoveMessage) or not isinstance(value, BaseMessage | dict | str | tuple | list):
+            return None
+        if (item := self.by_fingerprint.get(fingerprint_of(value, self.serde))) is not None:
+            return item
+        try:
+            (message,) = convert_to_messages([value])
+        except (ValueError, TypeError, KeyError, AttributeError, NotImplementedError):
+            return None
+        if isinstance(message, RemoveMessage):
+            return None
+        id = value.get("id") if isinstance(value, dict) else getattr(value, "id", None)
+        face = face_of(message)
+        rest = rest_of(value, id, face, self.serde)
+        # A prompt is stored as it was given, and then again as the message that the reducer made of it.
+        earlier = self.by_id.get(rest.get("id")) or (self._unnamed if "id" in rest else None)
+        same = earlier is not None and earlier.face.says_the_same(face)
+        item = Item(face, rest, rest.get("id"), earlier.shown if earlier and same else None)
+        item.used = item.id in self.by_id and self.by_id[item.id].shown.used
+        return item
+
+    def add_item(self, event: Event[Any], blob: Callable[[str], bytes], item: Item | None = None) -> Item:
+        """Take in the event of a message. One that the saver did not write gets an item that no list holds."""
+        data, shown = event.data, None
+        if FIELD not in data:
+            face, rest = Face(event.type, {"content": ()}), {"value": None}
+        elif event.type == "history/replace":
+            face, rest = Face.from_history(data["messages"][0]), data[FIELD]
+        elif "of" in data:
+            shown = self.nodes[data["of"]]
+            face, rest = shown.face, data[FIELD]
+        else:
+            face, rest = Face(data.get("type", event.type), data), data[FIELD]
+        item = self.nodes[event.seq] = item or Item(face, rest, shown=shown)
+        item.settle(event.seq, face, rest, blob)
+        item.used |= event.type != UNSHOWN
+        self.size += len(to_json(data)) + sum([block.get("size", 0) for block in face.content])
+        displaced = self.by_id.get(item.id)
+        for unfound in (displaced, item if item.cls is None or item.id is None else None):
+            if unfound is not None:
+                self.by_fingerprint[fingerprint_of(unfound.build(self.serde), self.serde)] = unfound
+        if item.id is not None:
+            self.by_id[item.id] = item
+        self._unnamed = item if item.id is None and FIELD in data else None
+        return item
+
+    def share(self, session: Session, tree: Any, encoded: bytes) -> dict[str, int]:
+        """A reference to a value with this JSON, which is stored now unless it already was."""
+        ref = self._values.get(sha256(encoded).digest())
+        return ref or self._add_value(session.append(VALUE, {"value": tree}), encoded)
+
+    def load(self, seqs: Iterable[int]) -> None:
+        """Read these events and all that they refer to, a level at a time."""
+        events: dict[int, Event[Any]] = {}
+        wanted = set(seqs)
+        while wanted := {seq for seq in wanted if seq not in self.nodes and seq not in events}:
+            level = self._read(wanted, VALUE)
+            level |= self._read(wanted - level.keys(), *_ITEMS)
+            if len(level) < len(wanted):
+                raise CorruptLog(
+                    f"a checkpoint of thread {self.source.id!r} refers to seq {min(wanted - level.keys())}, which "
+                    "holds no value. Was the session edited, or copied with other seqs?"
+                )
+            events |= level
+            wanted = {seq for event in level.values() for seq in _needed_by(event)}
+        for _, event in sorted(events.items()):
+            if event.type == VALUE:
+                self._add_value(event, to_json(event.data["value"]))
+            else:
+                self.add_item(event, self.source.blob)
+
+    def _add_value(self, event: Event[Any], encoded: bytes) -> dict[str, int]:
+        self.nodes[event.seq] = event.data["value"]
+        self.size += len(encoded)
+        return self._values.setdefault(sha256(encoded).digest(), {"$": event.seq})
+
+    def _read(self, seqs: set[int], *types: str) -> dict[int, Event[Any]]:
+        spans: list[list[int]] = []
+        for seq in sorted(seqs):
+            if spans and seq - spans[-1][1] < _WORTH_A_SEEK:
+                spans[-1][1] = seq + 1
+            else:
+                spans.append([seq, seq + 1])
+        found = (self.source.events.select(*types, start=start, stop=stop) for start, stop in spans)
+        return {event.seq: event for events in found for event in events if event.seq in seqs}
+
+
+def refs_in(tree: Any) -> Iterator[int]:
+    stack = [tree]
+    while stack:
+        tree = stack.pop()
+        if isinstance(tree, dict):
+            if type(tree.get("$")) is int:
+                yield tree["$"]
+            else:
+                stack += tree.values()
+        elif isinstance(tree, list | tuple):
+            stack += tree
+
+
+def _needed_by(event: Event[Any]) -> Iterable[int]:
+    if event.type == VALUE:
+        return refs_in(event.data["value"])
+    return [event.data["of"]] if event.type == UNSHOWN and "of" in event.data else []

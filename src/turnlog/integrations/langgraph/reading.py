@@ -1,0 +1,105 @@
+"""What LangGraph asks of a thread, as new objects."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory, PendingWrite
+
+from .conflicts import Superseded
+from .items import Item
+from .pool import refs_in
+from .thread import Record, Thread, Write
+from .values import decode
+
+_TASK_NAMESPACE = re.compile(r"[^|]*:[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(\||$)")
+
+
+def config_of(thread_id: str, ns: str, id: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread_id, "checkpoint_ns": ns, "checkpoint_id": id}}
+
+
+def latest(thread: Thread, where: Mapping[str, Any]) -> Record | None:
+    """Each run of a subgraph has a new namespace, which is no older than the checkpoint that started it."""
+    ns = where.get("checkpoint_ns") or ""
+    since = (where.get("checkpoint_map") or {}).get("", "") if _TASK_NAMESPACE.match(ns) else ""
+    return thread.latest(ns, since=since)
+
+
+def addressed(thread: Thread, where: Mapping[str, Any]) -> Record | None:
+    id = where.get("checkpoint_id")
+    return thread.find(where.get("checkpoint_ns") or "", str(id)) if id else latest(thread, where)
+
+
+def matching(thread: Thread, where: Mapping[str, Any], filter: Mapping[str, Any], below: Any) -> Iterator[Record]:
+    """Newest first. A key of `filter` may be a dotted path into the metadata."""
+    for record in thread.newest_first(where.get("checkpoint_ns")):
+        if (where.get("checkpoint_id") or record.id) == record.id and not (below and record.id >= below):
+            metadata = decode(thread.pool, record.metadata) if filter else {}
+            if all(_field(metadata, key) == value for key, value in filter.items()):
+                yield record
+
+
+def load_all(thread: Thread, record: Record | None) -> None:
+    """Bring a checkpoint's values into memory, together, so that what follows it can share them."""
+    if record is not None:
+        thread.pool.load(
+            refs_in([*record.values.values(), record.rest, *(write.value for write in thread.writes(record))])
+        )
+
+
+def checkpoint_tuple(thread: Thread, thread_id: str, record: Record) -> CheckpointTuple:
+    load_all(thread, record)
+    values = {channel: decode(thread.pool, tree) for channel, tree in record.values.items()}
+    checkpoint = {**decode(thread.pool, record.rest), "id": record.id, "channel_values": values}
+    is_superseded = not record.ns and record is not thread.latest("")
+    return CheckpointTuple(
+        config_of(thread_id, record.ns, Superseded(record.id) if is_superseded else record.id),
+        checkpoint,  # type: ignore[arg-type]
+        decode(thread.pool, record.metadata),
+        config_of(thread_id, record.ns, record.parent) if record.parent else None,
+        _pending(thread, thread.writes(record)),
+    )
+
+
+def messages_at(thread: Thread, record: Record, channel: str) -> list[Item]:
+    value = decode(thread.pool, record.values.get(channel), as_items=True)
+    return [item for item in value if isinstance(item, Item)] if isinstance(value, list) else []
+
+
+def delta_history(thread: Thread, record: Record | None, channels: Sequence[str]) -> dict[str, DeltaChannelHistory]:
+    """Removed checkpoints count too, so that pruning cannot empty a delta channel."""
+    found: dict[str, list[Write]] = {channel: [] for channel in channels}
+    seeds: dict[str, Any] = {}
+    visited = set()
+    while record is not None and record.parent and len(seeds) < len(found) and record.id not in visited:
+        visited.add(record.id)
+        child, record = record, thread.find(record.ns, record.parent, removed=True)
+        if record is None:
+            break
+        for write in reversed(thread.writes(record)):
+            # A graph stores a step's delta writes before its checkpoint. Later ones are another run's.
+            if (
+                write.channel in found
+                and write.channel not in seeds
+                and (write.seq < child.seq or child.seq < record.seq)
+            ):
+                found[write.channel].append(write)
+        seeds = {name: tree for name, tree in record.values.items() if name in found} | seeds
+    thread.pool.load(refs_in([list(seeds.values()), [write.value for writes in found.values() for write in writes]]))
+    histories: dict[str, DeltaChannelHistory] = {c: {"writes": _pending(thread, w[::-1])} for c, w in found.items()}
+    for channel, tree in seeds.items():
+        histories[channel]["seed"] = decode(thread.pool, tree)
+    return histories
+
+
+def _pending(thread: Thread, writes: list[Write]) -> list[PendingWrite]:
+    values = decode(thread.pool, [write.value for write in writes])
+    return [(write.task, write.channel, value) for write, value in zip(writes, values, strict=True)]
+
+
+def _field(metadata: Any, key: str) -> Any:
+    for name in [key] if key in metadata else key.split("."):
+        metadata = metadata.get(name) if isinstance(metadata, dict) else None
+    return metadata

@@ -1,0 +1,266 @@
+"""`TurnlogSaver`: LangGraph's checkpointer interface over a store. A thread is the session with its id."""
+
+import builtins
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from ...log.errors import InvalidInput, SessionNotFound
+from ...sessions.store import SessionStore
+from ...sessions.waiting import twin
+from ..conversations import Conversations, patiently
+from . import reading
+from .conflicts import check_parent, from_graph
+from .early_writes import EarlyWrites, Key, TaskWrites
+from .recovery import missing_results
+from .thread import Record, Thread
+from .values import decode
+from .writing import Writer
+
+
+class TurnlogSaver(BaseCheckpointSaver[str]):
+    """For sync and async graphs. It owns a session only while it writes, and a write is durable on return.
+
+    `channel` is the key of the state whose messages the session shows. A write waits up to `wait` seconds
+    for another process that has the session open. `serde` handles your own classes, as in any saver.
+    """
+
+    def __init__(
+        self,
+        store: SessionStore,
+        *,
+        channel: str = "messages",
+        wait: float = 30.0,
+        serde: JsonPlusSerializer | None = None,
+    ) -> None:
+        if not isinstance(store, SessionStore):
+            raise InvalidInput(f"TurnlogSaver takes a store from turnlog.open(), not {type(store).__name__}.")
+        if serde is not None and type(serde) is not JsonPlusSerializer:
+            raise InvalidInput(
+                f"TurnlogSaver stores messages and plain data as readable events, which a {type(serde).__name__} "
+                "would never see. Pass a JsonPlusSerializer, and if you need encryption, encrypt the database."
+            )
+        super().__init__(serde=serde)
+        self.store, self._channel, self._wait = store, channel, wait
+        self._threads = Conversations(store, Thread)
+        self._early = EarlyWrites()
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        thread_id = _thread_id(config)
+        with self._reading(thread_id) as thread:
+            record = thread and reading.addressed(thread, config["configurable"])
+            return thread and record and reading.checkpoint_tuple(thread, thread_id, record)
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        """Newest first. With no `config`, it reads every session in the store."""
+        where = config["configurable"] if config else {}
+        below = before and before["configurable"].get("checkpoint_id")
+        found: builtins.list[tuple[str, str, str]] = []
+        for thread_id in [_thread_id(config)] if config else self._session_ids():
+            with self._reading(thread_id) as thread:
+                records = reading.matching(thread, where, filter or {}, below) if thread else ()
+                found += [(record.id, thread_id, record.ns) for record in islice(records, limit)]
+        for id, thread_id, ns in sorted(found, reverse=True)[:limit]:
+            if saved := self.get_tuple(reading.config_of(thread_id, ns, id)):
+                yield saved
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        with self._reading(_thread_id(config)) as thread:
+            if thread is None:
+                return {channel: {"writes": []} for channel in channels}
+            return reading.delta_history(thread, reading.addressed(thread, config["configurable"]), channels)
+
+    def missing_results(self, config: RunnableConfig) -> builtins.list[ToolMessage]:
+        """A result for each tool call that the thread's last run left unanswered. Send them before the next prompt.
+
+        A call that had finished gets its real result. Any other gets an error that says its outcome is unknown.
+        """
+        saved = self.get_tuple(config)
+        return [] if saved is None else missing_results(self, saved, self._channel)
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        """Raises `ThreadConflict` if the graph's run has been overtaken by another."""
+        return self._put(config, checkpoint, metadata, self._wait)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await patiently(partial(self._put, config, checkpoint, metadata, 0), self._wait)
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        self._put_writes(config, TaskWrites(task_id, task_path, tuple(writes)), self._wait)
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        await patiently(partial(self._put_writes, config, TaskWrites(task_id, task_path, tuple(writes)), 0), self._wait)
+
+    def delete_thread(self, thread_id: str) -> None:
+        with suppress(SessionNotFound), self._reading(str(thread_id)):
+            self.store.delete(str(thread_id))
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """A fork, which copies nothing. The target must not exist."""
+        with suppress(SessionNotFound):
+            self.store.fork(str(source_thread_id), id=str(target_thread_id)).close()
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """`keep_latest` hides the older checkpoints, and frees no space. `delete` deletes the threads."""
+        if strategy not in ("keep_latest", "delete"):
+            raise InvalidInput(f"strategy must be 'keep_latest' or 'delete', not {strategy!r}.")
+        for thread_id in _ids("thread_ids", thread_ids):
+            if strategy == "delete":
+                self.delete_thread(thread_id)
+            else:
+                self._remove(thread_id, lambda thread, record: record is not thread.latest(record.ns))
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Hide the checkpoints of these runs. It reads every session in the store."""
+        runs = set(_ids("run_ids", run_ids))
+
+        def is_of_a_run(thread: Thread, record: Record) -> bool:
+            return str(decode(thread.pool, record.metadata).get("run_id")) in runs
+
+        for thread_id in self._session_ids() if runs else ():
+            self._remove(thread_id, is_of_a_run)
+
+    def get_next_version(self, current: str | int | float | None, channel: None) -> str:
+        """Strings that sort among those of LangGraph's own savers, so that their threads can carry on here."""
+        return f"{int(str(current or 0).partition('.')[0]) + 1:032}"
+
+    aget_tuple = twin(get_tuple)
+    aget_delta_channel_history = twin(get_delta_channel_history)
+    amissing_results = twin(missing_results)
+    adelete_thread = twin(delete_thread)
+    acopy_thread = twin(copy_thread)
+    aprune = twin(prune)
+    adelete_for_runs = twin(delete_for_runs)
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        found = self.list(config, filter=filter, before=before, limit=limit)
+        while saved := await twin(lambda: next(found, None))():
+            yield saved
+
+    @contextmanager
+    def _reading(self, thread_id: str) -> Iterator[Thread | None]:
+        with self._threads.reading(thread_id) as (view, thread):
+            yield None if view is None else thread.attach(view, self.serde)
+
+    @contextmanager
+    def _writing(self, thread_id: str, wait: float) -> Iterator[Writer]:
+        # The outer block queues this process's threads, which would otherwise poll for the session.
+        with self._threads.reading(thread_id), self._threads.writing(thread_id, wait=wait) as (session, thread):
+            try:
+                yield Writer(thread.attach(session, self.serde), session, self._channel)
+            except BaseException:
+                thread.forget()
+                raise
+
+    def _put(
+        self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata, wait: float
+    ) -> RunnableConfig:
+        where = config["configurable"]
+        thread_id, ns, id = key = _thread_id(config), where.get("checkpoint_ns") or "", checkpoint["id"]
+        with self._writing(thread_id, wait) as writer:
+            latest = reading.latest(writer.thread, where)
+            early = self._early.take(key)
+            if not ns and (latest is None or latest.id != id):
+                check_parent(thread_id, config, latest)
+            full_metadata = get_checkpoint_metadata(config, metadata)
+            writer.checkpoint(ns, where.get("checkpoint_id"), checkpoint, full_metadata, latest)
+            for task in early:
+                writer.writes(ns, id, task)
+        self._store_early_writes(key, self._wait)
+        return reading.config_of(thread_id, ns, id)
+
+    def _put_writes(self, config: RunnableConfig, task: TaskWrites, wait: float) -> None:
+        where = config["configurable"]
+        thread_id, ns, id = key = _thread_id(config), where.get("checkpoint_ns") or "", str(where["checkpoint_id"])
+        with self._reading(thread_id) as thread:
+            if not from_graph(config) or (thread and thread.find(ns, id)):
+                with self._writing(thread_id, wait) as writer:
+                    writer.writes(ns, id, task)
+                return
+            self._early.add(key, task)
+        with self._reading(thread_id) as thread:  # The cache's lock is no help if the thread was evicted meanwhile.
+            if thread and thread.find(ns, id):
+                self._store_early_writes(key, self._wait)
+
+    def _store_early_writes(self, key: Key, wait: float) -> None:
+        if early := self._early.take(key):
+            with self._writing(key[0], wait) as writer:
+                for task in early:
+                    writer.writes(key[1], key[2], task)
+
+    def _remove(self, thread_id: str, is_doomed: Callable[[Thread, Record], bool]) -> None:
+        def doomed(thread: Thread) -> builtins.list[Record]:
+            return [record for record in builtins.list(thread.newest_first(None)) if is_doomed(thread, record)]
+
+        with self._reading(thread_id) as thread:
+            if thread is not None and doomed(thread):
+                with self._writing(thread_id, self._wait) as writer:
+                    writer.remove(doomed(writer.thread))
+
+    def _session_ids(self) -> builtins.list[str]:
+        page = self.store.list(limit=1000)
+        ids = dict.fromkeys(row.id for row in page)
+        while page.next_cursor is not None:
+            page = self.store.list(limit=1000, cursor=page.next_cursor)
+            ids |= dict.fromkeys(row.id for row in page)
+        return builtins.list(ids)
+
+
+def _thread_id(config: RunnableConfig) -> str:
+    thread_id = config.get("configurable", {}).get("thread_id")
+    if thread_id is None:
+        raise InvalidInput('the config names no thread. Pass {"configurable": {"thread_id": ...}}.')
+    return str(thread_id)
+
+
+def _ids(name: str, ids: Sequence[str]) -> list[str]:
+    if isinstance(ids, str):
+        raise InvalidInput(f"{name} must be a list of ids, not one string.")
+    return [str(id) for id in ids]

@@ -1,0 +1,190 @@
+"""One thread's checkpoints, indexed from the end of the log and only as far back as a question needs.
+
+LangGraph's ids grow with time, and each checkpoint records the highest id so far. A search for an id
+therefore stops at the first checkpoint whose highest is lower.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, ClassVar, NamedTuple, Self
+
+from langgraph.checkpoint.base import writes_sort_key
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from ...log.events import Event
+from ...log.values import to_json
+from ...sessions.session import Session
+from ...sessions.views import SessionView
+from .items import FIELD, Item
+from .pool import SHOWN, Pool
+
+CHECKPOINT, WRITES, REMOVED = "langgraph/checkpoint", "langgraph/writes", "langgraph/removed"
+_RECORDS = (CHECKPOINT, WRITES, REMOVED)
+_FIRST_SCAN = 64
+_SPARE_BYTES = 8 * 1024 * 1024
+
+
+class Record(NamedTuple):
+    """A checkpoint, with `values`, `rest` and `metadata` still encoded."""
+
+    seq: int
+    ns: str
+    id: str
+    parent: str | None
+    values: Any
+    rest: Any
+    metadata: Any
+    highest: str
+    behind: bool
+    """Whether it was stored after a newer one, and so never was the latest."""
+    first: int
+    """No write to it has a lower seq. It is `seq`, unless writes came first."""
+
+
+class Write(NamedTuple):
+    order: tuple[str, str, int]
+    task: str
+    channel: str
+    value: Any
+    seq: int
+
+
+class Thread:
+    """The state that `Conversations` caches. Call `attach` before anything else, in every block."""
+
+    types: ClassVar[Collection[str]] = (*_RECORDS, *SHOWN, "history/replace", "history/rewind")
+    lazy: ClassVar[bool] = True
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self.pool = Pool()
+        self.shown: list[Item] | None = None
+        """The messages in the session's history, if they are known."""
+        self.applied = 0
+        self._floor: int | None = None
+        self._highest_below: str | None = None
+        self._records: dict[tuple[str, str], Record] = {}
+        self._by_ns: dict[str, list[Record]] = {}
+        self._writes: dict[tuple[str, str], list[Event[Any]]] = {}
+        self._removed: set[int] = set()
+        self._highest = ""
+        self._indexed = self._needed = 0
+
+    @property
+    def size(self) -> int:
+        return self._indexed + self.pool.size
+
+    def attach(self, source: Session | SessionView, serde: SerializerProtocol) -> Self:
+        # Start again once most of what is held may be dead. Doubling keeps the rereading linear.
+        if self._needed and self.size > 2 * self._needed + _SPARE_BYTES:
+            self.forget()
+        self._needed = self._needed or self.pool.size
+        if self._floor is None:
+            self._floor = self.applied = source.seq
+        self.pool.source, self.pool.serde = source, serde
+        return self
+
+    def apply(self, event: Event[Any], blob: Callable[[str], bytes]) -> None:
+        if self._floor is None or event.seq < self.applied:
+            return
+        self.applied = event.seq + 1
+        if event.type in _RECORDS:
+            if record := self._index(event):
+                self._by_ns.setdefault(record.ns, []).append(record)
+        elif self.shown is not None and event.type in SHOWN and FIELD in event.data:
+            self.shown.append(self.pool.add_item(event, blob))
+        else:
+            self.shown = None
+
+    def record(self, session: Session, kind: str, data: dict[str, Any]) -> None:
+        """Append one of the saver's own events. Everything before it is accounted for."""
+        self.apply(session.append(kind, data), session.blob)
+
+    def highest(self) -> str:
+        while not self._records and self._scan():
+            pass
+        return self._highest
+
+    def latest(self, ns: str, *, since: str = "") -> Record | None:
+        """`since` is an id that any checkpoint in `ns` must have been stored after."""
+        while True:
+            records = self._by_ns.get(ns, [])
+            record = next((r for r in reversed(records) if not r.behind and self.is_kept(r)), None)
+            if record is not None or not self._scan(since):
+                return record or max(filter(self.is_kept, records), key=lambda r: r.id, default=None)
+
+    def find(self, ns: str, id: str, *, removed: bool = False) -> Record | None:
+        while (ns, id) not in self._records and self._scan(id):
+            pass
+        record = self._records.get((ns, id))
+        return record if record is not None and (removed or self.is_kept(record)) else None
+
+    def newest_first(self, ns: str | None) -> Iterator[Record]:
+        done: set[int] = set()
+        while True:
+            more, below = self._scan(), self._highest_below
+            records = self._records.values() if ns is None else self._by_ns.get(ns, [])
+            ready = [r for r in records if r.seq not in done and (not more or (below is not None and r.id > below))]
+            done.update(record.seq for record in ready)
+            yield from sorted(filter(self.is_kept, ready), key=lambda record: record.id, reverse=True)
+            if not more:
+                return
+
+    def writes(self, record: Record) -> list[Write]:
+        """In the order that LangGraph applies them. The first write to a slot stays, unless one replaces it."""
+        while (self._floor or 0) > record.first:
+            self._scan()
+        slots: dict[tuple[str, int], Write] = {}
+        for event in sorted(self._writes.get((record.ns, record.id), ()), key=lambda event: event.seq):
+            data = event.data
+            task = data["task"]
+            for index, channel, value in data["writes"]:
+                if data.get("replace") or (task, index) not in slots:
+                    order = writes_sort_key(data["path"], task, index)
+                    slots[task, index] = Write(order, task, channel, value, event.seq)
+        return sorted(slots.values(), key=lambda write: write.order)
+
+    def first_write(self, ns: str, id: str) -> int | None:
+        """The lowest seq of the writes that a checkpoint would have if it were stored now."""
+        if record := self.find(ns, id, removed=True):
+            return min([write.seq for write in self.writes(record)], default=None)
+        return min([event.seq for event in self._writes.get((ns, id), ())], default=None)
+
+    def is_kept(self, record: Record) -> bool:
+        return record.seq not in self._removed and self._records[record.ns, record.id] is record
+
+    def _index(self, event: Event[Any]) -> Record | None:
+        data = event.data
+        self._indexed += len(to_json(data))
+        if event.type == REMOVED:
+            self._removed.update(data["seqs"])
+        elif event.type == WRITES:
+            self._writes.setdefault((data["ns"], data["id"]), []).append(event)
+        else:
+            fields = [data[name] for name in ("ns", "id", "parent", "values", "rest", "metadata")]
+            rare = data.get("highest", data["id"]), data.get("behind", False), data.get("first", event.seq)
+            record = Record._make([event.seq, *fields, *rare])
+            self._highest = max(self._highest, record.highest)
+            known = self._records.get((record.ns, record.id))
+            if known is None or known.seq < record.seq:
+                self._records[record.ns, record.id] = record
+            return record
+        return None
+
+    def _scan(self, id: str = "") -> bool:
+        """Index as many events again. False if there are none, or none that can have an id as high as `id`."""
+        stop = self._floor
+        if not stop or (self._highest_below is not None and self._highest_below < id):
+            return False
+        start = max(stop - max(self.applied - stop, _FIRST_SCAN), 0)
+        events = list(self.pool.source.events.select(*_RECORDS, start=start, stop=stop))
+        older: dict[str, list[Record]] = {}
+        for record in filter(None, map(self._index, events)):
+            if not older:
+                self._highest_below = record.highest
+            older.setdefault(record.ns, []).append(record)
+        for ns, records in older.items():
+            self._by_ns[ns] = records + self._by_ns.get(ns, [])
+        self._floor = start
+        return True

@@ -1,0 +1,183 @@
+"""Any value of a graph's state as JSON that shares whatever has not changed.
+
+Messages, long strings and large containers are events of their own, found again by content. A long list
+or dict is cut into runs, and the list of its runs is cut in the same way. So a step that appends to a
+list of any length stores a few references, and every checkpoint is whole without its parent.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from itertools import chain
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from ...log.errors import InvalidInput
+from ...log.values import to_json
+from ...sessions.session import Session
+from ..lossless import pack, unpack
+from .items import FIELD, Item
+from .objects import fingerprint, open_up, revive, serialized_fingerprint
+from .pool import UNSHOWN, Pool, refs_in
+
+_RUN = 16
+_LONG_STRING = 200
+_LARGE = 1024
+_MAX_DEPTH = 100
+_AS_PACKED = frozenset([int, float, bool, type(None)])
+_WRAPPERS = {
+    "Send": ("langgraph.types", ("node", "arg", "timeout")),
+    "Overwrite": ("langgraph.types", ("value",)),
+    "_DeltaSnapshot": ("langgraph.checkpoint.serde.types", ("value",)),
+}
+"""LangGraph's own boxes around state. Left to the serializer, each would hold a copy of every message."""
+
+
+def is_wrapper(value: object, *names: str) -> bool:
+    cls = type(value)
+    return cls.__name__ in names and cls.__module__ == _WRAPPERS[cls.__name__][0]
+
+
+class Encoder:
+    """For one write. It appends the events that its results refer to."""
+
+    def __init__(self, pool: Pool, session: Session) -> None:
+        self.pool, self.session = pool, session
+        self._identified: dict[int, tuple[object, list[Any], list[Item | None]]] = {}
+
+    def identify(self, value: object) -> tuple[list[Any], list[Item | None]]:
+        """The entries of a message or a list of them, and their items. `encode` will use the same ones."""
+        if id(value) not in self._identified:
+            entries = value.copy() if isinstance(value, list) else [value]
+            self._identified[id(value)] = value, entries, self.pool.items_of(entries)
+        return self._identified[id(value)][1:]
+
+    def encode(self, value: Any, depth: int = 0) -> Any:
+        kind = type(value)
+        if kind is str and len(value) < _LONG_STRING and value.isascii() and id(value) not in self._identified:
+            return value
+        if kind in _AS_PACKED:
+            return pack(value)
+        if depth > _MAX_DEPTH:
+            raise InvalidInput(
+                f"the state of thread {self.session.id!r} is nested more than {_MAX_DEPTH} levels deep, or is a "
+                "cycle. Flatten it."
+            )
+        if id(value) in self._identified or isinstance(value[0] if kind is list and value else value, BaseMessage):
+            entries, items = self.identify(value)
+            if kind is list:
+                return self._messages(entries, items, depth)
+            if items[0] is not None and not isinstance(value, list):
+                return self.ref(items[0])
+        if kind in (list, tuple, dict) and len(value) > _RUN:
+            return self._long(value, depth)
+        if kind in (list, tuple, dict, str, bytes):
+            return self._remembered(fingerprint(value), lambda: self._short(value, depth))
+        if is_wrapper(value, *_WRAPPERS):
+            fields = {name: getattr(value, name, None) for name in _WRAPPERS[kind.__name__][1]}
+            return {"$": kind.__name__, "of": {n: self.encode(v, depth + 2) for n, v in fields.items()}}
+        serialized = self.pool.serde.dumps_typed(value)
+        return self._remembered(
+            serialized_fingerprint(serialized), lambda: {"$": "object", "of": self.encode(open_up(serialized), depth)}
+        )
+
+    def ref(self, item: Item) -> Any:
+        """If the history has not taken the message by now, it is stored outside it."""
+        if item.seq is None:
+            face = {"type": item.face.type, **item.face.data} if item.shown is item else {"of": item.shown.seq}
+            self.pool.add_item(self.session.append(UNSHOWN, {**face, FIELD: item.rest}), self.session.blob, item)
+        return item.ref
+
+    def _remembered(self, key: bytes | None, encode: Callable[[], Any], *, large: int = _LARGE) -> Any:
+        if key in self.pool.encoded:
+            return self.pool.encoded[key]
+        tree = encode()
+        encoded = to_json(tree)
+        if len(encoded) >= (_LONG_STRING if type(tree) is str else large):
+            tree = self.pool.share(self.session, tree, encoded)
+            if key is not None:
+                self.pool.encoded[key] = tree
+        return tree
+
+    def _short(self, value: Any, depth: int) -> Any:
+        if isinstance(value, str | bytes):
+            return pack(value)
+        if not isinstance(value, dict):
+            return [self.encode(item, depth + 1) for item in value]
+        if all(type(key) is str and key.isascii() and key != "$" for key in value):
+            return {key: self.encode(item, depth + 1) for key, item in list(value.items())}
+        return self._long(value, depth)
+
+    def _long(self, value: Any, depth: int) -> Any:
+        if isinstance(value, dict):
+            flat = list(chain.from_iterable(list(value.items())))
+            return {"$": "entries", "of": self._long(flat, depth + 1)}
+        value = list(value)
+        whole = len(value) - len(value) % _RUN
+        runs = [self._run(value[at : at + _RUN], depth) for at in range(0, whole, _RUN)]
+        return self._joined(runs, self._short(value[whole:], depth + 2))
+
+    def _run(self, run: list[Any], depth: int) -> Any:
+        key = fingerprint(run)
+        return self._remembered(key, lambda: self._short(run, depth + 2), large=0)
+
+    def _messages(self, entries: list[Any], items: list[Item | None], depth: int) -> Any:
+        def encode(start: int, stop: int) -> list[Any]:
+            pairs = zip(entries[start:stop], items[start:stop], strict=True)
+            return [self.encode(entry, depth + 3) if item is None else self.ref(item) for entry, item in pairs]
+
+        known, runs = self.pool.encoded, []
+        for at in range(0, len(items) - _RUN + 1, _RUN):
+            key = tuple(items[at : at + _RUN])
+            if (run := known.get(key)) is None:
+                run = self._share(encode(at, at + _RUN))
+                if None not in key:
+                    known[key] = run
+            runs.append(run)
+        return self._joined(runs, encode(len(runs) * _RUN, len(items)))
+
+    def _joined(self, runs: list[Any], tail: list[Any]) -> Any:
+        """Runs of runs, like the digits of a number, so that fewer than `_RUN` of each size are left over."""
+        parts = [tail]
+        while runs:
+            whole = len(runs) - len(runs) % _RUN
+            parts[:0] = runs[whole:]
+            runs = [self._share({"$": "join", "of": runs[at : at + _RUN]}) for at in range(0, whole, _RUN)]
+        return {"$": "join", "of": parts} if len(parts) > 1 else tail
+
+    def _share(self, tree: Any) -> Any:
+        return self.pool.share(self.session, tree, to_json(tree))
+
+
+def decode(pool: Pool, tree: Any, *, as_items: bool = False) -> Any:
+    """A new copy of a stored value. With `as_items`, each message in it is its `Item`."""
+    pool.load(refs_in(tree))
+    nodes, serde = pool.nodes, pool.serde
+
+    def walk(tree: Any) -> Any:
+        if isinstance(tree, list | tuple):
+            return list(map(walk, tree))
+        if not isinstance(tree, dict):
+            return tree
+        kind = tree.get("$")
+        if type(kind) is int:
+            node = nodes[kind]
+            return walk(node) if type(node) is not Item else node if as_items else node.build(serde)
+        if kind is None:
+            return {key: walk(item) for key, item in tree.items()}
+        if kind == "join":
+            return list(chain.from_iterable(map(walk, tree["of"])))
+        if kind == "entries":
+            flat = walk(tree["of"])
+            return dict(zip(map(_hashable, flat[::2]), flat[1::2], strict=True))
+        if kind == "object":
+            return revive(serde, walk(tree["of"]))
+        if kind in _WRAPPERS:
+            return getattr(import_module(_WRAPPERS[kind][0]), kind)(**walk(tree["of"]))
+        return unpack(tree)
+
+    return walk(tree)
+
+
+def _hashable(key: Any) -> Any:
+    return tuple(map(_hashable, key)) if type(key) is list else key

@@ -1,0 +1,109 @@
+"""The events of one write to a thread. A record comes after all that it refers to, so any prefix is whole."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint
+
+from ...log.errors import InvalidState
+from ...sessions.session import Session
+from .early_writes import TaskWrites
+from .history import History, listed, updated
+from .items import Item
+from .reading import load_all, messages_at
+from .thread import CHECKPOINT, REMOVED, WRITES, Record, Thread
+from .values import Encoder, decode
+
+_INPUT = "__start__"
+
+
+class Writer:
+    """`channel` holds the messages that the session's history shows."""
+
+    def __init__(self, thread: Thread, session: Session, channel: str) -> None:
+        self.thread, self._session, self._channel = thread, session, channel
+        self._history = History(thread, session)
+
+    def checkpoint(
+        self, ns: str, parent_id: str | None, checkpoint: Checkpoint, metadata: Mapping[str, Any], latest: Record | None
+    ) -> None:
+        thread, id = self.thread, checkpoint["id"]
+        highest = thread.highest()
+        if not highest and not all(item.is_ours for item in self._history.shown):
+            raise InvalidState(
+                f"session {self._session.id!r} holds a conversation that is not LangGraph's. Use another thread_id."
+            )
+        parent = thread.find(ns, parent_id) if parent_id else None
+        load_all(thread, parent)
+        # Another machine's clock may be behind, so a child of the latest is the latest whatever its id.
+        behind = latest is not None and parent is not latest and id < latest.id
+        encoder = Encoder(thread.pool, self._session)
+        if not ns and not behind:
+            if parent is not None and parent is not latest:
+                self._history.rewind(parent.seq + 1)
+            self._history.show(self._messages(encoder, checkpoint["channel_values"]))
+        elif ns and self._is_in_current_step(metadata):
+            self._extend(self._messages(encoder, checkpoint["channel_values"]))
+        data = {
+            "ns": ns,
+            "id": id,
+            "parent": parent_id and str(parent_id),
+            "values": {str(channel): encoder.encode(value) for channel, value in checkpoint["channel_values"].items()},
+            "rest": encoder.encode({k: v for k, v in checkpoint.items() if k not in ("id", "channel_values")}),
+            "metadata": encoder.encode(dict(metadata)),
+        }
+        rare = {"highest": highest if highest > id else None, "behind": behind or None}
+        rare["first"] = thread.first_write(ns, id)  # type: ignore[assignment]
+        thread.record(self._session, CHECKPOINT, data | {k: v for k, v in rare.items() if v is not None})
+
+    def writes(self, ns: str, id: str, task: TaskWrites) -> None:
+        thread, encoder = self.thread, Encoder(self.thread.pool, self._session)
+        record = thread.find(ns, id)
+        load_all(thread, record)
+        replace = all(channel in WRITES_IDX_MAP for channel, _ in task.writes)
+        taken = {write.order[1:] for write in thread.writes(record)} if record and not replace else set()
+        slots = [(WRITES_IDX_MAP.get(channel, at), channel, value) for at, (channel, value) in enumerate(task.writes)]
+        slots = [slot for slot in slots if (task.task, slot[0]) not in taken]
+        for _, channel, value in slots:
+            if channel == self._channel and record is not None and record is thread.latest(ns):
+                self._show_write(record, updated(encoder, self._history.shown, value))
+            elif channel == self._channel:
+                encoder.identify(value)
+        writes = [[index, str(channel), encoder.encode(value)] for index, channel, value in slots]
+        if writes:
+            data = {"ns": ns, "id": str(id), "task": task.task, "path": task.path, "writes": writes}
+            thread.record(self._session, WRITES, data | ({"replace": True} if replace else {}))
+
+    def remove(self, records: Collection[Record]) -> None:
+        thread = self.thread
+        before = thread.latest("")
+        thread.record(self._session, REMOVED, {"seqs": sorted(record.seq for record in records)})
+        if (after := thread.latest("")) is not before:
+            self._history.rewind(0 if after is None else after.seq + 1)
+
+    def _messages(self, encoder: Encoder, values: Mapping[str, Any]) -> list[Item]:
+        """With the input that the checkpoint is about to take in. A delta channel has no value to go by."""
+        messages = listed(encoder, values[self._channel]) if self._channel in values else self._history.shown
+        given = values.get(_INPUT)
+        if isinstance(given, dict) and self._channel in given:
+            return updated(encoder, messages, given[self._channel])
+        return messages
+
+    def _is_in_current_step(self, metadata: Mapping[str, Any]) -> bool:
+        latest = self.thread.latest("")
+        return latest is not None and (metadata.get("parents") or {}).get("") == latest.id
+
+    def _show_write(self, record: Record, wanted: list[Item]) -> None:
+        if not record.ns:
+            self._history.show(wanted)
+        elif self._is_in_current_step(decode(self.thread.pool, record.metadata)):
+            seen = {item.shown for item in messages_at(self.thread, record, self._channel)}
+            if seen and seen == set(self._history.shown[: len(seen)]):
+                self._extend(wanted)
+
+    def _extend(self, wanted: list[Item]) -> None:
+        """A subgraph that carries the conversation on adds to the history. One with its own is not shown."""
+        shown = self._history.shown
+        known = set(shown)
+        if known and known.issubset(wanted):
+            self._history.show(shown + [item for item in wanted if item not in known])
