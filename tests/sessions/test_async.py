@@ -159,7 +159,7 @@ def test_open_session_also_works_without_async_with_inside_a_loop(store):
         second.user("hi")
         assert store.projections.snapshot(second).values["title"] == "hi"
         second.close()
-        third = await store.open_session("c")
+        third = await store.aopen_session("c")
         await third.aclose()
 
     asyncio.run(main())

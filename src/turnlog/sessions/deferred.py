@@ -8,7 +8,7 @@ from .waiting import Steps, arun, run
 
 
 class Opening:
-    """Opens its session on `async with` or `await`. Any other use opens it there and then, blocking."""
+    """Opens its session on `async with`. Any other use opens it there and then, blocking."""
 
     def __init__(self, acquiring: Callable[[], Steps[Session]]) -> None:
         self._acquiring = acquiring
@@ -32,6 +32,3 @@ class Opening:
 
     async def __aexit__(self, *exc_info: Any) -> None:
         await self.__enter__().__aexit__(*exc_info)
-
-    def __await__(self) -> Any:
-        return self.__aenter__().__await__()
