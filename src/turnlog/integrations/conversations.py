@@ -29,7 +29,11 @@ T = TypeVar("T")
 
 
 class Fold(Protocol):
-    """Mutable state, built with no arguments, that is given each event of its `types` once and in order."""
+    """Mutable state, built with no arguments, that is given each event of its `types` once and in order.
+
+    A fold with `lazy = True` is given only the events after its first use, reads earlier ones for itself,
+    and counts its own bytes in `size`.
+    """
 
     types: ClassVar[Collection[str]]
 
@@ -42,26 +46,32 @@ F = TypeVar("F", bound=Fold)
 class _Entry(Generic[F]):
     def __init__(self, fold: type[F]) -> None:
         self.lock = threading.RLock()
-        self._fold = fold
+        self._fold, self._lazy = fold, getattr(fold, "lazy", False)
         self.reset()
 
     def reset(self, incarnation: str | None = None) -> None:
-        self.state, self.incarnation, self.seq, self.size = self._fold(), incarnation, 0, 0
+        self.state, self.incarnation, self.seq, self._folded = self._fold(), incarnation, 0, 0
+
+    @property
+    def size(self) -> int:
+        size: int = getattr(self.state, "size", 0) if self._lazy else self._folded
+        return size
 
     def catch_up(self, source: Session | SessionView) -> F:
         def blob(digest: str) -> bytes:
             body = source.blob(digest)
-            self.size += len(body)
+            self._folded += len(body)
             return body
 
         stop = source.seq
         if source.incarnation != self.incarnation or stop < self.seq:
             self.reset(source.incarnation)
+            self.seq = stop if self._lazy else 0
         if stop > self.seq:
             with self.dropped_on_failure():
                 for event in source.events.select(*self.state.types, start=self.seq, stop=stop):
                     self.state.apply(event, blob)
-                    self.size += len(to_json(event.data))
+                    self._folded += 0 if self._lazy else len(to_json(event.data))
             self.seq = stop
         return self.state
 
@@ -106,7 +116,7 @@ _caches: "weakref.WeakKeyDictionary[SessionStore, dict[type, _Cache]]" = weakref
 class Conversations(Generic[F]):
     """`reading` and `writing` block, so async code calls the function that uses them through `twin` or `patiently`.
 
-    The state is locked for the block. Change it only by appending, and copy whatever leaves the block.
+    The state is locked for the block, re-entrantly. Change it only by appending, and copy whatever leaves the block.
     """
 
     def __init__(self, store: SessionStore, fold: type[F]) -> None:

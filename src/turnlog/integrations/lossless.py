@@ -55,8 +55,8 @@ def unpack(
     def marked(kind: Any, of: Any) -> Any:
         if type(kind) is int:
             return slots[kind] if of is None else _derived(slots[kind], of, blob)
-        if kind == "other" and other is not None:
-            return other(walk(of))
+        if kind == "other":
+            return walk(of) if other is None else other(walk(of))
         return (_COLLECTIONS.get(kind) or _DECODERS[kind])(walk(of))
 
     return walk(packed)
@@ -72,7 +72,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
 
 
 def _slots(content: Blocks) -> Iterator[Any]:
-    """What can be referred to, by position: each text, set of arguments and attachment."""
+    """What can be referred to, by position: each text, set of arguments, attachment and provider's string."""
     for block in content:
         kind = block.get("type")
         if kind == "tool-result":
@@ -81,6 +81,16 @@ def _slots(content: Blocks) -> Iterator[Any]:
             yield block if "data" in block or "blob" in block else block.get("url")
         elif kind in ("text", "reasoning", "tool-call"):
             yield block["arguments" if kind == "tool-call" else "text"]
+        if "providerData" in block:
+            yield from _strings(block["providerData"])
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
 
 
 def _derived(slot: Any, form: str, blob: Callable[[str], bytes] | None) -> Any:
