@@ -4,6 +4,7 @@ import builtins
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from datetime import date, timedelta
 from functools import partial
 from typing import Any, Literal, Self, cast, overload
 
@@ -19,7 +20,8 @@ from ..storage.database import Database
 from ..storage.listing import Status
 from ..storage.reading import StoredLog
 from ..storage.scanning import Progress
-from . import bulk, listing, mail
+from . import bulk, listing, mail, pruning
+from .accounting import DiskUsage, UsageReport, disk_usage, token_usage
 from .bulk import Imported, NewSession
 from .cache import ProjectionCache, Projections
 from .deferred import Opening
@@ -28,6 +30,8 @@ from .keeper import Keeper
 from .listing import Page, SessionList, check_range
 from .policy import CachePolicy
 from .prefix import Prefix
+from .pruning import Pruned
+from .redaction import Redacted, redact
 from .search import Hit, search
 from .seeding import Seed
 from .session import Session
@@ -154,9 +158,12 @@ class SessionStore:
         """The sessions that this store has open, oldest first."""
         return builtins.list(self._keeper.live.values())
 
-    def delete(self, id: str) -> None:
-        """Remove a session that nobody has open. Its forks stay whole."""
-        self._keeper.delete(id)
+    def delete(self, id: str, *, expect_seq: int | None = None) -> None:
+        """Remove a session that nobody has open. Its forks stay whole, and its room is used again.
+
+        Raises `SeqMismatch` if the log does not have `expect_seq` events. `prune` also shrinks and cleans the files.
+        """
+        pruning.delete(self._keeper, id, expect_seq)
 
     def list(
         self,
@@ -216,6 +223,48 @@ class SessionStore:
         """
         return search(self._settled(), query, listing.filter_tags(None, None, labels), limit, progress)
 
+    def redact(self, secret: str, *, dry_run: bool = False, progress: Progress | None = None) -> Redacted:
+        """Remove `secret` from everything stored. Each session that it changes gets a `session/redacted` event.
+
+        Raises `RedactionIncomplete`, having done the rest, if it is in a session that is open or damaged.
+        """
+        self._settled()
+        return redact(self._keeper, secret, dry_run=dry_run, progress=progress)
+
+    def prune(
+        self,
+        *,
+        ids: Iterable[str] | None = None,
+        older_than: timedelta | None = None,
+        labels: Labels | None = None,
+        chunks: bool = False,
+        unfinished: bool = False,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> Pruned:
+        """Remove the sessions that match every filter, or with `chunks` only their streams' detail, and free the space.
+
+        Live sessions are skipped. By age, so are those that are not idle, unless `unfinished`.
+        """
+        choice = pruning.Choice(ids, older_than, listing.filter_tags(None, None, labels), unfinished)
+        return pruning.prune(self._keeper, choice, chunks_only=chunks, dry_run=dry_run, progress=progress)
+
+    def usage(
+        self,
+        *,
+        by: str = "day",
+        labels: Labels | None = None,
+        since: date | None = None,
+        until: date | None = None,
+        progress: Progress | None = None,
+    ) -> UsageReport:
+        """Tokens by `day`, `model`, `label` or `label:NAME`. Days are local, and both ends are included."""
+        return token_usage(self._settled(), by, labels, since, until, progress)
+
+    def disk_usage(self, *, limit: int = 10) -> DiskUsage:
+        """What takes the space, and the `limit` largest sessions."""
+        return disk_usage(self._settled(), limit)
+
     @overload
     def on(self, name: Literal["session/event"], listener: Callable[[Session, Event[Any]], object]) -> Registration: ...
     @overload
@@ -246,6 +295,10 @@ class SessionStore:
     acancel = twin(cancel)
     aimport_sessions = twin(import_sessions)
     asearch = twin(search)
+    aredact = twin(redact)
+    aprune = twin(prune)
+    ausage = twin(usage)
+    adisk_usage = twin(disk_usage)
 
     def __enter__(self) -> Self:
         return self

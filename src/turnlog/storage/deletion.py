@@ -1,7 +1,5 @@
 """Deleting a log. Exactly the events that a surviving fork can see are kept, under no name."""
 
-from contextlib import suppress
-
 from msgspec.structs import replace
 
 from ..log.chunks import Item, pack_into
@@ -28,8 +26,8 @@ def delete(db: Database, tx: Transaction, log: int) -> None:
             tx.execute("DELETE FROM logs WHERE log = ?", (row.log,))
         else:
             tx.execute("UPDATE logs SET count = ?, head = NULL WHERE log = ?", (needed, row.log))
-            with suppress(CorruptLog):
-                _anonymise(tx, row)
+            if not _anonymise(tx, row):
+                return
         row = None if row.base is None else logs.lock(db, tx, row.base)
 
 
@@ -51,16 +49,20 @@ def _trim(db: Database, tx: Transaction, log: int, count: int) -> None:
             insert_segment(tx, log, rebuild(items))
 
 
-def _anonymise(tx: Transaction, row: LogRow) -> None:
-    """Drop a kept log's folder and labels, unless a fork has the same."""
-    header = logs.unpack_header(row.header)
-    if header.cwd is None and not header.labels:
-        return
-    forks = tx.execute("SELECT header FROM logs WHERE base = ?", (row.log,)).fetchall()
-    if all(
-        (fork.cwd, fork.labels) != (header.cwd, header.labels) for fork in (logs.unpack_header(h) for (h,) in forks)
-    ):
-        bare = replace(header, cwd=None, labels=checked_labels(None))
-        tx.execute("UPDATE logs SET header = ? WHERE log = ?", (logs.pack_header(bare), row.log))
-        # A state may have started from the header.
-        tx.execute("DELETE FROM marks WHERE log = ? AND kind = ?", (row.log, marks.STATE))
+def _anonymise(tx: Transaction, row: LogRow) -> bool:
+    """Drop a kept log's folder and labels, unless a fork has the same. False if the header stays as it is."""
+    try:
+        header = logs.unpack_header(row.header)
+        if header.cwd is None and not header.labels:
+            return False
+        for (stored,) in tx.execute("SELECT header FROM logs WHERE base = ?", (row.log,)).fetchall():
+            fork = logs.unpack_header(stored)
+            if (fork.cwd, fork.labels) == (header.cwd, header.labels):
+                return False
+    except CorruptLog:
+        return False
+    bare = replace(header, cwd=None, labels=checked_labels(None))
+    tx.execute("UPDATE logs SET header = ? WHERE log = ?", (logs.pack_header(bare), row.log))
+    # A state may have started from the header.
+    tx.execute("DELETE FROM marks WHERE log = ? AND kind = ?", (row.log, marks.STATE))
+    return True

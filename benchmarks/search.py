@@ -1,0 +1,134 @@
+"""Searching an indexed store, against scanning its export for the same text."""
+
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import turnlog
+
+from . import workload
+from .harness import Figures, in_fresh_process, interleaved, print_table
+
+TURNS = 3
+PLANTED = {
+    "a phrase": ('"violet heron migration"', "violet heron migration"),
+    "an identifier": ("retry_budget.py", "retry_budget.py"),
+    "Chinese": ("数据库连接", "数据库连接"),
+}
+"""What is typed and the text that it finds, which three sessions hold. The other text is Python's own library."""
+
+
+def _events(turn: dict, number: int, extra: str) -> Iterator[tuple[str, dict]]:
+    call = {"name": "bash", "arguments": "".join(turn["arguments"])}
+    plan = [{"type": "text", "text": "".join(turn["plan"])}, {"type": "tool-call", "id": turn["callId"], **call}]
+    answer = [{"type": "reasoning", "text": "".join(turn["thought"])}, "".join(turn["answer"])]
+    yield "turn/start", {"turn": number}
+    yield "user/message", {"content": f"{turn['prompt']} {extra}"}
+    yield "assistant/message", {"content": plan}
+    yield "tool/call", {"callId": turn["callId"], **call}
+    yield "tool/result", {"callId": turn["callId"], "content": turn["result"]}
+    yield "assistant/message", {"content": answer}
+    yield "turn/end", {"turn": number, "reason": {"kind": "completed"}}
+
+
+def _holders(count: int) -> list[str]:
+    return [f"s{n}" for n in (0, count // 2, count - 1)]
+
+
+def _sessions(count: int) -> Iterator[turnlog.NewSession]:
+    """They have no chunks, which search skips and which would make the export several times longer to scan."""
+    turns, planted = workload.turns(count * TURNS, seed=1), " ".join(text for _, text in PLANTED.values())
+    for n in range(count):
+        extras = [planted if f"s{n}" in _holders(count) else ""] + [""] * (TURNS - 1)
+        events = (event for k, extra in enumerate(extras) for event in _events(turns[n * TURNS + k], k + 1, extra))
+        labels = turnlog.FrozenDict(user=str(n % 100))
+        header = turnlog.SessionHeader(version=1, id=f"s{n}", created_at=n, labels=labels, inherited_event_count=0)
+        yield turnlog.NewSession(
+            header, [{"type": t, "seq": seq, "time": n, "data": d} for seq, (t, d) in enumerate(events)]
+        )
+
+
+def _search(url: str, query: str, user: str) -> dict:
+    with turnlog.open(url) as store:
+        start = time.perf_counter()
+        hits = store.search(query, labels={"user": user} if user else None)
+        return {"ms": 1000 * (time.perf_counter() - start), "found": sorted(hit.session_id for hit in hits)}
+
+
+def _scan(export: str, text: str, how: str) -> dict:
+    """`parse` is what finds text whatever its case or escapes. `bytes` is the least that any scan can do."""
+    start, found, id, needle = time.perf_counter(), [], "", text.encode()
+    with open(export, "rb") as lines:
+        for line in lines:
+            if how == "bytes":
+                if needle in line:
+                    found.append("")
+            elif "id" in (record := json.loads(line)):
+                id = record["id"]
+            elif any(text in block.get("text", "").lower() for block in record["data"].get("content", ())):
+                found.append(id)
+    return {"ms": 1000 * (time.perf_counter() - start), "found": sorted(found)}
+
+
+def _timed(expected: list[str] | int, *args: object):
+    def run() -> Figures:
+        result = in_fresh_process(__spec__.name, *args)
+        found = result.pop("found")
+        assert (len(found) if isinstance(expected, int) else found) == expected, (args, found)
+        return result
+
+    return run
+
+
+def _measure(backend: str, url: str, export: Path, count: int, rounds: int) -> None:
+    with turnlog.open(url) as store:
+        store.import_sessions(_sessions(count))
+        with export.open("wb") as out:
+            for n in range(count):
+                view = store.read(f"s{n}")
+                out.writelines(turnlog.to_json(record) + b"\n" for record in (view.header, *view.events))
+        before, start = store.disk_usage().total, time.perf_counter()
+        store.search("anything")
+        indexing, after = time.perf_counter() - start, store.disk_usage().total
+    rows, holders = [], sorted(_holders(count))
+    for name, (query, text) in PLANTED.items():
+        contenders = {
+            "search": _timed(holders, "search", url, query, ""),
+            "parse": _timed(holders, "scan", export, text, "parse"),
+            "bytes": _timed(len(holders), "scan", export, text, "bytes"),
+        }
+        search, parse, raw = (figures["ms"] for figures in interleaved(contenders, rounds).values())
+        rows.append([name, search, parse, parse / search, raw, raw / search])
+    common = {
+        "a common word, 20 hits": _timed(20, "search", url, "self", ""),
+        "a common word, one user of 100": _timed(20, "search", url, "self", "7"),
+    }
+    rows += [[name, figures["ms"], "", "", "", ""] for name, figures in interleaved(common, rounds).items()]
+    headings = ["Query", "Search, ms", "Parsing scan, ms", "Times faster", "Byte scan, ms", "Times faster"]
+    print_table(f"Search of {count:,} sessions on {backend}: the first query of a process", headings, rows)
+    sizes = [export.stat().st_size / 1e6, before / 1e6, (after - before) / 1e6, indexing]
+    print_table(f"The index on {backend}", ["Export, MB", "Store, MB", "Index, MB", "Building it, s"], [sizes])
+
+
+def main(quick: bool = False) -> None:
+    from tests.support.postgres import Cluster, NotInstalled
+
+    count, rounds = (1000, 1) if quick else (10_000, 3)
+    with tempfile.TemporaryDirectory() as folder:
+        export = Path(folder, "export.jsonl")
+        _measure("SQLite", str(Path(folder, "search.db")), export, count, rounds)
+        try:
+            with Cluster() as cluster:
+                _measure("PostgreSQL", cluster.new_url(), export, count, rounds)
+        except NotInstalled as error:
+            print(f"\nPostgreSQL was not measured: {error}")
+
+
+if __name__ == "__main__":
+    if job := {"search": _search, "scan": _scan}.get("".join(sys.argv[1:2])):
+        print(json.dumps(job(*sys.argv[2:])))
+    else:
+        main(quick="--quick" in sys.argv)

@@ -1,0 +1,47 @@
+import re
+from datetime import timedelta
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from ...log.errors import InvalidInput
+from ..options import AsJson, LabelFilters, open_store, parse_labels
+from ..removal import DryRun, Yes, remove
+
+_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400, "y": 365 * 86_400}
+
+
+def command(
+    ctx: typer.Context,
+    older_than: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Only idle sessions last updated this long ago: 12h, 30d, 8w, 1y.")
+    ] = None,
+    labels: LabelFilters = None,
+    chunks: Annotated[
+        bool, typer.Option("--chunks", help="Keep the sessions, and drop their streams' detail.")
+    ] = False,
+    unfinished: Annotated[
+        bool, typer.Option("--unfinished", help="By age, also take sessions that are interrupted or waiting.")
+    ] = False,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Remove sessions by age or label, or only the chunks of finished streams. Live sessions are skipped."""
+    prune = partial(
+        open_store(ctx).prune,
+        older_than=None if older_than is None else _age(older_than),
+        labels=parse_labels(labels),
+        chunks=chunks,
+        unfinished=unfinished,
+    )
+    remove(prune, "the chunks of {}" if chunks else "{}", yes=yes, dry_run=dry_run, as_json=as_json)
+
+
+def _age(text: str) -> timedelta:
+    # A bare `m` is refused: whoever means months by it would lose nearly everything.
+    found = re.fullmatch(rf"([0-9]{{1,6}})({'|'.join(_SECONDS)})", text)
+    if found is None:
+        raise InvalidInput(f"--older-than takes a number and one of {', '.join(_SECONDS)}, such as 30d, not {text!r}.")
+    return timedelta(seconds=int(found[1]) * _SECONDS[found[2]])

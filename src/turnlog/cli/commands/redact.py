@@ -1,0 +1,45 @@
+import getpass
+import sys
+
+import typer
+
+from ...log.errors import InvalidInput
+from ...log.secrets import LONGEST
+from ...sessions.redaction import RedactionIncomplete
+from ..options import AsJson, open_store
+from ..removal import DryRun
+from ..terminal import complain, print_json, progress_bar, safe
+
+_MOST_BYTES = 8 * LONGEST
+
+
+def command(ctx: typer.Context, dry_run: DryRun = False, as_json: AsJson = False) -> None:
+    """Remove a secret from everything stored. It is read from a prompt or standard input, never from an argument."""
+    store, secret = open_store(ctx), _read_secret()
+    with progress_bar("Redacting") as update:
+        try:
+            report = store.redact(secret, dry_run=dry_run, progress=update)
+        except RedactionIncomplete as error:
+            report = error.report
+    if as_json:
+        print_json(report)
+    else:
+        for id in report.sessions:
+            print("Would redact" if dry_run else "Redacted", safe(id))
+        if not (report.sessions or report.unreached):
+            print("The secret is in no session.")
+    for id, why in report.unreached.items():
+        complain(f"the secret may still be stored: {id!r} {why}")
+    raise typer.Exit(1 if report.unreached else 0)
+
+
+def _read_secret() -> str:
+    if sys.stdin.isatty():
+        return getpass.getpass("Secret to remove: ").strip()
+    given = sys.stdin.buffer.read(_MOST_BYTES + 1)
+    if len(given) > _MOST_BYTES:
+        raise InvalidInput(f"a secret can have at most {LONGEST} characters. Nothing was changed.")
+    try:
+        return given.decode("utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise InvalidInput("standard input is not UTF-8. Nothing was changed.") from None

@@ -1,0 +1,70 @@
+"""Removing a secret from a whole store. Whatever could not be reached is an error."""
+
+import msgspec
+
+from ..log.errors import StorageError, TurnlogError
+from ..log.secrets import Secret
+from ..log.values import FrozenDict
+from ..storage import rewriting, space
+from ..storage.logs import LogRow
+from ..storage.rewriting import Change
+from ..storage.scanning import Progress, id_of
+from .keeper import Keeper
+from .redaction_plan import FamilyPlan
+from .rewriting import rewrite
+
+_MOST_NAMED = 5
+_FILES = "(the store's files)"
+
+
+class Redacted(msgspec.Struct, frozen=True, rename="camel"):
+    """`sessions` were changed or, in a dry run, would be. `unreached` says why each of the others was not."""
+
+    sessions: tuple[str, ...]
+    unreached: FrozenDict[str, str]
+    dry_run: bool
+
+
+class RedactionIncomplete(TurnlogError):
+    """The secret may still be stored. All that could be reached was redacted, and `report` says what."""
+
+    def __init__(self, message: str, report: Redacted) -> None:
+        super().__init__(message, report)
+        self.report = report
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def redact(keeper: Keeper, text: str, *, dry_run: bool, progress: Progress | None) -> Redacted:
+    db, secret = keeper.db, Secret(text)
+    sessions: list[str] = []
+    unreached: dict[str, str] = {}
+
+    def plan(family: list[LogRow]) -> dict[int, Change]:
+        planned = FamilyPlan(db, secret, family)
+        changes = planned.changes()
+        unreached.update(planned.unreached)
+        return changes
+
+    roots = rewriting.roots(db)
+    for done, root in enumerate(roots, 1):
+        changed, blocked = rewrite(keeper, root, plan, dry_run=dry_run)
+        sessions += [id_of(row) for row in changed if row.name is not None]
+        unreached |= blocked
+        if progress is not None:
+            progress(done, len(roots))
+    try:
+        if not dry_run:  # Even if nothing was found: an earlier run, or a deletion, may have left it in the files.
+            space.reclaim(db)
+    except StorageError as error:
+        unreached[_FILES] = f"could not be cleaned: {str(error).rstrip('.')}"
+    unreached = {secret.without(id): why for id, why in unreached.items()}
+    report = Redacted(tuple(map(secret.without, sessions)), FrozenDict(unreached), dry_run)
+    if unreached:
+        named = [f"{id!r} {why}" for id, why in list(unreached.items())[:_MOST_NAMED]]
+        more = f"; and {len(unreached) - _MOST_NAMED} more" if len(unreached) > _MOST_NAMED else ""
+        raise RedactionIncomplete(
+            f"the secret may still be stored: {'; '.join(named)}{more}. Deal with each, and redact again.", report
+        )
+    return report

@@ -1,0 +1,123 @@
+"""Changing stored events in place, which only redaction and the pruning of chunks do.
+
+The unit is a family: a log and every fork that descends from it. A rewrite is worked out with no lock
+held. It lands in one transaction, and only if the logs that it affects are still as they were read.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from ..log.header import SessionHeader
+from . import blobs, inbox, logs, marks, search_index
+from .commits import insert_segment
+from .database import Database, Transaction
+from .logs import COLUMNS, LogRow
+from .segments import Segment
+
+_FAMILY = f"""
+WITH RECURSIVE family (member) AS (
+    SELECT log FROM logs WHERE log = ? UNION ALL SELECT log FROM family JOIN logs ON base = member)
+SELECT {COLUMNS} FROM family JOIN logs ON log = member ORDER BY log"""
+
+
+@dataclass
+class Change:
+    """To one log. Nothing that was folded from seq `first` on may be kept."""
+
+    first: int
+    segments: list[Segment] = field(default_factory=list)
+    """Each takes the place of the one that starts where it does."""
+    same_words: bool = False
+    """Whether the search index still holds for those segments."""
+    appended: Segment | None = None
+    header: SessionHeader | None = None
+    letters: list[inbox.Letter] = field(default_factory=list)
+    blobs: dict[str, tuple[str, bytes]] = field(default_factory=dict)
+    """The hash and the bytes that take the place of each old hash."""
+
+
+def roots(db: Database) -> list[int]:
+    return [log for (log,) in db.query("SELECT log FROM logs WHERE base IS NULL ORDER BY log")]
+
+
+def family_of(db: Database, root: int) -> list[LogRow]:
+    """A log comes before its forks."""
+    return list(map(LogRow._make, db.query(_FAMILY, (root,))))
+
+
+def forks_by_base(family: list[LogRow]) -> dict[int | None, list[LogRow]]:
+    forks = defaultdict(list)
+    for row in family:
+        forks[row.base].append(row)
+    return forks
+
+
+def spread(family: list[LogRow], changes: dict[int, Change]) -> None:
+    """Add a change for each fork that inherits a changed event."""
+    for row in family:
+        above = changes.get(row.base or 0)
+        if above is not None and above.first < row.base_count:
+            change = changes.setdefault(row.log, Change(above.first))
+            change.first = min(change.first, above.first)
+
+
+def lock(db: Database, tx: Transaction, family: list[LogRow], changes: dict[int, Change]) -> list[LogRow] | None:
+    """The rows to be changed, or None if one has been written to or forked since `family` was read."""
+    rows, forks = [], forks_by_base(family)
+    for seen in family:
+        if seen.log in changes:
+            row = logs.lock(db, tx, seen.log)
+            if row is None or _version(row) != _version(seen):
+                return None
+            found = tx.execute("SELECT log FROM logs WHERE base = ?", (row.log,)).fetchall()
+            if {log for (log,) in found} != {fork.log for fork in forks[row.log]}:
+                return None
+            rows.append(row)
+    return rows
+
+
+def apply(db: Database, tx: Transaction, row: LogRow, change: Change) -> list[int]:
+    """Returns the counts of the state marks that it dropped. Any stale writer is fenced off."""
+    log, count = row.log, row.count if change.appended is None else change.appended.stop
+    fence = "rewrites = rewrites + 1, epoch = epoch + 1, owner = NULL"
+    tx.execute(f"UPDATE logs SET count = ?, head = NULL, {fence} WHERE log = ?", (count, log))
+    for segment in change.segments:
+        tx.execute("DELETE FROM segments WHERE log = ? AND start = ?", (log, segment.start))
+        insert_segment(tx, log, segment)
+    if change.appended is not None:
+        insert_segment(tx, log, change.appended)
+    if change.header is not None:
+        _replace_header(tx, row, change.header)
+    for number, body in change.letters:
+        tx.execute("UPDATE inbox SET body = ? WHERE log = ? AND number = ?", (inbox.pack_body(body), log, number))
+    _replace_blobs(tx, log, change.blobs)
+    if change.segments and not change.same_words:
+        search_index.forget(db, tx, log, change.segments[0].start)
+    tx.execute("DELETE FROM checkpoints WHERE log = ?", (log,))
+    drop = "DELETE FROM marks WHERE log = ? AND kind = ? AND count > ? RETURNING count"
+    return sorted(count for (count,) in tx.execute(drop, (log, marks.STATE, change.first)).fetchall())
+
+
+def _version(row: LogRow) -> tuple[object, ...]:
+    """A merge comes with a commit, and so with a new length, head or owner."""
+    return row.name, row.count, row.rewrites, row.mail, row.epoch, row.owner, row.header, row.head
+
+
+def _replace_header(tx: Transaction, row: LogRow, header: SessionHeader) -> None:
+    tx.execute("UPDATE logs SET header = ? WHERE log = ?", (logs.pack_header(header), row.log))
+    tx.execute("DELETE FROM tags WHERE log = ?", (row.log,))
+    for tag in logs.tags_of(header.cwd, header.parent_session, header.labels) if row.name is not None else ():
+        tx.execute("INSERT INTO tags (log, tag, touched) VALUES (?, ?, ?)", (row.log, tag, row.touched))
+
+
+def _replace_blobs(tx: Transaction, log: int, replacements: dict[str, tuple[str, bytes]]) -> None:
+    if replacements:
+        tx.exclude("blobs")
+    for old, (digest, body) in replacements.items():
+        used = tx.execute("DELETE FROM blob_refs WHERE log = ? AND hash = ? RETURNING seq", (log, old)).fetchall()
+        blobs.save(tx, log, [blobs.BlobUse(seq, digest, body) for (seq,) in used])
+        for (seq,) in used:  # Two blobs may have become one, and its first use decides which forks can see it.
+            tx.execute("UPDATE blob_refs SET seq = ? WHERE log = ? AND hash = ? AND seq > ?", (seq, log, digest, seq))
+        tx.execute(
+            "DELETE FROM blobs WHERE hash = ? AND NOT EXISTS (SELECT 1 FROM blob_refs WHERE hash = ?)", (old, old)
+        )
