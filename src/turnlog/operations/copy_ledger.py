@@ -33,7 +33,8 @@ class Copy(NamedTuple):
         return (self.rewrites, self.row.base) == (source.rewrites, base)
 
     def is_as_of(self, source: LogRow) -> bool:
-        return (self.count, self.mail) == (source.count, source.mail)
+        same = (self.count, self.mail) == (source.count, source.mail)
+        return same and (self.was_changed or self.row.touched == source.touched)
 
     @property
     def was_changed(self) -> bool:

@@ -14,8 +14,16 @@ from .stretches import COVERING, is_sound
 _SMALL_TABLES = {"tags": "tag, touched", "checkpoints": "shelf, format, body", "inbox": "number, key, body"}
 
 
+class Unsound(CorruptLog):
+    """The source is damaged, though not before seq `start`."""
+
+    def __init__(self, cause: str, start: int) -> None:
+        super().__init__(cause)
+        self.start = start
+
+
 class Transfer:
-    """From log `theirs` in `source` to log `ours` in `dest`. It raises `CorruptLog` rather than copy damage."""
+    """From log `theirs` in `source` to log `ours` in `dest`. It raises `Unsound` rather than copy damage."""
 
     def __init__(self, source: Transaction, theirs: int, dest: Transaction, ours: int) -> None:
         self._source, self._theirs, self._dest, self._ours = source, theirs, dest, ours
@@ -39,7 +47,7 @@ class Transfer:
             found = self._source.execute("SELECT body FROM blobs WHERE hash = ?", (digest,)).fetchall()
             body = found[0][0] if found else None
             if found and not (isinstance(body, bytes) and hashlib.sha256(body).hexdigest() == digest):
-                raise CorruptLog(f"the blob at seq {seq} does not match its hash")
+                raise Unsound(f"the blob at seq {seq} does not match its hash", seq)
             blobs.save(self._dest, self._ours, [blobs.BlobUse(seq, digest, body)])
             self.size += len(body or b"")
 
@@ -66,11 +74,11 @@ class Transfer:
                 segment = Segment._make(self._source.execute(COVERING, (self._theirs, extent[0])).fetchall()[0])
                 parts = [part for part in segment[2:] if part is not None]
                 if not all(map(is_sound, parts)):
-                    raise CorruptLog(f"seqs {segment.start} to {segment.stop - 1} fail their checksum")
+                    raise Unsound(f"seqs {segment.start} to {segment.stop - 1} fail their checksum", segment.start)
                 insert_segment(self._dest, self._ours, segment)
                 self.size += sum(map(len, parts))
         if start < stop:
-            raise CorruptLog(f"events are missing from seq {start} on")
+            raise Unsound(f"events are missing from seq {start} on", start)
 
     def _both(self, sql: str, stop: int) -> tuple[set[Any], set[Any]]:
         theirs, ours = self._source.execute(sql, (self._theirs, stop)), self._dest.execute(sql, (self._ours, stop))

@@ -10,10 +10,11 @@ import hashlib
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
-from ..log.errors import CorruptLog, InvalidInput, SessionBusy, SessionExists, TurnlogError
+from ..log.errors import CorruptLog, InvalidInput, SessionBusy, SessionExists
 from ..log.header import SessionHeader
 from ..log.values import FrozenDict
 from ..sessions.store import SessionStore
@@ -23,7 +24,7 @@ from ..storage.database import Database, Transaction
 from ..storage.logs import LogRow
 from ..storage.scanning import IN_USE, Progress, id_of
 from .copy_ledger import NOBODY, Copy, Ledger
-from .copy_rows import Transfer
+from .copy_rows import Transfer, Unsound
 
 _BATCH_LOGS = 50
 """Each is a subtransaction, of which PostgreSQL tracks 64 cheaply."""
@@ -55,10 +56,7 @@ def copy(source: SessionStore, dest: SessionStore, *, mirror: bool = False, prog
     """
     if source is dest or _location(source._db) == _location(dest._db) != ":memory:":
         raise InvalidInput(f"{dest._db.name} cannot be copied onto itself. Name another store.")
-    for session in source.live():
-        with suppress(TurnlogError):
-            source.read(session.id)  # This commits what it has buffered.
-    with source._db.reading() as snapshot:
+    with source._settled().reading() as snapshot:
         run = _Run(snapshot, dest._db, hashlib.sha256(os.fsencode(_location(source._db))).hexdigest(), mirror)
         run.start()
         (total,) = snapshot.execute(f"SELECT count(*) FROM logs WHERE {IN_USE}").fetchone()
@@ -131,14 +129,19 @@ class _Run:
         log = None
         if row.name is not None:
             try:
-                log = _undone_on_error(tx, lambda: self._session(tx, row))
+                log = _undone_on_error(tx, partial(self._session, tx, row))
             except CorruptLog as error:
                 self.failed[id_of(row)] = f"session {id_of(row)!r} is damaged: {error}. See `turnlog verify`."
             except (_Refused, SessionBusy) as error:
                 self.failed[id_of(row)] = str(error)
-        if log is None and needed:
-            with suppress(CorruptLog, _Refused):  # Each fork reports that for itself.
-                log = _undone_on_error(tx, lambda: self._prefix(tx, row, needed))
+        while log is None and needed:
+            try:
+                log = _undone_on_error(tx, partial(self._prefix, tx, row, needed))
+            except Unsound as damage:
+                sql = "SELECT max(base_count) FROM logs WHERE base = ? AND base_count <= ?"
+                (needed,) = self._snapshot.execute(sql, (row.log, damage.start)).fetchone()
+            except (CorruptLog, _Refused):  # Each fork reports that for itself.
+                break
         if log is not None and needed:
             self._bases[row.log] = log
 

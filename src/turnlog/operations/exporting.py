@@ -1,14 +1,14 @@
 """Writing a session out, in each format."""
 
-import importlib
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import partial
 from typing import Literal, TypeAlias, get_args
 
+from ..log.blocks import as_blocks, text_of
 from ..log.errors import InvalidInput
 from ..log.printable import safe_json
-from ..log.values import to_json
+from ..log.values import thaw, to_json
 from ..sessions.store import Path, SessionStore
 from ..sessions.views import SessionView
 from ..sessions.waiting import twin
@@ -18,6 +18,8 @@ from .markdown import markdown
 
 _Provider: TypeAlias = Literal["openai-chat", "openai-responses", "anthropic", "gemini"]
 Format: TypeAlias = Literal["jsonl", "messages", "markdown", _Provider]
+
+_OUR_HEADER = {"provider", "model", "tools", "settings", "options"}
 
 
 def export(
@@ -85,8 +87,27 @@ def _markdown(store: SessionStore, view: SessionView) -> Iterator[bytes]:
 
 
 def _request(view: SessionView, format: str, model: str | None) -> Iterator[bytes]:
-    provider = importlib.import_module(f"..providers.{format.replace('-', '_')}", __package__)
-    yield safe_json(to_json(provider.request(view, model=model))) + b"\n"
+    """The logged tools and settings are in one provider's terms, so another's request has only the system prompt."""
+    from ..providers import PROVIDERS  # Every other operation can do without loading them.
+
+    seq = view._cursor.request_header
+    header = {} if seq is None else thaw(view.events[seq].data)
+    options = header.get("options")
+    system = options.get("system") if isinstance(options, dict) else None
+    # An imported header may name the same provider, and describe its tools in another agent's terms.
+    if header.get("provider") == format and header.keys() <= _OUR_HEADER:
+        extras = {**(header.get("settings") or {}), "tools": header.get("tools"), "system": system}
+    else:
+        extras = {"system": system if isinstance(system, str | None) else text_of(as_blocks(system))}
+    extras["model"] = model or header.get("model") or _last_model(view)
+    yield safe_json(to_json(PROVIDERS[format].request(view, **extras))) + b"\n"
+
+
+def _last_model(view: SessionView) -> str:
+    model = "unknown"
+    for reply in view.events.select("assistant/message"):
+        model = reply.data.get("model") or model
+    return model
 
 
 _WRITERS: dict[str, Callable[[SessionStore, SessionView], Iterator[bytes]]] = {

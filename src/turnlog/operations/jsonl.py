@@ -5,22 +5,21 @@ A file stands alone. It has a fork's inherited events, and each blob where it is
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, groupby, pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 import msgspec
 
 from ..log.attachments import inline_blobs
 from ..log.boundary import MAX_EVENT_SIZE
-from ..log.errors import BlobNotFound, CorruptLog, InvalidEvent, InvalidInput, SessionNotFound, UnsupportedFormat
-from ..log.events import Event
+from ..log.errors import BlobNotFound, InvalidEvent, InvalidInput, UnsupportedFormat
+from ..log.events import Event, typed_payload
 from ..log.header import FORMAT_VERSION, SessionHeader, is_time
 from ..log.printable import safe_json
 from ..log.values import decode_frozen, thaw, to_json
 from ..log.view import LogView
-from ..log.vocabulary import HISTORY_TYPES
+from ..log.vocabulary import CHUNK, HISTORY_TYPES
 from ..sessions.bulk import NewSession
-from ..sessions.store import SessionStore
 from .files import in_pieces
 from .lines import BadLine, LineSource, read_lines
 from .mending import Mender
@@ -45,10 +44,10 @@ def header_line(header: SessionHeader) -> bytes:
 
 def event_lines(log: LogView, events: Iterable[Event[Any]], written: set[str]) -> Iterator[bytes]:
     """Whole lines, many at a time. `written` has the hashes of the blobs that the file holds, and is added to."""
-    return map(safe_json, in_pieces(_ENCODE(event) + b"\n" for event in with_blobs(log, events, written)))
+    return map(safe_json, in_pieces(_ENCODE(event) + b"\n" for event in _with_blobs(log, events, written)))
 
 
-def with_blobs(log: LogView, events: Iterable[Event[Any]], written: set[str]) -> Iterator[Event[Any]]:
+def _with_blobs(log: LogView, events: Iterable[Event[Any]], written: set[str]) -> Iterator[Event[Any]]:
     def load(digest: str) -> bytes | None:
         if digest not in written:
             with suppress(BlobNotFound):
@@ -69,21 +68,25 @@ def read_sessions(stream: LineSource, on_damage: OnDamage) -> Iterator[NewSessio
 
     Each bad line goes to `on_damage`, and a `turnlog/lost` event takes the place of each missing one.
     """
-    headers = 0
+    headers, bad_lines = 0, set[int]()
+
+    def report(bad: BadLine) -> None:
+        bad_lines.add(bad.number)
+        on_damage(bad)
 
     def section(line: tuple[int, Any]) -> int:
         nonlocal headers
         headers += is_header(line[1])
         return headers
 
-    for _, lines in groupby(read_lines(stream, on_damage, max_size=_MAX_LINE_SIZE), section):
+    for _, lines in groupby(read_lines(stream, report, max_size=_MAX_LINE_SIZE), section):
         number, record = next(lines)
         try:
             header = parse_header(record)
         except InvalidInput as error:
             on_damage(BadLine(number, f"{error}, so the events after it were left out"))
         else:
-            yield NewSession(header, _events(header, lines, on_damage))  # noqa: B031 - the rest of the group
+            yield NewSession(header, _events(header, lines, report, bad_lines))  # noqa: B031 - the rest of the group
 
 
 def parse_header(record: object) -> SessionHeader:
@@ -112,29 +115,9 @@ def parse_event(record: Any) -> Event[Any] | None:
     return None
 
 
-def share_with_parent(store: SessionStore, session: NewSession) -> NewSession:
-    """`session`, pointing at its parent if `store` has that with exactly the inherited events."""
-    header = session.header
-    if header.parent_session is None or header.inherited_event_count <= 0:
-        return session
-    try:
-        parent = store.read(header.parent_session, at=header.inherited_event_count - 1)
-    except (SessionNotFound, InvalidInput, CorruptLog):
-        return session
-    events, same = iter(session.events), 0
-    with suppress(CorruptLog):
-        for theirs in with_blobs(parent, parent.events, set()):
-            ours = next(events, None)
-            if to_json(ours) != to_json(theirs):
-                events = events if ours is None else chain([ours], events)
-                break
-            same += 1
-        else:
-            return NewSession(header, events, shared=True)
-    return NewSession(header, chain(with_blobs(parent, parent.events.select(stop=same), set()), events))
-
-
-def _events(header: SessionHeader, lines: Iterable[tuple[int, Any]], on_damage: OnDamage) -> Iterator[Event[Any]]:
+def _events(
+    header: SessionHeader, lines: Iterable[tuple[int, Any]], on_damage: OnDamage, bad_lines: set[int]
+) -> Iterator[Event[Any]]:
     def parsed() -> Iterator[tuple[int, Any]]:
         for number, record in lines:
             if (event := parse_event(record)) is None:
@@ -150,16 +133,21 @@ def _events(header: SessionHeader, lines: Iterable[tuple[int, Any]], on_damage: 
             if gap < 0 or lost + gap > _MOST_LOST or (following and mender.count <= following.seq <= event.seq):
                 on_damage(BadLine(number, f"it has seq {event.seq}, where {mender.count} was due"))
                 continue
-            if not previous or gap >= number - previous:  # Otherwise the bad lines between explain it.
+            if bad_lines.isdisjoint(range(previous + 1, number)):
                 on_damage(BadLine(number, f"seqs {mender.count} to {event.seq - 1} are missing before it"))
             lost += gap
             yield from mender.fill(event.seq)
         try:
-            yield mender.accept(event)
+            if event.type == CHUNK and is_time(event.time):
+                typed_payload(CHUNK, event.data)  # Most events are chunks, and the store will walk them anyway.
+                mender.passed(event)
+            else:
+                mender.admit(event)
         except InvalidEvent as error:
             on_damage(BadLine(number, str(error).rstrip(".")))
         else:
             previous = number
+            yield event
     if 0 < header.inherited_event_count - mender.count <= _MOST_LOST:
         on_damage(BadLine(max(previous, 1), f"inherited events are missing from seq {mender.count} on"))
         yield from mender.fill(header.inherited_event_count)

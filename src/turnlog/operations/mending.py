@@ -7,13 +7,10 @@ still means the same event.
 from collections.abc import Iterator
 from typing import Any
 
-from ..log.admission import admit_seed
-from ..log.errors import InvalidEvent
-from ..log.events import Event, typed_payload
-from ..log.header import is_time
+from ..log.events import Event
 from ..log.skeleton import Skeleton
 from ..log.values import FrozenDict
-from ..log.vocabulary import CHUNK, HISTORY_TYPES
+from ..sessions.seeding import Checked, checked
 
 LOST = "turnlog/lost"
 
@@ -31,16 +28,12 @@ class Mender:
             self.count += 1
             yield Event(LOST, self.count - 1, self._time, FrozenDict())
 
-    def accept(self, event: Event[Any]) -> Event[Any]:
+    def admit(self, event: Event[Any]) -> Checked:
         """Take the next event. Raises `InvalidEvent` if it is malformed, or edits messages that were lost."""
-        if event.type == CHUNK and is_time(event.time):
-            typed_payload(CHUNK, event.data)  # Most events are chunks, and the store will walk them anyway.
-        else:
-            draft, _ = admit_seed(event, self.count)
-            if draft.type in HISTORY_TYPES:
-                try:
-                    self._skeleton.add(Event(draft.type, event.seq, event.time, draft.data))
-                except InvalidEvent as error:
-                    raise InvalidEvent(f"its edit of the history no longer applies: {error}") from None
+        (admitted,) = checked([event], self.count, self._skeleton)
+        self.passed(event)
+        return admitted
+
+    def passed(self, event: Event[Any]) -> None:
+        """Count an event that needs no check."""
         self.count, self._time = self.count + 1, event.time
-        return event

@@ -6,14 +6,16 @@ from typing import Any
 
 import msgspec
 
+from ..log.admission import Draft
 from ..log.attachments import is_hash, map_attachments
 from ..log.chunks import expand
 from ..log.errors import CorruptLog, InvalidEvent, InvalidInput
 from ..log.events import EVERYTHING, Event, now_ms
 from ..log.header import MAX_ID_LENGTH, new_header
 from ..log.values import FrozenDict
-from ..log.vocabulary import HISTORY_TYPES
-from ..sessions.bulk import NewSession
+from ..log.vocabulary import CHUNK
+from ..sessions.bulk import Loader
+from ..sessions.seeding import Checked
 from ..sessions.store import SessionStore
 from ..sessions.waiting import twin
 from ..storage import blobs, logs
@@ -44,9 +46,9 @@ def salvage(store: SessionStore, id: str, *, new_id: str | None = None, progress
         stored, lost_header = StoredLog(store._db, logs.find(store._db, id), blank), True
     new_id = id[: MAX_ID_LENGTH - len(_SUFFIX)] + _SUFFIX if new_id is None else new_id
     rescue = _Rescue(stored, progress)
-    (imported,) = store.import_sessions(
-        [NewSession(msgspec.structs.replace(stored.header, id=new_id), rescue.events())]
-    )
+    with Loader(store._keeper) as loader:
+        loader.add(msgspec.structs.replace(stored.header, id=new_id), lambda new: new.feed_checked(rescue.events()))
+    (imported,) = loader.outcomes
     if imported.status == "exists":
         raise logs.exists(new_id)
     if imported.status == "failed":
@@ -65,16 +67,17 @@ class _Rescue:
         self.lost: list[tuple[int, int]] = []
         self.lost_blobs: list[str] = []
 
-    def events(self) -> Iterator[Event[Any]]:
+    def events(self) -> Iterator[Checked]:
         for event in self._survivors():
             if event.seq > self._mender.count:
                 yield from self._fill(event.seq)
+            if event.type == CHUNK:  # It was admitted once, and depends on no other event.
+                self._mender.passed(event)
+                yield Draft(CHUNK, event.data, 0, {}), event.time, None
+                continue
+            data = map_attachments(event.type, event.data, self._attachment)
             with suppress(InvalidEvent):
-                if event.type in HISTORY_TYPES:
-                    data = map_attachments(event.type, event.data, self._attachment)
-                    yield self._mender.accept(Event(event.type, event.seq, event.time, data))
-                else:
-                    yield self._mender.accept(event)
+                yield self._mender.admit(Event(event.type, event.seq, event.time, data))
         yield from self._fill(self._stored.row.count)
 
     def _survivors(self) -> Iterator[Event[Any]]:
@@ -88,12 +91,12 @@ class _Rescue:
                 if self._progress is not None:
                     self._progress(stretch.stop, stored.row.count)
 
-    def _fill(self, stop: int) -> Iterator[Event[Any]]:
+    def _fill(self, stop: int) -> Iterator[Checked]:
         start = self._mender.count
         if start < stop:
             joins = self.lost and self.lost[-1][1] == start - 1
             self.lost.append((self.lost.pop()[0] if joins else start, stop - 1))
-        return self._mender.fill(stop)
+        return ((Draft(lost.type, lost.data, 0, {}), lost.time, None) for lost in self._mender.fill(stop))
 
     def _attachment(self, block: Any) -> Any:
         """A sound blob is in this store already, so its hash is enough."""

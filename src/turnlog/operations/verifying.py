@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from operator import attrgetter
 
 import msgspec
 
@@ -28,9 +29,13 @@ def verify(store: SessionStore, ids: Iterable[str] | None = None, *, progress: P
     """
     if isinstance(ids, str):
         raise InvalidInput(f"ids must be a list of ids, such as [{ids!r}].")
-    db, run = store._db, _Run(store, progress)
+    db, run = store._settled(), _Run(store, progress)
     if ids is not None:
-        rows = _with_ancestors(db, ids)
+        wanted = [logs.find(db, id) for id in ids]
+        rows = _with_ancestors(db, wanted)
+        run.shared = {row.base: row.base_count for row in sorted(rows, key=attrgetter("base_count"))}
+        for row in wanted:
+            run.shared.pop(row.log, None)
         run.total = sum(row.count - row.base_count for row in rows)
         run.check(rows)
     else:
@@ -47,10 +52,10 @@ def verify(store: SessionStore, ids: Iterable[str] | None = None, *, progress: P
 averify = twin(verify)
 
 
-def _with_ancestors(db: Database, ids: Iterable[str]) -> list[LogRow]:
+def _with_ancestors(db: Database, wanted: list[LogRow]) -> list[LogRow]:
     found: dict[int, LogRow] = {}
-    for id in ids:
-        row: LogRow | None = logs.find(db, id)
+    row: LogRow | None
+    for row in wanted:
         while row is not None and row.log not in found:
             found[row.log] = row
             row = None if row.base is None else logs.get(db, row.base)
@@ -65,6 +70,8 @@ class _Run:
         self.sessions = self.events = self.total = 0
         self.findings: list[Finding] = []
         self.unchecked: set[str] = set()
+        self.shared: dict[int | None, int] = {}
+        """For each log that is checked only for the sake of its forks, how many of its events they have."""
         self._blob_faults: dict[str, str | None] = {}
         self._losses: dict[int, list[Finding]] = {}
         """For each log that has any, the damage that a fork of it would inherit."""
@@ -72,10 +79,12 @@ class _Run:
     def check(self, rows: Iterable[LogRow]) -> None:
         for row in rows:
             findings = self._settled(row)
-            self.sessions += row.name is not None
-            self.findings += [msgspec.structs.replace(finding, session=id_of(row)) for finding in findings]
             if losses := [finding for finding in findings if finding.severity == "damage" and finding.seqs]:
                 self._losses[row.log] = losses
+            if (shared := self.shared.get(row.log)) is not None:
+                findings = [f for f in findings if f.severity == "derived" and f.seqs and f.seqs[0] < shared]
+            self.sessions += row.name is not None and shared is None
+            self.findings += [msgspec.structs.replace(finding, session=id_of(row)) for finding in findings]
 
     def _settled(self, row: LogRow) -> list[Finding]:
         """A deletion or a rewrite during a check looks like damage, so then the check is made again."""

@@ -13,10 +13,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
-from ..log.errors import InvalidInput, SessionExists, SessionNotFound, StorageError, TurnlogError
+from ..log.errors import InvalidInput, InvalidState, SessionNotFound, StorageError, TurnlogError
 from ..log.header import check_id
 from ..log.registration import logger
-from ..operations.jsonl import share_with_parent
 from ..sessions.session import Session
 from ..sessions.store import SessionStore
 from ..sessions.waiting import twin
@@ -61,8 +60,7 @@ class JsonlPlugin:
 
         If a file cannot be loaded the others still are, and then the first failure is raised.
         """
-        # The oldest first, so that a parent is likely to be there for its forks to share.
-        paths = sorted(self._folder.glob("*.jsonl"), key=os.path.getmtime) if id is None else [self.path(id)]
+        paths = sorted(self._folder.glob("*.jsonl")) if id is None else [self.path(id)]
         loaded, failures = [], []
         for path in paths:
             try:
@@ -182,9 +180,9 @@ class JsonlPlugin:
             rest = iter(load_jsonl(path).events)
             start: list[Any] = list(islice(rest, max(stored.last_seq, 0), stored.seq))
             if not (sum(1 for _ in rest) and all(same_event(event, stored.events[-1]) for event in start)):
-                raise SessionExists(f"{path} and session {id!r} in this store have gone different ways. Remove one.")
+                raise InvalidState(f"{path} and session {id!r} in this store have gone different ways. Remove one.")
             self._store.delete(id)
-        (imported,) = self._store.import_sessions([share_with_parent(self._store, session)])
+        (imported,) = self._store.import_sessions([session])
         if imported.status == "failed":
             raise InvalidInput(f"{path} cannot be loaded: {imported.error}")
         return id

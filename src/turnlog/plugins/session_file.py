@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..log.errors import CorruptLog, InvalidInput, SessionBusy, SessionExists
+from ..log.errors import CorruptLog, InvalidInput, InvalidState, SessionBusy
 from ..log.events import Event
 from ..log.view import LogView
 from ..operations import jsonl
@@ -104,7 +104,7 @@ class SessionFile:
                 )
             ending = Ending(path)
             if not ending.agrees_with(session):
-                raise SessionExists(
+                raise InvalidState(
                     f"{path} has events that session {session.id!r} lacks in this store. Load them first with the "
                     "plugin's restore(), or move the file away."
                 )
