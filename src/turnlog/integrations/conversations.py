@@ -11,7 +11,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from ..log.errors import SessionBusy, SessionNotFound
 from ..log.events import Event
@@ -35,7 +35,8 @@ class Fold(Protocol):
     and counts its own bytes in `size`.
     """
 
-    types: ClassVar[Collection[str]]
+    @property
+    def types(self) -> Collection[str]: ...
 
     def apply(self, event: Event[Any], blob: Callable[[str], bytes]) -> None: ...
 

@@ -1,0 +1,188 @@
+"""The Agents SDK and Pydantic AI adapters, beside each framework's own store."""
+
+import asyncio
+import json
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import turnlog
+
+from . import workload
+from .harness import Figures, in_fresh_process, interleaved, print_table
+
+SAMPLES = 30
+"""The turns that are timed, after the history has reached its length."""
+
+
+def _items(turn: dict[str, Any], n: int) -> list[list[Any]]:
+    """A turn, in the three writes that the runner makes of it."""
+
+    def said(text: list[str], id: str) -> dict[str, Any]:
+        content = [{"type": "output_text", "text": "".join(text), "annotations": [], "logprobs": []}]
+        return {"id": id, "type": "message", "role": "assistant", "status": "completed", "content": content}
+
+    call = {"id": f"fc_{n}", "call_id": turn["callId"], "name": "bash", "arguments": "".join(turn["arguments"])}
+    result = {"call_id": turn["callId"], "output": turn["result"], "type": "function_call_output"}
+    return [
+        [{"content": turn["prompt"], "role": "user"}],
+        [said(turn["plan"], f"msg_{n}a"), call | {"type": "function_call"}, result],
+        [said(turn["answer"], f"msg_{n}b")],
+    ]
+
+
+async def _median_ms(calls: list[Callable[[], Awaitable[object]]]) -> float:
+    times = []
+    for call in calls:
+        start = time.perf_counter()
+        await call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times) * 1000
+
+
+def _megabytes(folder: Path) -> float:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 1e6
+
+
+async def _agents(contender: str, count: int, folder: Path) -> Figures:
+    from agents import Agent, Runner, SQLiteSession, function_tool, set_tracing_disabled
+    from agents.testing import ScriptedModel, assistant_message, function_call
+
+    from turnlog.integrations.openai_agents import TurnlogSession
+
+    set_tracing_disabled(True)
+    turns = workload.turns(count + 3 * SAMPLES, 1)
+    batches = [_items(turn, n) for n, turn in enumerate(turns)]
+
+    def connect() -> tuple[Any, Callable[[], None]]:
+        if contender == "stock":
+            return (stock := SQLiteSession("chat", folder / "chat.db")), stock.close
+        store = turnlog.open(folder / "chat.db")
+        return TurnlogSession("chat", store), store.close
+
+    async def read_then_write(writes: list[list[Any]]) -> None:
+        await session.get_items()
+        for batch in writes:
+            await session.add_items(batch)
+
+    class Script(ScriptedModel):
+        def _record_call(self, *args: Any, **options: Any) -> Any:
+            """It would keep a deep copy of every request, which takes longer than either store."""
+            return super()._record_call(*args, **options | {"input": []})
+
+    async def whole_run(turn: dict[str, Any]) -> None:
+        call = function_call("bash", "".join(turn["arguments"]), call_id=turn["callId"])
+        model = Script([[call], [assistant_message("".join(turn["answer"]))]])
+        agent = Agent("bench", model=model, tools=[function_tool(lambda command: turn["result"], name_override="bash")])
+        if contender == "recorded":
+            async with session.recording() as hooks:
+                result = await Runner.run(agent, turn["prompt"], session=session, hooks=hooks)
+        else:
+            result = await Runner.run(agent, turn["prompt"], session=session)
+        assert result.new_items[1].output == turn["result"]
+
+    session, close = connect()
+    for writes in batches[:count]:
+        for batch in writes:
+            await session.add_items(batch)
+    close()
+    figures = {"disk": _megabytes(folder)}
+    session, close = connect()
+    figures["cold"] = await _median_ms([session.get_items])
+    one, three, runs = (slice(count + n * SAMPLES, count + (n + 1) * SAMPLES) for n in range(3))
+    joined = [[[item for batch in writes for item in batch]] for writes in batches[one]]
+    figures["one"] = await _median_ms([partial(read_then_write, writes) for writes in joined])
+    figures["three"] = await _median_ms([partial(read_then_write, writes) for writes in batches[three]])
+    assert await session.get_items() == [item for writes in batches[: runs.start] for batch in writes for item in batch]
+    figures["run"] = await _median_ms([partial(whole_run, turn) for turn in turns[runs][:5]])
+    close()
+    return figures
+
+
+async def _pydantic(contender: str, count: int, folder: Path) -> Figures:
+    from pydantic_ai import Agent
+    from pydantic_ai import messages as ai
+    from pydantic_ai.conversation import Conversation
+    from pydantic_ai.conversation_store import InMemoryConversationStore
+    from pydantic_ai.models.function import FunctionModel
+    from pydantic_ai.usage import RequestUsage
+
+    from turnlog.integrations.pydantic_ai import TurnlogConversationStore
+
+    def messages_of(turn: dict[str, Any]) -> list[Any]:
+        call, usage = ai.ToolCallPart("bash", "".join(turn["arguments"]), turn["callId"]), RequestUsage(input_tokens=9)
+        return [
+            ai.ModelRequest([ai.UserPromptPart(turn["prompt"])]),
+            ai.ModelResponse([ai.TextPart("".join(turn["plan"])), call], usage=usage),
+            ai.ModelRequest([ai.ToolReturnPart("bash", turn["result"], turn["callId"])]),
+            ai.ModelResponse([ai.TextPart("".join(turn["answer"]))], usage=usage),
+        ]
+
+    async def load_then_save(messages: list[Any]) -> None:
+        conversation = await conversations.load("chat")
+        conversation.messages += messages
+        await conversations.save(conversation)
+
+    async def whole_run(turn: dict[str, Any]) -> None:
+        replies = iter(messages_of(turn)[1::2])
+        agent = Agent(FunctionModel(lambda messages, info: next(replies)))
+        agent.tool_plain(name="bash")(lambda command: turn["result"])
+        if contender == "recorded":
+            async with conversations.recording("chat") as recording:
+                result = await agent.run(turn["prompt"], conversation=recording.conversation, capabilities=[recording])
+        else:
+            result = await agent.run(turn["prompt"], conversation=await conversations.load("chat"))
+            await conversations.save(result)
+        assert result.output == "".join(turn["answer"])
+
+    turns = workload.turns(count + 8, 1)
+    batches = [messages_of(turn) for turn in turns[: count + 5]]
+    with turnlog.open(folder / "chat.db") as store:
+        conversations: Any = InMemoryConversationStore() if contender == "stock" else TurnlogConversationStore(store)
+        history = [message for batch in batches[:count] for message in batch]
+        await conversations.save(Conversation(conversation_id="chat", messages=history))
+        figures = {"one": await _median_ms([partial(load_then_save, batch) for batch in batches[count:]])}
+        assert (await conversations.load("chat")).messages == [message for batch in batches for message in batch]
+        figures["run"] = await _median_ms([partial(whole_run, turn) for turn in turns[count + 5 :]])
+    return figures
+
+
+_FRAMEWORKS = {"agents": _agents, "pydantic": _pydantic}
+
+
+def _compare(framework: str, stock: str, columns: dict[str, str], turns: int, rounds: int) -> None:
+    names = {"stock": stock, "plain": "turnlog", "recorded": "turnlog, recording"}
+    contenders = {key: partial(in_fresh_process, "benchmarks.adapters", framework, key, turns) for key in names}
+    found = interleaved(contenders, rounds)
+    rows: list[list[object]] = [[names[key], *(found[key][column] for column in columns)] for key in names]
+    rows.append([f"{stock} / turnlog", *(found["stock"][column] / found["plain"][column] for column in columns)])
+    title = {"agents": "OpenAI Agents SDK", "pydantic": "Pydantic AI"}[framework]
+    print_table(f"{title}, at {turns:,} turns", ["Store", *columns.values()], rows)
+
+
+def main(quick: bool = False) -> None:
+    turns, rounds = (50, 1) if quick else (1000, 3)
+    agents = {
+        "one": "Read, then one write (ms)",
+        "three": "Read, then a run's three writes (ms)",
+        "cold": "First read in a process (ms)",
+        "run": "Whole run (ms)",
+        "disk": "Disk (MB)",
+    }
+    _compare("agents", "SQLiteSession", agents, turns, rounds)
+    _compare(
+        "pydantic", "InMemoryConversationStore", {"one": "Load, then save (ms)", "run": "Whole run (ms)"}, turns, 1
+    )
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 4:
+        with tempfile.TemporaryDirectory() as folder:
+            print(json.dumps(asyncio.run(_FRAMEWORKS[sys.argv[1]](sys.argv[2], int(sys.argv[3]), Path(folder)))))
+    else:
+        main("--quick" in sys.argv)

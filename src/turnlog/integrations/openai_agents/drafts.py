@@ -1,0 +1,127 @@
+"""One step of a recorded run, appended ahead of the SDK, which saves a step only after its last tool.
+
+A reply is appended once one of its tools starts, and each result as it finishes. The SDK has the last
+word: the drafts that it then saves stay where they are, and a guardrail or a filter can still take them out.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from ...log.blocks import ToolCall
+from ...log.events import Event
+from ..calls import Appender
+from ..runs import Run
+from .history import DRAFT, SAVED
+from .items import field, groups_of, is_output
+
+_Draft: TypeAlias = tuple[Event[Any], list[Any]]
+
+
+class Drafts:
+    def __init__(self, run: Run) -> None:
+        self._run, self._session = run, run.session
+        self._reply: list[Any] = []
+        self._about: Mapping[str, Any] = {}
+        """The reply's usage and model, until an event has them."""
+        self._events: list[_Draft] = []
+        self._started: dict[str, ToolCall] = {}
+        """The calls that have started, and whose results the SDK has not saved."""
+        self._outputs: dict[str, Any] = {}
+        self._taken_back: set[str] = set()
+
+    def expect(self, reply: list[Any], about: Mapping[str, Any]) -> None:
+        # The SDK saves items without a null status.
+        self._reply = [{k: v for k, v in item.items() if (k, v) != ("status", None)} for item in reply]
+        self._about = about
+        self._events, self._started, self._outputs = [], {}, {}
+
+    def starting(self, call: ToolCall) -> list[ToolCall]:
+        """Append the reply that asked for `call`. Returns the call, unless it is of a run nested in this one."""
+        if not any(call.id == pending.id for pending in self._session.pending_calls):
+            if not self._reply:  # A run resumed from a state whose reply the SDK was holding back.
+                self._append([_call_item(call)])
+            elif not any(field(item, "call_id") == call.id for item in self._reply):
+                return []
+            elif not self._events:
+                self._append(self._reply)
+        self._started[call.id] = call
+        return [call]
+
+    def starting_native(self, kind: str | None) -> list[ToolCall]:
+        """The hooks do not say which call of such a tool starts, so all of them count as started."""
+        blocks = [block for group in groups_of(self._reply) for block in group.data["content"]]
+        asked = [ToolCall(b["id"], b["name"], b["arguments"]) for b in blocks if b["type"] == "tool-call"]
+        calls = [call for call in (*asked, *self._session.pending_calls) if call.name == kind]
+        return [started for call in calls if call.id not in self._started for started in self.starting(call)]
+
+    def finished(self, output: Mapping[str, Any]) -> None:
+        if output["call_id"] in self._started:
+            self._outputs[output["call_id"]] = output
+            self._append([output])
+
+    def save(self, items: Sequence[Any]) -> None:
+        """Append what the SDK saves, less the drafts that it begins with."""
+        appender, rest = Appender(self._session), items
+        for event, drafted in self._confirm(appender, items):
+            appender.note(event)
+            rest = rest[len(drafted) :]
+        self._append_groups(appender, rest, {})
+        appender.finish()
+        for item in filter(is_output, items):
+            self._started.pop(item["call_id"], None)
+
+    @property
+    def paused(self) -> bool:
+        """Whether the SDK has stopped for an approval, and holds the step back until it is resumed."""
+        waiting = any(field(item, "call_id") not in ("", *self._started) for item in self._reply)
+        return waiting and self._started.keys() == self._outputs.keys()
+
+    def withdraw(self) -> None:
+        if self._events:
+            self._session.rewind(before=self._events[0][0].seq)
+
+    def restore(self) -> None:
+        """A run that fails may save its step without a call that has started. The model must still hear of it."""
+        saved = {call.id for call in self._session.pending_calls}
+        for call in () if self._events else self._started.values():
+            if call.id not in saved and call.id in self._taken_back:
+                self._append([_call_item(call)])
+            if call.id in self._outputs:
+                self._append([self._outputs[call.id]])
+            else:
+                self._session.append("tool/call", {"callId": call.id, "name": call.name, "arguments": call.arguments})
+
+    def _confirm(self, appender: Appender, items: Sequence[Any]) -> list[_Draft]:
+        """The drafts that stay, in the order of `items`."""
+        drafts, self._events = self._events, []
+        left, agreed, count = drafts.copy(), [], 0
+        while draft := next((each for each in left if each[1] == items[count : count + len(each[1])]), None):
+            left.remove(draft)
+            agreed.append(draft)
+            count += len(draft[1])
+        if left:
+            agreed = agreed[:1] if agreed[:1] == drafts[:1] else []
+            appender.rewind(drafts[0][0].seq + len(agreed))
+            self._taken_back = {
+                field(item, "call_id") for _, own in drafts[len(agreed) :] for item in own if not is_output(item)
+            }
+        elif drafts:
+            self._session.append(SAVED, {"order": [event.seq for event, _ in agreed]})
+        return agreed
+
+    def _append(self, items: Sequence[Any]) -> None:
+        self._events += self._append_groups(Appender(self._session), items, {DRAFT: True})
+
+    def _append_groups(self, appender: Appender, items: Sequence[Any], extra: Mapping[str, Any]) -> list[_Draft]:
+        appended = []
+        for group in groups_of(items):
+            about = self._about if group.type == "assistant/message" else {}
+            appended.append((appender.append(group.type, {**group.packed(), **extra, **about}), group.items))
+            if about:
+                self._about = {}
+                self._run.replied()
+        return appended
+
+
+def _call_item(call: ToolCall) -> dict[str, Any]:
+    return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}

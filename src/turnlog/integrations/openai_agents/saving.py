@@ -1,0 +1,43 @@
+"""Appending the SDK's items, and taking the last one back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...sessions.session import Session
+from ..calls import Appender
+from .history import History, last_items
+from .items import Group, groups_of
+
+
+def append_items(session: Session, items: Sequence[Any]) -> None:
+    appender = Appender(session)
+    for group in groups_of(items):
+        appender.append(group.type, group.packed())
+    appender.finish()
+
+
+def pop(session: Session, history: History) -> Any:
+    """One event: a rewind where that is exact, since the transcript then drops the message too."""
+    node = history.head
+    while node is not None and not node.copiers:
+        node = node.parent
+    if node is None:
+        return None
+    *kept, popped = last_items(node, len(node.copiers))
+    if not kept and node.undo is not None:
+        session.rewind(before=node.undo)
+        return popped
+    # Messages that one edit brought share its seq, so they are replaced together.
+    while node.parent is not None and node.parent.seq == node.seq:
+        node = node.parent
+        kept[:0] = last_items(node, len(node.copiers))
+    messages = [_replacement(group) for group in groups_of(kept)]
+    session.append("history/replace", {"start": node.seq, "end": node.seq, "messages": messages})
+    return popped
+
+
+def _replacement(group: Group) -> dict[str, Any]:
+    role, content = group.type.partition("/")[0], group.data["content"]
+    if role == "tool":
+        role, content = "user", [{"type": "tool-result", "toolCallId": group.data["callId"], "content": content}]
+    return Group(group.type, {"role": role, "content": content}, group.items).packed()

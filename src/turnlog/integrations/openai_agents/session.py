@@ -1,0 +1,112 @@
+"""The SDK's `Session`, over a turnlog session that is owned only for a write or a run."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+from agents import RunHooks, SessionSettings, TResponseInputItem
+from agents.memory.session_settings import coerce_session_settings, resolve_session_limit
+
+from ...log.errors import SessionBusy
+from ...sessions.session import Session
+from ...sessions.store import Labels, SessionStore
+from ...sessions.waiting import twin
+from .. import runs
+from ..calls import undone_if_refused
+from ..conversations import Conversations, patiently
+from .drafts import Drafts
+from .history import History, Node, last_items
+from .items import without_orphans
+from .recording import Recording
+from .saving import append_items, pop
+
+T = TypeVar("T")
+
+
+class TurnlogSession:
+    """Cheap to make, and needs no closing. `labels` are given to the session when it is created.
+
+    A write or a recording waits up to `wait` seconds for another to end, and then raises `SessionBusy`.
+    """
+
+    def __init__(
+        self,
+        session_id: str,
+        store: SessionStore,
+        *,
+        session_settings: SessionSettings | dict[str, Any] | None = None,
+        labels: Labels | None = None,
+        wait: float = 30.0,
+    ) -> None:
+        self.session_id, self.store = session_id, store
+        self.session_settings: SessionSettings | None = coerce_session_settings(session_settings or {})
+        self._labels, self._wait = labels, wait
+        self._conversations = Conversations(store, History)
+
+    async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
+        """The items, or the last `limit` of them less any output whose call that leaves out."""
+        limit = resolve_session_limit(limit, self.session_settings)
+
+        def read() -> list[Any]:
+            head = self._head()
+            return last_items(head, None) if limit is None else without_orphans(last_items(head, max(limit, 0)))
+
+        return await twin(read)()
+
+    async def add_items(self, items: list[TResponseInputItem]) -> None:
+        run, items = runs.current(self.store, self.session_id), list(items)
+
+        def add(session: Session, history: History) -> None:
+            with undone_if_refused(session, session.seq):
+                run.save(items) if run and run.save else append_items(session, items)
+
+        if items:
+            await self._write(add)
+
+    async def pop_item(self) -> TResponseInputItem | None:
+        """Take the last item out of the history. The log keeps it."""
+        popped: TResponseInputItem | None = await self._edit(pop)
+        return popped
+
+    async def clear_session(self) -> None:
+        """Empty the history. The log keeps it, until `store.delete`."""
+        await self._edit(lambda session, history: session.rewind(before=0))
+
+    @asynccontextmanager
+    async def recording(self, hooks: RunHooks[Any] | None = None) -> AsyncIterator[Recording]:
+        """Hold the session for a run. Pass what this gives to the runner as `hooks`; it also calls your `hooks`."""
+        runs.refuse_nesting(self.store, self.session_id)
+        async with self._conversations.holding(self.session_id, wait=self._wait, labels=self._labels) as session:
+            run = runs.Run(session)
+            drafts = Drafts(run)
+            recording, run.save = Recording(run, drafts, hooks), drafts.save
+            async with run.turn(self.store):
+                try:
+                    yield recording
+                except BaseException as error:
+                    run.outcome = error
+                    raise
+                finally:
+                    await recording._end()
+
+    def _head(self) -> Node | None:
+        with self._conversations.reading(self.session_id) as (view, history):
+            if view is None or not view.closers:
+                return history.head
+        with suppress(SessionBusy):  # Then its run is alive, and needs no repair.
+            self.store.resume(self.session_id).close()
+        with self._conversations.reading(self.session_id) as (_, history):
+            return history.head
+
+    async def _edit(self, change: Callable[[Session, History], T]) -> T | None:
+        return None if await twin(self._head)() is None else await self._write(change)
+
+    async def _write(self, change: Callable[[Session, History], T]) -> T:
+        run = runs.current(self.store, self.session_id)
+        held = None if run is None else run.session
+
+        def write() -> T:
+            with self._conversations.writing(self.session_id, held=held, labels=self._labels) as owned:
+                return change(*owned)
+
+        return await patiently(write, self._wait)

@@ -1,0 +1,129 @@
+"""The capability that records a run as it goes: its messages, its tools and its streamed text."""
+
+import asyncio
+from collections.abc import AsyncIterable
+from typing import Any
+
+from pydantic_ai import AgentRunResult, CallToolsNode, ModelRequestNode, RunContext
+from pydantic_ai import messages as ai
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.conversation import Conversation
+from pydantic_ai.tools import ToolDefinition
+
+from ...log.errors import InvalidState
+from ...sessions.waiting import twin
+from ..conversations import Conversations
+from ..runs import Run
+from .saving import Saver
+from .shown import arguments_of, result_of
+from .tree import Tree
+
+
+class Recording(AbstractCapability[Any]):
+    """Get one from `TurnlogConversationStore.recording`. `conversation` is as it was loaded, or new."""
+
+    def __init__(self, conversation: Conversation, run: Run, conversations: Conversations[Tree]) -> None:
+        self.conversation = conversation
+        self.result: AgentRunResult[Any] | None = None
+        self._run, self._conversations = run, conversations
+        self._first, self._drafting = True, asyncio.Lock()
+        self._asked: set[str] = set()
+        self._given: list[ai.ModelMessage] = []
+        self._waiting: list[ai.ModelMessage] = []
+        """A reply waits until the run acts on it, so that one which a validator refuses is not kept."""
+
+    def get_ordering(self) -> CapabilityOrdering:
+        # To see results as the other capabilities leave them, with their secrets taken out, say.
+        return CapabilityOrdering(position="outermost")
+
+    @property
+    def has_wrap_run_event_stream(self) -> bool:
+        """A run that streams is recorded, but recording is no reason for it to stream."""
+        return False
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> AgentRunResult[Any]:
+        id, conversation = self._run.session.id, self.conversation
+        if not self._run.open or ctx.conversation_id != id:
+            raise InvalidState(
+                f"this recording is for runs of conversation {id!r}, inside its block. "
+                "Pass conversation=recording.conversation."
+            )
+        if self._first or self._run.saved:
+            self._waiting = conversation.messages[conversation.new_message_index or 0 :] if self._first else []
+        self._first, self._given = False, ctx.messages[-4:]
+        self.result, self._run.outcome, self._run.saved = None, None, False
+        try:
+            result: AgentRunResult[Any] = await handler()
+        except BaseException as error:
+            self._run.outcome = error
+            raise
+        self.result = result
+        return result
+
+    async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
+        if isinstance(node, ModelRequestNode):
+            self._note(node.request)
+            await self._draft()
+            if await self._run.next_step():
+                node.request.parts = [*node.request.parts, *await twin(self._take_mail)()]
+        elif isinstance(node, CallToolsNode):
+            self._note(node.model_response)
+        return node
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ai.ToolCallPart[Any], tool_def: ToolDefinition, args: Any, handler: Any
+    ) -> Any:
+        if call.tool_call_id not in self._asked:  # One tool is calling another.
+            return await handler(args)
+        await self._draft()
+        await self._run.start_tool(call.tool_call_id, call.tool_name, arguments_of(call))
+        result = await handler(args)
+        value = result.return_value if isinstance(result, ai.ToolReturn) else result
+        self._run.session.append(*result_of(ai.ToolReturnPart(call.tool_name, value, call.tool_call_id)))
+        await self._run.session.aflush()
+        return result
+
+    async def wrap_run_event_stream(
+        self, ctx: RunContext[Any], *, stream: AsyncIterable[ai.AgentStreamEvent]
+    ) -> AsyncIterable[ai.AgentStreamEvent]:
+        async for event in stream:
+            if isinstance(event, ai.PartStartEvent) and isinstance(event.part, ai.TextPart | ai.ThinkingPart):
+                self._run.delta("text" if isinstance(event.part, ai.TextPart) else "reasoning", event.part.content)
+            elif isinstance(event, ai.PartDeltaEvent) and isinstance(event.delta, _DELTAS):
+                kind = "text" if isinstance(event.delta, ai.TextPartDelta) else "reasoning"
+                self._run.delta(kind, event.delta.content_delta or "")
+            elif isinstance(event, ai.ModelResponseRejectedEvent):
+                self._run.restart_stream()
+            yield event
+
+    def _note(self, message: ai.ModelMessage) -> None:
+        if isinstance(message, ai.ModelResponse):
+            self._asked = {call.tool_call_id for call in message.tool_calls}
+        # A run with no prompt starts from the last messages that it was given.
+        if not any(_is_same(message, given) for given in self._given):
+            self._waiting.append(message)
+
+    async def _draft(self) -> None:
+        async with self._drafting:
+            messages, self._waiting = self._waiting, []
+            if messages:
+                await twin(self._write)(messages)
+                self._run.replied()
+
+    def _write(self, messages: list[ai.ModelMessage]) -> None:
+        with self._conversations.writing(self._run.session.id, held=self._run.session) as (session, tree):
+            saver = Saver(session, tree, tree.tip)
+            for message in messages:
+                saver.add(message)
+
+    def _take_mail(self) -> list[ai.ModelRequestPart]:
+        with self._conversations.writing(self._run.session.id, held=self._run.session) as (session, tree):
+            mail = Saver(session, tree, tree.tip).adopt_loose()
+        return [part for message in mail if isinstance(message, ai.ModelRequest) for part in message.parts]
+
+
+_DELTAS = (ai.TextPartDelta, ai.ThinkingPartDelta)
+
+
+def _is_same(one: ai.ModelMessage, other: ai.ModelMessage) -> bool:
+    return one.parts == other.parts and (isinstance(one, ai.ModelRequest) or one.timestamp == other.timestamp)

@@ -1,0 +1,170 @@
+"""The ordinary events that show a Pydantic AI message, and the messages for events that nothing shows yet."""
+
+import base64
+import datetime as dt
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import Any, TypeAlias
+
+from pydantic_ai import messages as ai
+from pydantic_core import to_jsonable_python
+
+from ...log.blocks import Block, File, Image, Text
+from ...log.events import Event
+from ...log.messages import message_of
+
+Shown: TypeAlias = tuple[str, dict[str, Any]]
+"""An event's type and data."""
+
+
+def events_of(message: ai.ModelMessage) -> list[Shown]:
+    """Parts with no ordinary form have no event. The entry keeps them."""
+    if isinstance(message, ai.ModelResponse):
+        return [("assistant/message", _reply(message))]
+    events = [event for part in message.parts if (event := _request_event(part))]
+    return sorted(events, key=lambda event: event[0] != "tool/result")
+
+
+def result_of(part: ai.ToolReturnPart[Any, Any]) -> Shown:
+    items = part.content_items(mode="raw")
+    content = _content(items) if part.files else [_text(_as_text(part.content))]
+    return "tool/result", {"callId": part.tool_call_id, "content": content, "isError": part.outcome != "success"}
+
+
+def arguments_of(call: ai.ToolCallPart[Any]) -> str:
+    return _as_text(call.args or {})
+
+
+def messages_of(
+    events: Sequence[Event[Any]], names: Mapping[str, str], blob: Callable[[str], bytes]
+) -> list[tuple[ai.ModelMessage, list[Event[Any]]]]:
+    """Messages for what repair, a run or `store.send` left, each with its events. `names` are the tools by call."""
+    found: list[tuple[ai.ModelMessage, list[Event[Any]]]] = []
+    names = dict(names)
+    for replies, group in groupby(events, lambda event: event.type == "assistant/message"):
+        members = list(group)
+        if replies:
+            for event in members:
+                response = _response(event)
+                names |= {call.tool_call_id: call.tool_name for call in response.tool_calls}
+                found.append((response, [event]))
+        else:
+            parts = [_request_part(event, names, blob) for event in members]
+            found.append((ai.ModelRequest(parts, timestamp=_time(members[0]), state="interrupted"), members))
+    return found
+
+
+def _reply(response: ai.ModelResponse) -> dict[str, Any]:
+    content: list[dict[str, Any]] = []
+    for part in response.parts:
+        if isinstance(part, ai.TextPart | ai.ThinkingPart):
+            content.append({"type": "text" if isinstance(part, ai.TextPart) else "reasoning", "text": part.content})
+        elif isinstance(part, ai.ToolCallPart):
+            call = {"id": part.tool_call_id, "name": part.tool_name, "arguments": arguments_of(part)}
+            content.append({"type": "tool-call", **call})
+        elif isinstance(part, ai.FilePart):
+            content += _content([part.content])
+    used = response.usage
+    usage = {
+        "inputTokens": max(used.input_tokens - used.cache_read_tokens - used.cache_write_tokens, 0),
+        "outputTokens": used.output_tokens,
+        "cacheReadTokens": used.cache_read_tokens,
+        "cacheWriteTokens": used.cache_write_tokens,
+        "reasoningTokens": used.output_reasoning_tokens,
+    }
+    optional = {
+        "usage": {name: count for name, count in usage.items() if count},
+        "provider": response.provider_name,
+        "model": response.model_name,
+        "interrupted": response.state == "interrupted",
+    }
+    return {"content": content} | {name: value for name, value in optional.items() if value}
+
+
+def _request_event(part: ai.ModelRequestPart) -> Shown | None:
+    if isinstance(part, ai.ToolReturnPart):
+        return result_of(part)
+    if isinstance(part, ai.SystemPromptPart):
+        return "system/message", {"content": [_text(part.content)]}
+    if isinstance(part, ai.UserPromptPart):
+        return "user/message", {"content": _content([part.content] if isinstance(part.content, str) else part.content)}
+    if part.part_kind == "retry-prompt" or part.part_kind == "retry-feedback":
+        content = [_text(part.model_response())]
+        if part.part_kind == "retry-prompt" and part.tool_name is not None:
+            return "tool/result", {"callId": part.tool_call_id, "content": content, "isError": True}
+        return "context/message", {"content": content, "source": {"kind": "retry"}}
+    return None
+
+
+def _content(items: Iterable[Any]) -> list[dict[str, Any]]:
+    blocks = []
+    for item in items:
+        if isinstance(item, ai.BinaryContent):
+            kind, data = "image" if item.is_image else "file", base64.b64encode(item.data).decode()
+            blocks.append({"type": kind, "mediaType": item.media_type, "data": data})
+        elif isinstance(item, ai.FileUrl):
+            blocks.append({"type": "image" if isinstance(item, ai.ImageUrl) else "file", "url": item.url})
+        elif not isinstance(item, ai.CachePoint):
+            blocks.append(_text(_as_text(item.content if isinstance(item, ai.TextContent) else item)))
+    return blocks
+
+
+def _text(text: str) -> dict[str, Any]:
+    return {"type": "text", "text": text}
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    # The standard encoder, because Pydantic's refuses a lone surrogate.
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), skipkeys=True, default=_jsonable)
+
+
+def _jsonable(value: Any) -> Any:
+    return to_jsonable_python(value, bytes_mode="base64", fallback=repr)
+
+
+def _time(event: Event[Any]) -> dt.datetime:
+    return dt.datetime.fromtimestamp(event.time / 1000, dt.UTC)
+
+
+def _response(event: Event[Any]) -> ai.ModelResponse:
+    parts: list[ai.ModelResponsePart] = []
+    for block in event.data["content"]:
+        if block["type"] == "text":
+            parts.append(ai.TextPart(block["text"]))
+        elif block["type"] == "tool-call":
+            parts.append(ai.ToolCallPart(block["name"], block["arguments"], block["id"]))
+    return ai.ModelResponse(
+        parts, timestamp=_time(event), state="interrupted" if event.data.get("interrupted") else "complete"
+    )
+
+
+def _request_part(event: Event[Any], names: Mapping[str, str], blob: Callable[[str], bytes]) -> ai.ModelRequestPart:
+    message = message_of(event)
+    assert message is not None
+    if event.type == "system/message":
+        return ai.SystemPromptPart(message.text, timestamp=_time(event))
+    if event.type != "tool/result":
+        return ai.UserPromptPart(_user_content(message.content, blob), timestamp=_time(event))
+    (result,) = message.tool_results
+    return ai.ToolReturnPart(
+        names.get(result.tool_call_id, ""),
+        _user_content(result.content, blob),
+        result.tool_call_id,
+        timestamp=_time(event),
+        outcome="interrupted" if "error" in event.data else "failed" if result.is_error else "success",
+    )
+
+
+def _user_content(blocks: Sequence[Block], blob: Callable[[str], bytes]) -> str | list[ai.UserContent]:
+    items: list[Any] = []
+    for block in blocks:
+        if isinstance(block, Text):
+            items.append(block.text)
+        elif isinstance(block, Image | File) and block.blob:
+            items.append(ai.BinaryContent(blob(block.blob), media_type=block.media_type or "application/octet-stream"))
+        elif isinstance(block, Image | File) and block.url:
+            items.append((ai.ImageUrl if isinstance(block, Image) else ai.DocumentUrl)(block.url))
+    return "".join(items) if all(isinstance(item, str) for item in items) else items

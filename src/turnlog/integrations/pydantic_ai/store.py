@@ -1,0 +1,247 @@
+"""Pydantic AI's storage primitives, over one session for each conversation."""
+
+import dataclasses
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from functools import partial
+
+from pydantic_ai.conversation import Conversation
+from pydantic_ai.conversation_store import (
+    ConversationConflict,
+    ConversationDetails,
+    ConversationEntry,
+    ConversationRecord,
+    ConversationStore,
+)
+
+from ...log.errors import InvalidInput, SeqMismatch, SessionBusy, SessionExists, SessionNotFound
+from ...sessions.listing import SessionRow
+from ...sessions.session import Session
+from ...sessions.store import SessionStore
+from ...sessions.waiting import twin
+from .. import runs
+from ..calls import undone_if_refused
+from ..conversations import Conversations, patiently
+from .recording import Recording
+from .saving import KIND, Saver, append_record, is_unsettled, labels_for, settle
+from .tree import RECORD, Tree, entries_of
+from .values import unpack_record
+
+
+class TurnlogConversationStore(ConversationStore):
+    """A conversation's id is its session's. A write waits up to `wait` seconds for another write or run to end."""
+
+    def __init__(self, store: SessionStore, *, wait: float = 30.0) -> None:
+        self.store, self._wait = store, wait
+        self._conversations = Conversations(store, Tree)
+
+    @asynccontextmanager
+    async def recording(self, conversation_id: str, *, scope: str | None = None) -> AsyncIterator[Recording]:
+        """Hold a conversation for a run, and load it. Give the run the recording as a capability.
+
+        The result is saved when the block ends, unless something was saved after the run. A run that is
+        killed, is cancelled, or fails after starting a tool is saved as far as it got.
+        """
+        runs.refuse_nesting(self.store, conversation_id)
+        async with self._conversations.holding(conversation_id, wait=self._wait, labels=labels_for(scope)) as session:
+            _check_labels(session, scope)
+            await twin(self._settle)(conversation_id, session)
+            conversation = await self.load(conversation_id) or Conversation(conversation_id=conversation_id)
+            run = runs.Run(session)
+            recording = Recording(conversation, run, self._conversations)
+            try:
+                async with run.turn(self.store):
+                    yield recording
+                    if recording.result is not None and not run.saved:
+                        await self.save(recording.result, scope=scope)
+            finally:
+                await twin(self._settle)(conversation_id, session, keep=run.used_tools or run.cancelled)
+
+    async def read_record(self, conversation_id: str) -> ConversationRecord | None:
+        return await twin(self._record)(conversation_id)
+
+    async def read_records(self, *, scope: str | None = None, limit: int | None = None) -> Sequence[ConversationRecord]:
+        return await twin(self._records)(scope, limit)
+
+    async def write_record(
+        self,
+        record: ConversationRecord,
+        *,
+        new_entries: Sequence[ConversationEntry] = (),
+        expected_revision: str | None,
+    ) -> None:
+        await patiently(partial(self._write, record, new_entries, expected_revision), self._wait)
+        if (run := runs.current(self.store, record.conversation_id)) is not None:
+            run.saved = True
+            run.replied()
+
+    async def write_details(
+        self,
+        conversation_id: str,
+        details: ConversationDetails,
+        *,
+        expected_revision: str,
+        expected: ConversationDetails | None = None,
+    ) -> ConversationRecord:
+        def write() -> ConversationRecord:
+            with self._replacing(conversation_id, expected_revision) as (session, tree, old):
+                if old is None or any(getattr(old, name) != value for name, value in (expected or {}).items()):
+                    raise ConversationConflict(conversation_id)
+                record = dataclasses.replace(old, **details)
+                return unpack_record(append_record(session, tree, record).data)
+
+        return await patiently(write, self._wait)
+
+    async def delete_record(self, conversation_id: str, *, expected_revision: str) -> None:
+        """Deletes the session. Its forks stay whole."""
+
+        def delete() -> None:
+            with self._conversations.reading(conversation_id) as (view, tree):
+                if view is None or tree.revision != expected_revision:
+                    raise ConversationConflict(conversation_id)
+            try:
+                self.store.delete(conversation_id, expect_seq=view.seq)
+            except (SeqMismatch, SessionNotFound):
+                raise ConversationConflict(conversation_id) from None
+
+        await patiently(delete, self._wait)
+
+    async def read_entry(self, entry_id: str) -> ConversationEntry:
+        """An id does not say which conversation has it, so this looks through them, latest first."""
+        return (await self.read_history(entry_id, limit=1))[0]
+
+    async def read_history(self, head_id: str | None, *, limit: int | None = None) -> list[ConversationEntry]:
+        def search(head_id: str) -> list[ConversationEntry]:
+            for row in self._rows(None):
+                if (entries := self._line(row.id, head_id, limit)) is not None:
+                    return entries
+            raise KeyError(head_id)
+
+        return [] if head_id is None else await twin(search)(head_id)
+
+    async def _history_of(
+        self, record: ConversationRecord, *, limit: int | None = None, up_to: str | None = None
+    ) -> list[ConversationEntry] | None:
+        # The one place where the base class says which conversation it is reading.
+        head_id = up_to or record.head_id
+        entries = [] if head_id is None else await twin(self._line)(record.conversation_id, head_id, limit)
+        return await super()._history_of(record, limit=limit, up_to=up_to) if entries is None else entries
+
+    def _line(self, id: str, head_id: str, limit: int | None) -> list[ConversationEntry] | None:
+        with self._conversations.reading(id) as (_, tree):
+            nodes = tree.line(head_id, limit) if head_id in tree.nodes else None
+        return None if nodes is None else entries_of(nodes)
+
+    def _record(self, id: str) -> ConversationRecord | None:
+        with self._conversations.reading(id) as (view, tree):
+            if view is None or not KIND.items() <= view.header.labels.items():
+                return None
+            if not (is_unsettled(id, tree) or view.closers):
+                return tree.record()
+        with suppress(SessionBusy, SessionNotFound), self.store.resume(id) as session:  # Busy: the run is alive.
+            self._settle(id, session)
+        with self._conversations.reading(id) as (_, tree):
+            record = tree.record()
+        return record if record is not None and record.conversation_id == id else None
+
+    def _records(self, scope: str | None, limit: int | None) -> list[ConversationRecord]:
+        records: list[ConversationRecord] = []
+        for row in self._rows(scope) if limit != 0 else ():
+            # A session is touched by its last save and perhaps later, so no row further on can be newer.
+            if len(records) == limit and row.updated_at + 1 < records[-1].updated_at.timestamp() * 1000:
+                break
+            record = self._listed(row)
+            if record is not None and scope in (None, record.scope):
+                records.append(record)
+                if limit is not None:
+                    records = _newest_first(records)[:limit]
+        return _newest_first(records)
+
+    def _listed(self, row: SessionRow) -> ConversationRecord | None:
+        """A record is a session's last word, but for the ends of a turn, so most need no history."""
+        with suppress(SessionNotFound):
+            view = self.store.read(row.id)
+            tail = list(view.events.select(*Tree.types, start=view.seq - 3))
+            if tail and tail[-1].type == RECORD and tail[-1].data["conversation_id"] == row.id and not view.closers:
+                return unpack_record(tail[-1].data)
+        return self._record(row.id)
+
+    def _rows(self, scope: str | None) -> Iterator[SessionRow]:
+        page = self.store.list(labels=labels_for(scope))
+        yield from page
+        while page.next_cursor is not None:
+            page = self.store.list(labels=labels_for(scope), cursor=page.next_cursor, limit=500)
+            yield from page
+
+    def _write(self, record: ConversationRecord, entries: Sequence[ConversationEntry], expected: str | None) -> None:
+        id, start = record.conversation_id, entries[0].parent_id if entries else record.head_id
+        if expected is None and start is not None:
+            with self._fork(record, start) as fork, self._conversations.writing(id, held=fork) as (_, tree):
+                _save(fork, tree, record, entries, start)
+            return
+        with self._replacing(id, expected, record.scope) as (session, tree, old):
+            if old is not None:
+                record = dataclasses.replace(record, title=old.title, metadata=old.metadata)
+            record = dataclasses.replace(record, scope=record.scope or session.header.labels.get("scope"))
+            _save(session, tree, record, entries, start)
+
+    def _fork(self, record: ConversationRecord, start: str) -> Session:
+        source = record.forked_from or record.conversation_id
+        with self._conversations.reading(source) as (view, tree), suppress(SessionExists, SessionNotFound):
+            if view is not None and start in tree.nodes:
+                at = tree.nodes[start].seq
+                return self.store.fork(view, at=at, id=record.conversation_id, labels=labels_for(record.scope))
+        raise ConversationConflict(record.conversation_id)
+
+    @contextmanager
+    def _replacing(
+        self, id: str, revision: str | None, scope: str | None = None
+    ) -> Iterator[tuple[Session, Tree, ConversationRecord | None]]:
+        """Own a conversation whose revision is `revision`."""
+        run = runs.current(self.store, id)
+        try:
+            owning = self._own(id, scope, create=revision is None) if run is None else nullcontext(run.session)
+        except SessionNotFound:
+            raise ConversationConflict(id) from None
+        with owning as session:
+            _check_labels(session, scope)
+            if run is None:
+                self._settle(id, session)
+            with self._conversations.writing(id, held=session) as (_, tree):
+                if tree.revision != revision:
+                    raise ConversationConflict(id)
+                yield session, tree, tree.record()
+
+    def _own(self, id: str, scope: str | None, *, create: bool) -> Session:
+        return self.store.open_session(id, labels=labels_for(scope)) if create else self.store.resume(id)
+
+    def _settle(self, id: str, session: Session, *, keep: bool = True) -> None:
+        with self._conversations.writing(id, held=session) as (_, tree):
+            if is_unsettled(id, tree):
+                settle(session, tree, keep=keep)
+
+
+def _save(
+    session: Session, tree: Tree, record: ConversationRecord, entries: Sequence[ConversationEntry], start: str | None
+) -> None:
+    if start is not None and start not in tree.nodes:
+        raise ConversationConflict(record.conversation_id)
+    if [entry.parent_id for entry in entries] + [record.head_id] != [start] + [entry.id for entry in entries]:
+        raise InvalidInput(f"the new entries of {record.conversation_id!r} must follow one another up to its head.")
+    saver = Saver(session, tree, None if start is None else tree.nodes[start])
+    with undone_if_refused(session, max(tree.position, 0)):
+        for entry in entries:
+            saver.add(entry.message, entry.id)
+        saver.finish(record)
+
+
+def _check_labels(session: Session, scope: str | None) -> None:
+    if not labels_for(scope).items() <= session.header.labels.items():
+        raise ConversationConflict(
+            session.id,
+            message=f"Session {session.id!r} is not a Pydantic AI conversation of this scope. Use another id.",
+        )
+
+
+def _newest_first(records: list[ConversationRecord]) -> list[ConversationRecord]:
+    return sorted(records, key=lambda record: record.updated_at, reverse=True)

@@ -1,0 +1,122 @@
+"""A conversation as the log has it: a tree of entries, and the record that points into it.
+
+An entry event follows the ordinary events that show its message, names them, and holds the rest of the
+message. Its `position` is the seq before which turnlog's history is that entry's, so a change of branch
+is one `history/rewind`. A record event ends a save; entries after the last one are a run's drafts.
+"""
+
+import pickle
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_ai.conversation_store import ConversationEntry, ConversationRecord
+
+from ...log.events import Event
+from ..calls import PASSED_OVER
+from .values import messages_from, unpack_fields, unpack_record
+
+ENTRY, RECORD = "pydantic-ai/entry", "pydantic-ai/record"
+MESSAGES = tuple(f"{role}/message" for role in ("user", "system", "context", "steering", "assistant"))
+
+
+@dataclass(slots=True)
+class Node:
+    id: str
+    parent: "Node | None"
+    seq: int
+    position: int
+    instructions: str | None
+    """The latest, on the way here."""
+    fields: bytes
+    """Pickled in this process only: the quickest way to a copy that the caller may change."""
+
+
+class Tree:
+    types = (*MESSAGES, "tool/result", "history/rewind", "history/replace", ENTRY, RECORD)
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.position = 0
+        """Where turnlog's history stands, `loose` aside."""
+        self.loose: list[Event[Any]] = []
+        """The messages in the history that no entry names."""
+        self.drafts: dict[int, tuple[Node, list[Event[Any]]]] = {}
+        """With their events, by their parent's position."""
+        self.saved: Event[Any] | None = None
+        self._unsaved: dict[int, Event[Any]] = {}
+
+    def apply(self, event: Event[Any], blob: Callable[[str], bytes]) -> None:
+        if event.type == ENTRY:
+            self._add(event, blob)
+        elif event.type == RECORD:
+            self.saved, self.drafts = event, {}
+            self._unsaved = {loose.seq: loose for loose in self.loose}
+        elif event.type.startswith("history/"):
+            self.position, self.loose = event.data["before"] if event.type == "history/rewind" else -1, []
+            self.drafts = {key: draft for key, draft in self.drafts.items() if draft[0].position <= self.position}
+        elif PASSED_OVER not in event.data:
+            self.loose.append(event)
+            self._unsaved[event.seq] = event
+
+    def record(self) -> ConversationRecord | None:
+        return None if self.saved is None else unpack_record(self.saved.data)
+
+    @property
+    def revision(self) -> str | None:
+        return None if self.saved is None else str(self.saved.data["revision"])
+
+    @property
+    def head(self) -> Node | None:
+        return None if self.saved is None else self.nodes.get(self.saved.data["head_id"])
+
+    def draft_line(self) -> list[Node]:
+        """The drafts that continue the saved history."""
+        line, position = [], position_of(self.head)
+        while position in self.drafts:
+            line.append(self.drafts[position][0])
+            position = line[-1].position
+        return line
+
+    @property
+    def tip(self) -> Node | None:
+        return [self.head, *self.draft_line()][-1]
+
+    def line(self, id: str, limit: int | None) -> list[Node]:
+        """The last `limit` entries through `id`. Raises `KeyError` if there is no such entry."""
+        nodes: list[Node] = []
+        node: Node | None = self.nodes[id]
+        while node is not None and len(nodes) != limit:
+            nodes.append(node)
+            node = node.parent
+        return nodes[::-1]
+
+    def _add(self, event: Event[Any], blob: Callable[[str], bytes]) -> None:
+        data = event.data
+        parent = None if data["parent"] is None else self.nodes[data["parent"]]
+        shown = [self._unsaved[seq] for seq in data["shown"]]
+        fields = unpack_fields(data["message"], [block for each in shown for block in each.data["content"]], blob)
+        instructions = fields.pop("instructions", None if parent is None else parent.instructions)
+        node = Node(data["id"], parent, event.seq, data["position"], instructions, pickle.dumps(fields))
+        self.nodes[node.id] = node
+        if node.position > event.seq:
+            self.drafts[position_of(parent)] = node, shown
+            self.position = node.position
+            self.loose = [each for each in self.loose if each.seq not in data["shown"]]
+
+
+def position_of(node: Node | None) -> int:
+    return 0 if node is None else node.position
+
+
+def entries_of(nodes: Iterable[Node]) -> list[ConversationEntry]:
+    """New objects each time."""
+    pairs = [(node, pickle.loads(node.fields)) for node in nodes]
+    for node, fields in pairs:
+        if fields["kind"] == "request":
+            fields["instructions"] = node.instructions
+    messages = messages_from([fields for _, fields in pairs])
+    return [
+        ConversationEntry(id=node.id, parent_id=node.parent.id if node.parent else None, message=message)
+        for (node, _), message in zip(pairs, messages, strict=True)
+    ]

@@ -1,0 +1,101 @@
+"""Pydantic AI's messages and records as plain values that `pack` takes, and back."""
+
+import datetime as dt
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from functools import cache
+from typing import Any
+from uuid import UUID
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_ai.conversation_store import ConversationRecord
+from pydantic_ai.messages import BinaryContent, ModelMessage, ModelMessagesTypeAdapter, ModelRequest, ModelResponse
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from ...log.errors import InvalidInput
+from ..lossless import Blocks, pack, unpack
+
+_FROM_TEXT: dict[str, Callable[[str], Any]] = {
+    "datetime": dt.datetime.fromisoformat,
+    "date": dt.date.fromisoformat,
+    "time": dt.time.fromisoformat,
+    "Decimal": Decimal,
+    "UUID": UUID,
+}
+_PLAIN_IMAGES = "plain_images"
+"""Which of a message's files were `BinaryContent`. Loading makes each image a `BinaryImage`, which is not equal."""
+_AS_TEXT = (dt.datetime, dt.date, dt.time, Decimal, UUID)
+
+
+def pack_message(message: ModelMessage, content: Blocks, instructions: str | None) -> Any:
+    """Every request repeats the agent's instructions, so they are left out while they equal `instructions`."""
+    # Pydantic's JSON mode would turn a tool's bytes, dates and NaN into strings and nulls.
+    (fields,) = ModelMessagesTypeAdapter.dump_python([message])
+    try:
+        ModelMessagesTypeAdapter.validate_python([fields])
+    except ValidationError as error:
+        raise InvalidInput(f"Pydantic AI could not load this message again, so it was not stored: {error}") from None
+    if fields.get("instructions", False) == instructions:
+        del fields["instructions"]
+    if plain := [n for n, file in enumerate(_files(message)) if type(file) is BinaryContent and file.is_image]:
+        fields[_PLAIN_IMAGES] = plain
+    return pack(fields, content, other=_simplify)
+
+
+def messages_from(fields: list[dict[str, Any]]) -> list[ModelMessage]:
+    plain = [each.pop(_PLAIN_IMAGES, ()) for each in fields]
+    messages = ModelMessagesTypeAdapter.validate_python(fields)
+    for message, positions in zip(messages, plain, strict=True):
+        for n, file in enumerate(_files(message) if positions else ()):
+            if n in positions:
+                file.__class__ = BinaryContent
+    return messages
+
+
+def _files(value: Any) -> Iterator[BinaryContent]:
+    if isinstance(value, BinaryContent):
+        yield value
+    elif isinstance(value, ModelRequest | ModelResponse):
+        yield from _files([getattr(part, "content", None) for part in value.parts])
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _files(item)
+
+
+def unpack_fields(packed: Any, content: Blocks = (), blob: Callable[[str], bytes] | None = None) -> dict[str, Any]:
+    fields: dict[str, Any] = unpack(packed, content, blob, other=_restore)
+    return fields
+
+
+def pack_record(record: ConversationRecord) -> Any:
+    return pack(_records().dump_python(record), other=_simplify)
+
+
+def unpack_record(packed: Any) -> ConversationRecord:
+    return _records().validate_python(unpack_fields(packed))
+
+
+@cache
+def _records() -> TypeAdapter[ConversationRecord]:
+    return TypeAdapter(ConversationRecord)
+
+
+def _simplify(value: Any) -> list[Any]:
+    if type(value) in _AS_TEXT:
+        return [type(value).__name__, str(value)]
+    if type(value) is dt.timedelta:
+        return ["timedelta", value // dt.timedelta(microseconds=1)]
+    try:
+        return ["json", to_jsonable_python(value, bytes_mode="base64")]
+    except PydanticSerializationError as error:
+        raise InvalidInput(f"a value of type {type(value).__name__} cannot be stored: {error}") from None
+
+
+def _restore(simplified: list[Any]) -> Any:
+    kind, value = simplified
+    if kind == "timedelta":
+        return dt.timedelta(microseconds=value)
+    try:
+        return value if kind == "json" else _FROM_TEXT[kind](value)
+    except (ValueError, ArithmeticError):  # Redaction has been at it.
+        return value

@@ -1,0 +1,103 @@
+"""A framework's run as a turn of a held session, with a step for each call to the model."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from ..log.errors import InvalidState, TurnCancelled
+from ..log.values import FrozenDict
+from ..sessions.session import Session
+from ..sessions.step import Step
+from ..sessions.store import SessionStore
+from ..sessions.turn import Turn
+from ..sessions.waiting import twin
+
+# A context variable, so that a run's own writes are told from those of another task with the same adapter.
+_runs: ContextVar[FrozenDict[tuple[SessionStore, str], "Run"]] = ContextVar("runs", default=FrozenDict())  # noqa: B039
+
+
+class Run:
+    """Whoever records the run sets `outcome` if it failed without an exception leaving the block."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.open = True
+        self.outcome: BaseException | None = None
+        self.used_tools = False
+        self.saved = False
+        """Whether the framework has stored all that the run has done."""
+        self.save: Callable[[Sequence[Any]], None] | None = None
+        """Appends the framework's messages, if the recording must see them."""
+        self._turn: Turn = session.turn()
+        self._step: Step | None = None
+        self._streaming = False
+
+    async def next_step(self) -> bool:
+        """Everything so far is durable before the model is called. True if mail from `store.send` may have come."""
+        step, self._step = self._step, None
+        if step is not None:
+            await step.__aexit__(None, None, None)
+        start = self.session.seq
+        self._step = await self._turn.step().__aenter__()
+        self._streaming = True
+        return self.session.seq > start + 1
+
+    def delta(self, kind: str, text: str) -> None:
+        if self._step is not None and self._streaming:
+            (self._step.text_delta if kind == "text" else self._step.reasoning_delta)(text)
+
+    def restart_stream(self) -> None:
+        if self._step is not None and self._streaming:
+            self._step.discard()
+
+    def replied(self) -> None:
+        """Call it after appending the step's reply, so that its chunks are not kept a second time."""
+        self.restart_stream()
+        self._streaming = False
+
+    async def start_tool(self, id: str, name: str, arguments: str) -> None:
+        """Durable before the tool's body runs."""
+        await self._turn.acheck_cancelled()
+        self.used_tools = True
+        self.session.append("tool/call", {"callId": id, "name": name, "arguments": arguments})
+        await self.session.aflush()
+
+    def stop(self) -> None:
+        self.outcome = self.outcome or TurnCancelled(f"the run on session {self.session.id!r} was stopped.")
+
+    @property
+    def cancelled(self) -> bool:
+        error = self.outcome
+        return error is not None and (isinstance(error, TurnCancelled) or not isinstance(error, Exception))
+
+    @asynccontextmanager
+    async def turn(self, store: SessionStore) -> AsyncIterator[None]:
+        """In the block, and in tasks started there, `current` finds this run."""
+        ending = ExitStack()
+        before = _runs.get()
+        _runs.set(before | {(store, self.session.id): self})
+        try:
+            await twin(ending.enter_context)(self._turn)  # `async with` would read the whole history.
+            yield
+        except BaseException as error:
+            self.outcome = error
+            raise
+        finally:
+            self.open = False
+            _runs.set(before)
+            outcome = self.outcome
+            await twin(ending.__exit__)(None if outcome is None else type(outcome), outcome, None)
+
+
+def current(store: SessionStore, id: str) -> Run | None:
+    """The run that the caller is part of."""
+    run = _runs.get().get((store, id))
+    return run if run is not None and run.open else None
+
+
+def refuse_nesting(store: SessionStore, id: str) -> None:
+    if current(store, id) is not None:
+        raise InvalidState(
+            f"session {id!r} is already being recorded by this task. Use that recording, or end it first."
+        )

@@ -1,0 +1,185 @@
+import asyncio
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from agents import (
+    AgentsException,
+    GuardrailFunctionOutput,
+    OutputGuardrailTripwireTriggered,
+    RunHooks,
+    Runner,
+    SQLiteSession,
+    output_guardrail,
+)
+
+import turnlog
+from tests.support.agents_sdk import make_agent, run
+from turnlog.integrations.openai_agents import TurnlogSession
+
+
+def killed(url, prompt):
+    command = [sys.executable, "-m", "tests.support.agents_sdk", url, prompt]
+    assert subprocess.run(command, cwd=Path(__file__).parents[3], check=False).returncode == -signal.SIGKILL
+
+
+def next_request(store):
+    """What the model is sent next, by an application that records nothing."""
+    agent = make_agent()
+    asyncio.run(run(TurnlogSession("chat", store), agent, "go on", recorded=False))
+    return agent.model.seen[0]
+
+
+def outputs(items):
+    names = {item["call_id"]: item["name"] for item in items if item.get("type") == "function_call"}
+    return {names[item["call_id"]]: item["output"] for item in items if item.get("type") == "function_call_output"}
+
+
+def guardrail(tripped):
+    return output_guardrail(lambda context, agent, output: GuardrailFunctionOutput(None, tripped), name="check")
+
+
+def test_after_a_kill_in_a_tool_the_model_learns_what_ran(url):
+    killed(url, "weather die approved")
+    with turnlog.open(url) as store:
+        items = next_request(store)
+    assert (items[0]["content"], items[1]["encrypted_content"]) == ("weather die approved", "sealed-1-xyz")
+    assert outputs(items)["weather"] == "overcast with drizzle"
+    assert "outcome is unknown" in outputs(items)["die"]
+    assert "never started" in outputs(items)["approved"]
+
+
+def test_after_a_kill_in_a_stream_its_text_is_kept(store, path):
+    killed(str(path), "die-streaming")
+    assert [item["content"] for item in next_request(store)] == ["die-streaming", "The answer is 1.", "go on"]
+
+
+def test_a_shell_command_that_was_cut_off_is_reported(store):
+    async def main():
+        task = asyncio.current_task()
+
+        async def shell(request):
+            task.cancel()
+            await asyncio.Event().wait()
+
+        await run(TurnlogSession("chat", store), make_agent(shell), "shell")
+
+    with suppress(asyncio.CancelledError):
+        asyncio.run(main())
+    assert "shell_call: This call was started, but its outcome is unknown" in next_request(store)[-2]["content"]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_run_that_fails_in_a_tool_keeps_what_ran(store, streamed):
+    with pytest.raises(AgentsException, match="the tool broke"):
+        asyncio.run(run(TurnlogSession("chat", store), make_agent(), "weather fail", streamed=streamed))
+    found = outputs(next_request(store))
+    assert (found["weather"], "outcome is unknown" in found["fail"]) == ("overcast with drizzle", True)
+
+
+@pytest.mark.parametrize("how", ["break", "cancel"])
+def test_a_stream_that_is_stopped_keeps_its_text(store, how):
+    async def main():
+        session = TurnlogSession("chat", store)
+        async with session.recording() as hooks:
+            result = Runner.run_streamed(make_agent(), "stall", session=session, hooks=hooks)
+            async for event in hooks.stream(result):
+                if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
+                    if how == "break":
+                        break
+                    result.cancel()
+        assert result.run_loop_task.done()
+
+    asyncio.run(main())
+    assert [item["content"] for item in next_request(store)] == ["stall", "The answer is 1.", "go on"]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(
+    ("prompt", "tripped", "behaviour"),
+    [
+        ("hi", True, "run_llm_again"),
+        ("weather", True, "run_llm_again"),
+        ("weather", True, "stop_on_first_tool"),
+        ("weather approved", False, "stop_on_first_tool"),
+    ],
+)
+def test_what_a_guardrail_keeps_from_the_stock_session_stays_out(store, streamed, prompt, tripped, behaviour):
+    async def items(session, recorded):
+        agent = make_agent(output_guardrails=[guardrail(tripped)], tool_use_behavior=behaviour)
+        found = []
+        with suppress(OutputGuardrailTripwireTriggered):
+            result = await run(session, agent, prompt, streamed=streamed, recorded=recorded)
+            found.append(await session.get_items())
+            state = result.to_state()
+            state.approve(result.interruptions[0])
+            await run(session, agent, state, streamed=streamed, recorded=recorded)
+        return [*found, await session.get_items()]
+
+    stock = SQLiteSession("chat")
+    assert asyncio.run(items(TurnlogSession("chat", store), True)) == asyncio.run(items(stock, False))
+    stock.close()
+
+
+def test_two_runs_do_not_interleave(store):
+    async def main():
+        await asyncio.gather(*[run(session, make_agent(), prompt) for prompt in ("slow one", "slow two")])
+        return await session.get_items()
+
+    session = TurnlogSession("chat", store)
+    turn = [None, "reasoning", "function_call", "function_call_output", "reasoning", "message"]
+    assert [item.get("type") for item in asyncio.run(main())] == turn * 2
+
+
+def test_another_worker_sees_no_drafts_and_cannot_write_during_a_run(url):
+    class Meddler(RunHooks):
+        async def on_tool_end(self, context, agent, tool, result):
+            other = TurnlogSession("chat", two, wait=0)
+            seen.append(await other.get_items())
+            with pytest.raises(turnlog.SessionBusy):
+                await other.add_items([{"role": "user", "content": "me too"}])
+
+    async def main():
+        session = TurnlogSession("chat", one)
+        async with session.recording(Meddler()) as hooks:
+            await Runner.run(make_agent(), "weather", session=session, hooks=hooks)
+
+    seen = []
+    with turnlog.open(url) as one, turnlog.open(url) as two:
+        asyncio.run(main())
+    assert seen == [[{"role": "user", "content": "weather"}]]
+
+
+def test_a_recorded_run_has_usage_and_tool_figures(store):
+    asyncio.run(run(TurnlogSession("chat", store), make_agent(), "weather slow", streamed=True))
+    values = store.projections.snapshot("chat").values
+    assert values["usage"].by_model["fake"].total == 220
+    assert {name: totals.calls for name, totals in values["tools"].items()} == {"weather": 1, "slow": 1}
+
+
+def test_store_cancel_stops_a_run(store):
+    class Canceller(RunHooks):
+        async def on_tool_end(self, context, agent, tool, result):
+            await store.acancel("chat")
+
+    async def main():
+        session = TurnlogSession("chat", store)
+        async with session.recording(Canceller()) as hooks:
+            await Runner.run(make_agent(), "weather", session=session, hooks=hooks)
+
+    with pytest.raises(turnlog.TurnCancelled):
+        asyncio.run(main())
+    assert outputs(next_request(store)) == {"weather": "overcast with drizzle"}
+
+
+def test_recordings_do_not_nest(store):
+    async def main():
+        session = TurnlogSession("chat", store)
+        async with session.recording(), session.recording():
+            pass
+
+    with pytest.raises(turnlog.InvalidState, match="already being recorded"):
+        asyncio.run(main())

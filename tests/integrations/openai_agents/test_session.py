@@ -1,0 +1,208 @@
+import asyncio
+import random
+
+import pytest
+from agents import Session, SQLiteSession
+
+import turnlog
+from tests.support.agents_sdk import PICTURE, make_agent, run
+from tests.support.sessions import play_turn
+from tests.support.validators import VALIDATORS
+from turnlog.integrations.openai_agents import TurnlogSession
+from turnlog.providers import PROVIDERS
+
+PROMPTS = ["hi", "slow weather", "photo", "shell weather", "weather transfer_to_other", "weather approved"]
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def call(id):
+    return {"type": "function_call", "call_id": id, "name": "f", "arguments": "{}"}
+
+
+def output(id):
+    return {"type": "function_call_output", "call_id": id, "output": f"result {id}"}
+
+
+def stored(store, *batches):
+    session = TurnlogSession("chat", store)
+    for batch in batches:
+        asyncio.run(session.add_items(batch))
+    return session
+
+
+def reloaded(path):
+    with turnlog.open(path) as cold:
+        return asyncio.run(TurnlogSession("chat", cold).get_items())
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_real_runs_agree_with_the_stock_session(url, seed):
+    rng, stock, agents = random.Random(seed), SQLiteSession("chat"), [make_agent(), make_agent()]
+
+    async def converse(session, agent, prompt, verdict, **how):
+        result = await run(session, agent, prompt, **how)
+        if result.interruptions and verdict:
+            state = result.to_state()
+            getattr(state, verdict)(result.interruptions[0])
+            await run(session, agent, state, **how)
+
+    async def main(stores):
+        for step in range(24):
+            ours, action = TurnlogSession("chat", store := rng.choice(stores)), rng.random()
+            if action < 0.75:
+                given = f"{rng.choice(PROMPTS)} {step}", rng.choice(["approve", "reject", None])
+                streamed = rng.random() < 0.5 and "shell" not in given[0]  # The scripted model cannot stream that.
+                await converse(stock, agents[0], *given, streamed=streamed, recorded=False)
+                await converse(ours, agents[1], *given, streamed=streamed, recorded=rng.random() < 0.7)
+            elif action < 0.92:
+                for _ in range(rng.randint(1, 6)):
+                    assert await ours.pop_item() == await stock.pop_item()
+            else:
+                await asyncio.gather(ours.clear_session(), stock.clear_session())
+            assert await ours.get_items() == await stock.get_items()
+            assert store.live() == []
+        assert agents[1].model.seen == agents[0].model.seen
+        return await stock.get_items()
+
+    with turnlog.open(url) as one, turnlog.open(url) as two:
+        items = asyncio.run(main([one, two]))
+    stock.close()
+    assert reloaded(url) == items
+
+
+ODD = [
+    user("half \ud83d an emoji, and \x00"),
+    {"type": "hologram", "depth": float("inf"), "raw": b"\xff", "$": (1, 2), 3: None},
+    {"role": "user", "content": [{"type": "input_image", "image_url": PICTURE, "detail": "low"}]},
+    {"role": "user", "content": [{"type": "input_image", "image_url": "data:image/png;base64,not base64!"}]},
+    {"role": "user", "content": []},
+    {"role": "developer", "content": "Be brief."},
+    {"role": "assistant", "content": []},
+    {"role": "assistant", "content": [{"type": "output_text", "text": 7}]},
+    {"role": "narrator", "content": "Once upon a time"},
+    {"type": "function_call_output", "call_id": 5, "output": None},
+    {"type": "item_reference", "id": "msg_1"},
+    output("never asked"),
+    call("twice"),
+    call("twice"),
+    user(""),
+    {},
+    "just a string",
+]
+
+
+def test_any_item_comes_back_exactly_and_can_be_popped(store, path):
+    session = stored(store, ODD)
+    assert ascii(reloaded(path)) == ascii(ODD)
+    for count in reversed(range(len(ODD))):
+        assert asyncio.run(session.pop_item()) == ODD[count]
+        assert reloaded(path) == ODD[:count]
+    assert asyncio.run(session.pop_item()) is None
+    assert [message for message in store.read("chat").derive_messages() if not message.tool_results] == []
+
+
+def test_a_batch_with_an_item_that_cannot_be_stored_adds_nothing(store):
+    session = stored(store, [user("first")])
+    with pytest.raises(turnlog.InvalidInput, match="object"):
+        stored(store, [user("second"), call("a"), {"type": "odd", "value": object()}])
+    assert asyncio.run(session.get_items()) == [user("first")]
+
+
+def test_changing_what_went_in_or_came_out_changes_nothing(store):
+    given = [user("flat"), user([{"type": "input_text", "text": "nested"}])]
+    session = stored(store, given)
+    for items in (given, asyncio.run(session.get_items())):
+        items[0]["content"] = items[1]["content"][0]["text"] = "changed"
+    assert asyncio.run(session.get_items()) == [user("flat"), user([{"type": "input_text", "text": "nested"}])]
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"),
+    [
+        (0, []),
+        (1, [user("next")]),
+        (3, [user("next")]),
+        (4, [call("b"), output("b"), user("next")]),
+        (5, [call("a"), call("b"), output("a"), output("b"), user("next")]),
+    ],
+)
+def test_a_limit_leaves_no_output_without_its_call(store, limit, expected):
+    session = stored(store, [user("go"), call("a"), call("b"), output("a"), output("b"), user("next")])
+    assert asyncio.run(session.get_items(limit)) == expected
+    assert asyncio.run(TurnlogSession("chat", store, session_settings={"limit": limit}).get_items()) == expected
+
+
+def test_a_call_can_be_answered_by_a_later_write(store):
+    stored(store, [user("go"), call("a")])
+    assert store.list()[0].status == "suspended"
+    assert asyncio.run(stored(store, [output("a")]).get_items()) == [user("go"), call("a"), output("a")]
+    assert store.list()[0].status == "idle"
+
+
+def test_a_call_that_the_conversation_left_behind_stops_waiting(store):
+    session = stored(store, [user("go"), call("a")], [user("never mind")])
+    assert asyncio.run(session.get_items()) == [user("go"), call("a"), user("never mind")]
+    assert store.read("chat").pending_calls == ()
+
+
+def test_popping_and_clearing_are_events(store):
+    session = stored(store, [user("one"), user("two")])
+    asyncio.run(session.pop_item())
+    asyncio.run(session.clear_session())
+    assert [event.type for event in store.read("chat").events] == ["user/message"] * 2 + ["history/rewind"] * 2
+
+
+def test_looking_at_an_unknown_session_creates_nothing(store):
+    session = TurnlogSession("chat", store)
+    assert isinstance(session, Session)
+    for look in (session.get_items(), session.pop_item(), session.clear_session(), session.add_items([])):
+        assert not asyncio.run(look)
+    assert list(store.list()) == []
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_items_are_ordinary_events_with_their_content_once(store, recorded):
+    session = TurnlogSession("chat", store, labels={"user": "42"})
+    asyncio.run(run(session, make_agent(), "slow weather photo please", recorded=recorded))
+    view = store.read("chat")
+    log = turnlog.to_json(view.events)
+    once = [b"photo please", b"overcast", b"slow but sure", b"The answer is", b"sealed-1-xyz"]
+    assert [log.count(text) for text in once] == [1] * len(once)
+    assert b"iVBOR" not in log
+    assert store.list(labels={"user": "42"})[0].values["title"] == "slow weather photo please"
+    for name, provider in PROVIDERS.items():
+        VALIDATORS[name](
+            provider.request(view, model="m", prompt="more", **({"max_tokens": 9} if name == "anthropic" else {}))
+        )
+
+
+def test_a_session_that_turnlog_wrote_can_be_continued(store):
+    with store.create("chat") as session:
+        play_turn(session, "the prompt", "the result", "the answer")
+    items = asyncio.run(TurnlogSession("chat", store).get_items())
+    assert items == [
+        user("the prompt"),
+        {"type": "function_call", "call_id": "call-1", "name": "read", "arguments": '{"path":"a.txt"}'},
+        {"type": "function_call_output", "call_id": "call-1", "output": "the result"},
+        {"role": "assistant", "content": "the answer"},
+    ]
+
+
+def test_turnlogs_own_edits_and_forks_are_honoured(store):
+    session = stored(store, [user("old " * 99), call("a"), call("b"), output("b"), output("a")], [user("new")])
+    before, seq = asyncio.run(session.get_items()), store.read("chat").seq
+    with store.resume("chat") as owned:
+        owned.compact(
+            owned.plan_compaction(keep_tokens=turnlog.estimate_tokens(owned.derive_messages()[-1:])), "a summary"
+        )
+    summary, *rest = asyncio.run(session.get_items())
+    assert ("a summary" in str(summary), rest) == (True, [user("new")])
+    store.fork("chat", at=seq - 1, id="fork").close()
+    assert asyncio.run(TurnlogSession("fork", store).get_items()) == before
+    assert [asyncio.run(session.pop_item()) for _ in range(3)] == [user("new"), summary, None]
+    with store.resume("chat") as owned:
+        owned.rewind(before=seq)
+    assert asyncio.run(session.get_items()) == before
