@@ -1,10 +1,12 @@
 """dsh's own logs, against what dsh derives from them."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 import turnlog
+from tests.support.transcripts import imported, valid_requests
 from turnlog.importers import import_paths
 
 FOLDERS = ["dsh-v0", "dsh-v0-cut", "dsh-v4", "dsh-v4-native"]
@@ -50,3 +52,24 @@ def test_each_log_has_dshs_history_and_stats(corpus, folder):
             assert outline(turnlog.thaw(view.derive_messages(repaired=True))) == outline(expected["messages"]), log
             with store.resume(session.id) as resumed:
                 assert turnlog.thaw(store.projections.snapshot(resumed).values["stats"]) == expected["stats"], log
+            valid_requests(store, session.id)
+
+
+def test_logs_that_share_ids_stay_apart_and_import_once(corpus, store):
+    folders = [corpus / name for name in FOLDERS if name != "dsh-v0-cut"]
+    first = import_paths(store, folders)
+    assert first.failures == ()
+    assert len(first.sessions) == sum(len(list(folder.glob("*.jsonl*"))) for folder in folders)
+    for session in first.sessions:
+        history = turnlog.thaw(store.read(session.id).derive_messages(repaired=True))
+        assert outline(history) == outline(expected_for(Path(session.source))["messages"]), session
+    again = import_paths(store, folders)
+    assert [(s.id, s.events, s.added) for s in again.sessions] == [(s.id, s.events, 0) for s in first.sessions]
+
+
+def test_the_snapshots_of_later_versions_import_cleanly(corpus):
+    for log in (corpus / "dsh-snapshots").glob("*.jsonl"):
+        with turnlog.open(":memory:") as store:
+            (session,) = imported(store, log)
+            assert session.warnings == ()
+            valid_requests(store, session.id)

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from ..log.admission import Draft, admit
+from ..log.admission import Draft
+from ..log.chunks import BlockKey, Run
 from ..log.events import Event
 from ..log.skeleton import Skeleton
 from ..log.vocabulary import EDIT_TYPES, HISTORY_TYPES
 from ..sessions.seeding import Checked
+from .drafts import drafted
 
 _MOST_WARNINGS = 100
-_ROLES = {"system/message": "system", "assistant/message": "assistant"}
 
 
 class Warnings:
@@ -39,7 +40,7 @@ class Builder:
         self.count = 0
         self.inherited: int | None = None
         """How many events came from a parent, once the converter has seen where they end."""
-        self.ready: list[Checked] = []
+        self.ready: list[Checked | Run] = []
         self.warnings = Warnings()
         self._skeleton = Skeleton()
 
@@ -59,6 +60,10 @@ class Builder:
         self.count += 1
         return seq
 
+    def add_run(self, key: BlockKey, times: list[int], deltas: list[str]) -> None:
+        self.ready.append(Run(self.count, key, times, deltas))
+        self.count += len(deltas)
+
     def compact(self, messages: list[Any]) -> None:
         """Swap the whole history for `messages`."""
         live = self._skeleton.live()
@@ -70,23 +75,3 @@ class Builder:
 
     def warn(self, warning: str) -> None:
         self.warnings.add(f"line {self.line} {warning}")
-
-
-def drafted(event_type: str, data: Any) -> Draft:
-    return admit(event_type, data, check_custom=False)
-
-
-def replacement(event_type: str, data: dict[str, Any]) -> dict[str, Any]:
-    """The message of an event, as `history/replace` holds it."""
-    content = data["content"]
-    if event_type == "tool/result":
-        content = [
-            {
-                "type": "tool-result",
-                "toolCallId": data["callId"],
-                "content": content,
-                "isError": data.get("isError", False),
-            }
-        ]
-    message = {"role": _ROLES.get(event_type, "user"), "content": content}
-    return message | {name: data[name] for name in ("source", "interrupted") if name in data}

@@ -7,7 +7,8 @@ from typing import Any
 
 from ..log.header import SessionHeader
 from ..providers.openai_responses.incoming import blocks_of, content_of, events_of
-from .builder import Builder, replacement
+from .builder import Builder
+from .drafts import replacement
 from .fields import epoch_ms, header_of, kept_type
 from .files import LogFile
 from .source import Records, Source, Warn

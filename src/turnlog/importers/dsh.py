@@ -8,7 +8,8 @@ from typing import Any
 
 from ..log.header import is_time
 from . import dsh_streams
-from .builder import Builder, replacement
+from .builder import Builder
+from .drafts import replacement
 from .dsh_messages import images_in, message_event
 from .fields import header_of, kept_type
 from .files import LogFile

@@ -3,9 +3,12 @@
 from itertools import accumulate
 from typing import Any
 
+from ..log.boundary import MAX_EVENT_SIZE
+from ..log.chunks import run_key
 from ..log.header import is_time
 from ..log.vocabulary import CHUNK
 from .builder import Builder
+from .drafts import drafted
 
 PACKED_KINDS = {"text-chunks": "text", "reasoning-chunks": "reasoning", "tool-call-chunks": "tool-call"}
 _DELTA_KINDS = {"text-delta": "text", "reasoning-delta": "reasoning", "tool-call-delta": "tool-call"}
@@ -25,10 +28,14 @@ def add_packed(log: Builder, row_type: str, time0: Any, row: Any) -> int:
     kind = PACKED_KINDS[row_type]
     deltas = row["args" if kind == "tool-call" else "texts"]
     times = list(accumulate(row["dt"], initial=time0))
-    if type(deltas) is not list or len(deltas) != len(times) or not all(map(is_time, times)):
+    key = run_key(drafted(CHUNK, _delta(row, kind, "")).data)
+    if key is None or type(deltas) is not list or set(map(type, deltas)) != {str}:
+        raise ValueError("its chunks are not a list of strings at a block's index")
+    if len(deltas) != len(times) or set(map(type, times)) != {int} or not (is_time(min(times)) and is_time(max(times))):
         raise ValueError("its chunks and their times do not match")
-    for delta, time in zip(deltas, times, strict=True):
-        log.add(CHUNK, _delta(row, kind, delta), time)
+    if sum(map(len, deltas)) > MAX_EVENT_SIZE // 2:
+        raise ValueError(f"its chunks hold more than {MAX_EVENT_SIZE >> 21} MiB")
+    log.add_run(key, times, deltas)
     return len(deltas)
 
 

@@ -61,7 +61,7 @@ class LogFile:
 
     def records(self, warn: Warn, max_size: int = MAX_LINE_SIZE) -> Iterator[tuple[int, Any]]:
         with self.open(warn) as (stream, report):
-            for record in read_lines(stream, warn, max_size=max_size):
+            for record in read_lines(stream, warn, max_size=max_size):  # NEST
                 if not record[0] % 1024:
                     report()
                 yield record

@@ -77,7 +77,7 @@ def _head(file: LogFile, max_size: int, damage: list[Any]) -> list[Any]:
 def _document(file: LogFile) -> Any:
     """The whole file, if it is one request with messages."""
     with file.open(lambda damage: None) as (stream, _), suppress(ValueError):
-        whole = decode_json(stream.read(MAX_LINE_SIZE))
+        whole = decode_json(stream.read(MAX_LINE_SIZE))  # NEST
         return whole if message_lists.recognises([whole]) else None
     return None
 

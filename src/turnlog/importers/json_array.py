@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from ..operations.lines import MAX_LINE_SIZE, BadLine
+from ..operations.lines import MAX_LINE_SIZE, BadLine, decode_json
 from .source import UnreadableFile, Warn
 
 _READ = 1024 * 1024
@@ -61,7 +61,7 @@ class _Window:
     def decode(self) -> Any:
         while True:
             try:
-                value, self.at = _DECODE(self.text, self.at)
+                end = _DECODE(self.text, self.at)[1]
             except json.JSONDecodeError as error:
                 ran_out = error.msg.startswith("Unterminated") or error.pos > len(self.text) - _LONGEST_WORD
                 if len(self.text) - self.at > MAX_LINE_SIZE:
@@ -69,6 +69,9 @@ class _Window:
                 if not (ran_out and self._widen()):
                     raise
             else:
+                # The standard library can find an item's end, but lets through NaN and lone surrogates.
+                value = decode_json(self.text[self.at : end].encode())  # NEST
+                self.at = end
                 return value
 
     def _widen(self) -> bool:

@@ -70,6 +70,8 @@ class _Messages(Turns):
         events_of = _reader_for(message)
         # Only Chat Completions writes a whole reply as one message.
         joining = events_of is not openai_chat.events_of
+        for position, call in enumerate(message.get("tool_calls") or ()):
+            call["id"] = call.get("id") or f"call_{self._replies}_{position}"  # The same on every reading.
         events = events_of(message)
         for event_type, data in events:
             replying = event_type == "assistant/message"

@@ -8,15 +8,17 @@ part, so that the next import finds it there again.
 import hashlib
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from ..log.admission import Draft
+from ..log.chunks import Run
 from ..log.events import EVERYTHING, Event, Selection
 from ..log.header import SessionHeader
 from ..log.values import to_json
-from ..log.vocabulary import CHUNK
+from ..log.vocabulary import CHUNK, MESSAGE_TYPES
 from ..sessions.bulk import Loader
 from ..sessions.seeding import Checked, NewLog
 from ..storage.reading import StoredLog
@@ -24,6 +26,8 @@ from .fields import shortened
 from .source import CUT, Reading, Source, UnreadableFile
 
 _CUTS = Selection(frozenset([CUT]))
+_MESSAGES = Selection(MESSAGE_TYPES)
+_MOST_RESULTS = 256
 _DIGEST_SIZE = 5
 
 
@@ -46,7 +50,7 @@ class _Parting(NamedTuple):
 
 def place(loader: Loader, source: Source) -> Placed:
     header, note = source.header, None
-    fork: tuple[Reading, Iterator[Checked]] | None = None
+    fork: tuple[Reading, Iterator[Checked | Run]] | None = None
     while (stored := loader.find(header.id)) is not None:
         count = stored.row.count
         if not _same_origin(stored.header, header, source):
@@ -58,8 +62,12 @@ def place(loader: Loader, source: Source) -> Placed:
         cuts = set() if source.shared else {_records_before(cut) for cut in stored.events(0, count, _CUTS)}
         reading = source.read(cuts)
         parting = _compare(stored, reading, source)
-        older = reading.exhausted and parting.count and reading.records < max(cuts, default=0)
-        if parting.event is None or older:
+        if reading.exhausted:
+            ending = list(parting.rest)
+            parting = parting._replace(rest=iter(ending))
+            if 0 < parting.count < count and _is_superseded(ending, stored, parting.count):
+                parting = parting._replace(event=None)
+        if parting.event is None:
             if parting.count < count and not source.shared:
                 note = f"the stored session goes on for {count - parting.count:,} events more than this file"
             return Placed(stored.header, count, 0, reading, note)
@@ -93,7 +101,7 @@ def _sharing(loader: Loader, header: SessionHeader, source: Source) -> tuple[Rea
     if parent is None or parent.row.count < header.inherited_event_count:
         return None
     reading = source.read()
-    ours = iter(reading)
+    ours = _one_by_one(reading)
     for other in parent.events(0, header.inherited_event_count, EVERYTHING):
         event = next(ours, None)
         if event is None or not _same(event, other, timed=True, rewritten=False):
@@ -113,7 +121,7 @@ def _same_origin(stored: SessionHeader, wanted: SessionHeader, source: Source) -
 
 
 def _compare(stored: StoredLog, reading: Reading, source: Source) -> _Parting:
-    ours, theirs = iter(reading), stored.events(0, stored.row.count, EVERYTHING)
+    ours, theirs = _one_by_one(reading), stored.events(0, stored.row.count, EVERYTHING)
     count, replies = 0, False
     for event in ours:
         other = next(theirs, None)
@@ -124,14 +132,39 @@ def _compare(stored: StoredLog, reading: Reading, source: Source) -> _Parting:
     return _Parting(count, ours, None, replies)
 
 
+def _is_superseded(ending: list[Checked], stored: StoredLog, start: int) -> bool:
+    """Whether what an older copy of a file made of its last records is in the log, from the whole of them."""
+    later = list(islice(stored.events(start, stored.row.count, _MESSAGES), len(ending) + _MOST_RESULTS))
+
+    def is_there(draft: Draft) -> bool:
+        content = draft.data["content"]
+        return any(
+            event.type == draft.type and content == list(event.data["content"][: len(content)]) for event in later
+        )
+
+    return all(is_there(draft) for draft, _, _ in ending if draft.type in MESSAGE_TYPES and "error" not in draft.data)
+
+
+def _one_by_one(reading: Reading) -> Iterator[Checked]:
+    for item in reading:
+        if isinstance(item, Run):
+            for time, delta in zip(item.times, item.deltas, strict=True):
+                yield Draft(CHUNK, item.key.chunk(delta), len(delta), {}), time, None
+        else:
+            yield item
+
+
 def _same(event: Checked, stored: Event[Any], *, timed: bool, rewritten: bool) -> bool:
-    """A log that was redacted or pruned is compared by its outline, or importing would bring back what went."""
+    """What redaction or pruning changed still counts as the same, or importing would bring back what went."""
     draft, time, _ = event
-    if timed and time != stored.time:
+    on_time = time == stored.time or not timed
+    if on_time and draft.type == stored.type and draft.data == stored.data:
+        return True
+    if not rewritten:
         return False
-    if rewritten:
-        return draft.type in (stored.type, CHUNK)
-    return draft.type == stored.type and bool(draft.data == stored.data)
+    if draft.type == stored.type and (draft.type == CHUNK or (timed and on_time)):
+        return True
+    return on_time and b"redacted" in to_json(stored).lower()
 
 
 def _records_before(cut: Event[Any]) -> int:

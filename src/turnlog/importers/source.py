@@ -14,6 +14,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import msgspec
 
+from ..log.chunks import Run
 from ..log.errors import InvalidEvent, InvalidInput, TurnlogError
 from ..log.header import SessionHeader
 from ..sessions.seeding import Checked
@@ -92,11 +93,12 @@ class Reading:
     def __init__(self, source: Source, cuts: Collection[int]) -> None:
         self.log = Builder(source.header.created_at)
         self.converter = source.converter(self.log)
-        self.records = 0
+        self._records = 0
         self.exhausted = False
+        """Whether only the events that the end of the file gives rise to are left."""
         self._source, self._cuts = source, cuts
 
-    def __iter__(self) -> Iterator[Checked]:
+    def __iter__(self) -> Iterator[Checked | Run]:
         log, take, ready = self.log, self.converter.take, self.log.ready
         for line, record in self._source.records(log.warnings.add):
             log.line = line
@@ -104,8 +106,8 @@ class Reading:
                 take(record)
             except MISSHAPEN as error:
                 self._keep_misshapen(record, error)
-            self.records += 1
-            if self.records in self._cuts:
+            self._records += 1
+            if self._records in self._cuts:
                 self._cut()
             if ready:
                 yield from ready
@@ -116,7 +118,7 @@ class Reading:
 
     def _cut(self) -> None:
         if self.converter.settle():
-            self.log.add(CUT, {"records": self.records})
+            self.log.add(CUT, {"records": self._records})
 
     def _keep_misshapen(self, record: Any, error: Exception) -> None:
         self.log.warn(f"is damaged: {describe(error)}")

@@ -10,7 +10,8 @@ from typing import Any
 from ..log.admission import Draft
 from ..log.errors import InvalidEvent
 from ..log.repair import OUTCOME_UNKNOWN, failed_result
-from .builder import Builder, drafted, replacement
+from .builder import Builder
+from .drafts import drafted, replacement
 from .source import Converter, describe
 
 _MOST_HELD = 8 * 1024 * 1024
@@ -129,7 +130,7 @@ class Turns(Converter):
         self._held = reply.results.copy()
 
     def _add_reply(self, reply: _Reply) -> None:
-        log, data = self.log, {"content": reply.blocks, **reply.fields}
+        log, data = self.log, {"content": reply.blocks.copy(), **reply.fields}
         if usage := reply.usage:
             counted = reply.counted
             data["usage"] = {name: usage[name] - counted.get(name, 0) for name in usage} if counted else usage
@@ -138,7 +139,7 @@ class Turns(Converter):
             reply.seq = log.add("assistant/message", data, reply.time)
         except InvalidEvent as error:
             log.warnings.add(f"line {reply.line} starts a damaged reply: {describe(error)}")
-            data = {"content": self._sound_blocks(reply)}
+            data = {"content": self._sound_blocks(reply).copy()}
             reply.seq = log.add("assistant/message", data, reply.time)
         reply.counted = reply.usage
         for block in reply.blocks if reply.call_times else ():

@@ -11,11 +11,13 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from ..log.admission import Draft, admit_seed
+from ..log.chunks import Run
 from ..log.errors import BlobNotFound, InvalidEvent, StorageError
 from ..log.events import Event
 from ..log.header import SessionHeader
 from ..log.repair import Recovery, repair
 from ..log.skeleton import Skeleton
+from ..log.values import freeze
 from ..log.vocabulary import EDIT_TYPES, HISTORY_TYPES
 from ..storage import commits, deletion, logs
 from ..storage.commits import Commit, Receipt
@@ -99,12 +101,19 @@ class NewLog:
             skeleton.follow(self.parent.read(0, self.writer.count, Skeleton.EVENTS))
         self.feed_checked(checked(seed, self.writer.count, skeleton))
 
-    def feed_checked(self, events: Iterable[Checked]) -> None:
+    def feed_checked(self, events: Iterable[Checked | Run]) -> None:
+        """The data of these need not be frozen yet, if nobody else has it."""
         writer = self.writer
-        for draft, self.last_time, index in events:
-            writer.add(draft, self.last_time)
-            if index is not None:
-                writer.add_mark(history_mark(writer.count, index))
+        exposed = not all(unit.trusted for unit in writer.cells.driven())
+        for item in events:
+            if isinstance(item, Run):
+                writer.add_run(item)
+                self.last_time = item.times[-1]
+            else:
+                draft, self.last_time, index = item
+                writer.add(draft._replace(data=freeze(draft.data)) if exposed else draft, self.last_time)
+                if index is not None:
+                    writer.add_mark(history_mark(writer.count, index))
             if writer.buffered >= (SEAL_SIZE if writer.cursor.stream_start is None else 4 * SEAL_SIZE):
                 self._cut()
                 if self.size >= _PIECE:

@@ -1,0 +1,117 @@
+import base64
+
+import pytest
+
+from tests.support.transcripts import PIXEL, T0, Claude, imported, story, text, valid_requests, value
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "transcript.jsonl"
+
+
+def test_parallel_results_as_siblings_stay_in_one_history(store, file):
+    lines = Claude().user("go").call("m1", "a").call("m1", "b").result("b", "B", parentUuid="u2")
+    lines.call("m1", "c", parentUuid="u2", output=9).result("a", "A", parentUuid="u1").result("c", "C", parentUuid="u4")
+    assert len(imported(store, file, lines.reply("m2", "done", parentUuid="u5"))) == 1
+    assert story(store, "s") == [
+        *["user: go", "assistant: a() b() c()", "user: a=A", "user: b=B", "user: c=C", "assistant: done"]
+    ]
+    usage = value(store, "s", "usage").own
+    assert (usage.input_tokens, usage.output_tokens) == (20, 10)
+
+
+def test_an_edited_prompt_exposes_both_branches(store, file):
+    lines = Claude().user("one").reply("m1", "1").add("system").user("two").reply("m2", "2")
+    lines.add("attachment", parentUuid="u2").user("edited").reply("m3", "3")
+    main, branch = imported(store, file, lines)
+    assert story(store, main.id) == ["user: one", "assistant: 1", "user: edited", "assistant: 3"]
+    assert story(store, branch.id) == ["user: one", "assistant: 1", "user: two", "assistant: 2"]
+    assert (main.id, store.read(branch.id).header.parent_session) == ("s", "s")
+    assert [value(store, each.id, "usage").own.total for each in (main, branch)] == [33, 0]
+
+
+def test_two_branches_that_take_turns_each_keep_their_own_history(store, file):
+    lines = Claude().user("root").user("a0").user("b0", parentUuid="u0")
+    for n in range(1, 30):
+        lines.user(f"a{n}", parentUuid=f"u{2 * n - 1}").user(f"b{n}", parentUuid=f"u{2 * n}")
+    *_, last = imported(store, file, lines)
+    assert story(store, "s") == ["user: root", *(f"user: b{n}" for n in range(30))]
+    assert story(store, last.id) == ["user: root", *(f"user: a{n}" for n in range(30))]
+
+
+def test_a_missing_parent_is_bridged_and_reported_and_a_compaction_applied(store, file):
+    lines = Claude().user("one").reply("m1", "1").user("two", parentUuid="gone").reply("m2", "2")
+    (session,) = imported(store, file, lines.compact("summary").user("three"))
+    assert [message.text for message in store.page("s").messages] == ["one", "1", "two", "2", "three"]
+    assert story(store, "s") == ["user: summary", "user: three"]
+    assert session.warnings == ("line 3 has a parent that is not in the file, 'gone'; the gap was bridged",)
+    assert value(store, "s", "context") == 2 * (8 + 2)
+
+
+def test_a_transcript_can_start_at_its_summary(store, file):
+    imported(store, file, Claude().compact("summary").user("next"))
+    assert story(store, "s") == ["user: summary", "user: next"]
+
+
+def test_signed_thinking_replays_and_images_become_blobs(store, file):
+    thinking = {"type": "thinking", "thinking": "", "signature": "c2ln"}
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PIXEL}}
+    imported(store, file, Claude().user([image, text("what?")]).reply("m1", thinking).call("m1", "a").result("a", "A"))
+    assert valid_requests(store, "s")["anthropic"]["messages"][1]["content"][0] == thinking
+    view = store.read("s")
+    assert view.blob(view.derive_messages()[0].content[0].blob) == base64.b64decode(PIXEL)
+
+
+def test_what_no_person_typed_and_no_model_wrote_is_told_apart(store, file):
+    lines = Claude().user("caveat", isMeta=True).user("<command-name>/x</command-name>").user("real prompt")
+    lines.reply("e", "API Error", isApiErrorMessage=True).user("again").user("[Request interrupted by user]")
+    imported(store, file, lines.add("from-the-future", what=1))
+    events = store.read("s").events
+    assert value(store, "s", "title") == "real prompt"
+    assert [line for line in story(store, "s") if line.startswith("assistant")] == []
+    assert [event.data["reason"]["kind"] for event in events.select("turn/end")] == ["error", "aborted"]
+    assert (events[-1].type, events[-1].data, events[-1].time) == ("claude-code/from-the-future", lines[-1], T0 + 6000)
+
+
+def test_a_call_with_no_result_is_answered_in_its_place(store, file):
+    imported(store, file, Claude().user("one").call("m1", "a").user("two").call("m2", "b"))
+    assert story(store, "s") == [
+        *["user: one", "assistant: a()", "user: a=error", "user: two", "assistant: b()", "user: b=error"]
+    ]
+    with store.resume("s") as session:
+        assert [call.id for call in session.recovery.outcome_unknown] == ["b"]
+
+
+def test_a_result_that_comes_a_turn_late_still_answers_its_call(store, file):
+    imported(store, file, Claude().user("one").call("m1", "a").user("two").result("a", "A"))
+    assert story(store, "s") == ["user: one", "assistant: a()", "user: a=A", "user: two"]
+
+
+def test_repeated_lines_are_imported_once(store, file):
+    lines = Claude().user("one").reply("m1", "1")
+    assert len(imported(store, file, lines + lines)) == 1
+    assert story(store, "s") == ["user: one", "assistant: 1"]
+
+
+def test_inline_sidechains_become_sessions_of_their_own(store, file):
+    side = {"isSidechain": True}
+    lines = Claude().user("go").call("m1", "a").user("x", parentUuid=None, **side).user("y", parentUuid=None, **side)
+    lines.reply("m2", "X", parentUuid="u2", **side).reply("m3", "Y", parentUuid="u3", **side)
+    _, *children = imported(store, file, lines.result("a", "A", parentUuid="u1"))
+    assert story(store, "s") == ["user: go", "assistant: a()", "user: a=A"]
+    assert [story(store, each.id) for each in children] == [["user: x", "assistant: X"], ["user: y", "assistant: Y"]]
+    assert len(list(store.list(parent="s", labels={"origin": "subagent"}))) == 2
+
+
+def test_a_title_that_the_user_chose_wins(store, file):
+    titles = [{"type": "custom-title", "customTitle": "mine"}, {"type": "ai-title", "aiTitle": "theirs"}]
+    imported(store, file, Claude().user("one") + titles)
+    assert value(store, "s", "title") == "mine"
+
+
+def test_a_bad_block_costs_only_itself(store, file):
+    lines = Claude().user("go").reply("m1", "fine").reply("m1", {"type": "text", "text": 5}).call("m1", "a")
+    (session,) = imported(store, file, lines.result("a", "A"))
+    assert story(store, "s") == ["user: go", "assistant: fine a()", "user: a=A"]
+    assert session.warnings[0].startswith("line 2 starts a damaged reply")
