@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import asdict
 from starlette.responses import Response
 
 from ..log.errors import InvalidInput, SessionNotFound
@@ -34,9 +35,7 @@ def search(call: Call, given: wire.SearchQuery) -> wire.Hits:
     for id in {hit.session_id for hit in hits}:
         with suppress(SessionNotFound):
             titles[id] = _title(call, call.view(id=id))
-    return wire.Hits(
-        [wire.Hit(h.session_id, h.seq, h.snippet, titles[h.session_id]) for h in hits if h.session_id in titles]
-    )
+    return wire.Hits([wire.Hit(**asdict(h), title=titles[h.session_id]) for h in hits if h.session_id in titles])
 
 
 def page(call: Call, given: wire.PageQuery) -> wire.TranscriptPage:

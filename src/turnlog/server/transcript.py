@@ -19,6 +19,7 @@ _SHOWN: dict[str, tuple[str, ...]] = dict.fromkeys(MESSAGE_TYPES, ("source",)) |
     "turn/start": ("turn",),
     "turn/end": ("turn", "reason"),
     "step/retry": (),
+    "session/redacted": (),
     "history/replace": ("start", "end", "messages", "reason", "tokenDelta"),
     "history/rewind": ("before",),
 }

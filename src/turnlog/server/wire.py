@@ -134,9 +134,14 @@ class Sessions(Json):
 
 
 class Hit(Json):
+    """`match` is the slice of `snippet` that matched, in code points. `title` is the session's."""
+
     session_id: str
     seq: int
+    time: int
+    type: str
     snippet: str
+    match: tuple[int, int]
     title: str | None
 
 

@@ -36,7 +36,7 @@ export function blockView(block, env, key, render = markdown) {
 
 function attachment({ type, blob, mediaType, name, size, url }, env) {
   const picture = type === "image" && PICTURES.includes(mediaType);
-  const source = blob && env.blobUrl(blob, picture ? mediaType : null);
+  const source = /^[0-9a-f]{64}$/.test(blob) && env.blobUrl(blob, picture ? mediaType : null);
   if (source && picture) {
     const onclick = (event) => event.target.classList.toggle("full");
     return h("img.picture", { src: source, alt: name ?? "An image in the conversation", onclick });

@@ -36,7 +36,7 @@ export function turnBars(turns, link) {
   const bar = ({ turn, seq, start, end, reason, spans }) => {
     const share = (ms) => `${(100 * ms) / Math.max(end - start, 1)}%`;
     const piece = ({ kind, name, failed, ...span }) =>
-      h(`i.${kind}${failed ? ".failed" : ""}`, {
+      h(`i.in-${kind}${failed ? ".failed" : ""}`, {
         title: `${name ?? kind}: ${duration(span.end - span.start)}`,
         style: { left: `min(${share(span.start - start)}, 100% - 3px)`, width: share(span.end - span.start) },
       });

@@ -50,7 +50,7 @@ export function detailsPanel(id) {
     };
     async function drawCharts() {
       const { turns, context, nextBefore } = await get("timeline", { before: pages.at(-1) });
-      const legend = h("span.legend", h("i.model"), "model", h("i.tool"), "tools");
+      const legend = h("span.legend", h("i.in-model"), "model", h("i.in-tool"), "tools");
       const scrolled = charts.querySelector(".turn-bars")?.scrollTop;
       put(
         charts,

@@ -18,7 +18,7 @@ export function put(element, ...children) {
 }
 
 function fill(element, classes, rest) {
-  element.classList.add(...classes.filter(Boolean));
+  for (const name of classes) if (name) element.classList.add(name);
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
     if (value == null || value === false) continue;

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 
 const DEEPEST = 8;
 const MOST_COLUMNS = 40;
-const FENCE = /^ {0,3}(`{3,}|~{3,})/;
+const FENCE = /^ {0,3}(`{3,20}|~{3,20})([^`~]*)$/;
 const HEADING = /^(#{1,6}) +/;
 const RULE = /^ {0,3}(?:-{3,}|\*{3,}|_{3,}) *$/;
 const QUOTE = /^ {0,3}> ?/;
@@ -53,7 +53,7 @@ function blocksOf(lines, depth) {
     } else if ((start = FENCE.exec(line))) {
       at++;
       const code = takeWhile((inner) => !(inner.trim().startsWith(start[1]) && /^[`~]+$/.test(inner.trim())));
-      found.push(h("pre.code", h("code", code.join("\n"))));
+      found.push(h("pre.code", start[2] && h("small", start[2]), h("code", code.join("\n"))));
       at++;
     } else if ((start = HEADING.exec(line))) {
       found.push(h(`h${Math.min(start[1].length + 2, 6)}`, inline(lines[at++].slice(start[0].length))));

@@ -4,6 +4,7 @@
 import { badge, blockView, toolView } from "./blocks.js";
 import { fold, h, icon } from "./dom.js";
 import { clock, dateTime, oneLine, short, totalTokens } from "./format.js";
+import { markdown } from "./markdown.js";
 import { clipped, plain } from "./text.js";
 
 const ENDINGS = new Map([
@@ -21,7 +22,6 @@ export function transcriptRows({ messages, marks }, env) {
   const undone = undoneSeqs(marks);
   const waiting = new Map();
   const rows = [];
-  let speaker = null;
   for (const mark of marks) {
     const { seq, type, data } = mark;
     const message = messageAt.get(seq);
@@ -36,12 +36,9 @@ export function transcriptRows({ messages, marks }, env) {
       const tools = message.content.map((block) => (block.type === "tool-call" ? { call: block } : null));
       const calls = Map.groupBy(tools.filter(Boolean), (tool) => tool.call.id);
       for (const [id, same] of calls) waiting.set(id, same);
-      const follows = speaker === type && type === "assistant/message";
-      speaker = type;
-      const version = () => [follows, ...tools.map((tool) => Object.keys(tool ?? {}))].join();
-      add(() => messageView(message, mark, tools, follows, env), version);
-    } else if (NOTICES[type] && data.reason?.kind !== "completed") {
-      speaker = null;
+      const version = () => tools.map((tool) => Object.keys(tool ?? {}).length).join();
+      add(() => messageView(message, mark, tools, env), version);
+    } else if (NOTICES[type] && !(type === "turn/end" && data.reason.kind === "completed")) {
       add(() => NOTICES[type](mark, env));
     }
   }
@@ -78,18 +75,16 @@ function undoneSeqs(marks) {
   return undone;
 }
 
-function messageView(message, { seq, time, type, data }, tools, follows, env) {
+function messageView(message, { seq, time, type, data }, tools, env) {
   const kind = type.split("/")[0];
   const source = data.source?.kind ?? "user";
   // The envelope is for the model; the history shows it.
   const content = kind === "context" || kind === "steering" ? message.content.slice(1, -1) : message.content;
   const aside = kind === "system" || kind === "context" || (kind === "user" && source !== "user");
-  const render = kind === "assistant" ? undefined : (text) => h("p.said", text);
+  const render = aside ? plain : kind === "assistant" ? markdown : (text) => h("p.said", text);
   const body = () =>
     content.map((block, n) =>
-      block.type === "tool-call" && tools[n]?.call === block
-        ? toolView(tools[n], env, `${seq}.${n}`)
-        : blockView(block, env, `${seq}.${n}`, aside ? plain : render),
+      aside || !tools[n] ? blockView(block, env, `${seq}.${n}`, render) : toolView(tools[n], env, `${seq}.${n}`),
     );
   const name = [h("b", SPEAKERS[kind]), source !== "user" && badge("still", source)];
   const link = h("a.seq", { href: env.link(seq), title: "Link to this message" }, `#${seq}`);
@@ -100,7 +95,8 @@ function messageView(message, { seq, time, type, data }, tools, follows, env) {
   const tokens = totalTokens(data.usage);
   const header = h(
     "header",
-    !follows && [name, data.model && h("small", data.model)],
+    name,
+    data.model && h("small", data.model),
     message.interrupted && badge("warn", "Interrupted"),
     h(
       "span.facts",
@@ -124,6 +120,7 @@ const NOTICES = {
     return notice(tone, glyph, title, typeof reason.message === "string" ? reason.message : detail);
   },
   "step/retry": () => notice("still", "back", "Retried", "What had streamed was dropped."),
+  "session/redacted": () => notice("edit", "edit", "Redacted", "A secret was removed from this session."),
   "history/rewind": ({ data }) => notice("still", "back", "Rewound", `The history went back to before #${data.before}.`),
   "history/replace": ({ seq, data: { start, end, messages, reason, tokenDelta } }, env) => {
     const title = reason === "exclude" ? "Excluded" : reason === "compaction" ? "Compacted" : "History replaced";

@@ -112,7 +112,7 @@ export function sidebar({ tools, onList, onRefused }) {
     try {
       const found = await request(apiUrl("search", { q: words.join(" "), label, limit: MOST_HITS }), { signal });
       const note = { 0: "No message matches.", [MOST_HITS]: `Only the first ${MOST_HITS} are shown.` }[found.hits.length];
-      show(found.hits.map((hit) => hitView(hit, words)), note && h(".end", note));
+      show(found.hits.map(hitView), note && h(".end", note));
     } catch (error) {
       if (!signal.aborted) show(h(".end", error.message));
     }
@@ -151,9 +151,8 @@ function rowView({ id, header, status, updatedAt, values }) {
   );
 }
 
-function hitView({ sessionId, seq, snippet, title }, words) {
-  const escaped = words.map((word) => word.replace(/^"|"$/g, "").replace(/[$()*+.?[\\\]^{|}]/g, "\\$&")).filter(Boolean);
-  const parts = escaped.length > 0 ? snippet.split(new RegExp(`(${escaped.join("|")})`, "i")) : [snippet];
-  const text = h("span.snippet", parts.map((part, n) => (n % 2 ? h("mark", part) : part)));
+function hitView({ sessionId, seq, snippet, match: [start, stop], title }) {
+  const part = (from, to) => [...snippet].slice(from, to).join("");
+  const text = h("span.snippet", part(0, start), h("mark", part(start, stop)), part(stop));
   return h("a.row.hit", { href: href({ id: sessionId, seq }) }, h("b", title ?? sessionId), text);
 }

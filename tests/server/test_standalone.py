@@ -1,0 +1,68 @@
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.markup import MARKUP, assert_markup_stayed_text, fill_with_markup
+from tests.support.sessions import play_turn
+from turnlog.server import standalone
+
+
+@pytest.fixture
+def show(store, page, tmp_path):
+    def exported(id):
+        file = tmp_path / "export.html"
+        file.write_text(standalone.export_html(store, id), encoding="utf-8")
+        page.goto(file.as_uri())
+
+    return exported
+
+
+def test_an_export_is_one_file_in_which_markup_stays_text(store, page, show):
+    fill_with_markup(store)
+    asked = []
+    page.on("request", lambda request: asked.append(request.url.partition(":")[0]))
+    show(MARKUP)
+
+    assert_markup_stayed_text(page)
+    expect(page.locator("img")).to_have_js_property("naturalWidth", 1)
+    assert [scheme for scheme in asked if scheme != "data"] == ["file"]
+
+
+def test_an_export_has_every_page_and_nothing_that_the_reader_is_not_shown(store, page, show, monkeypatch):
+    monkeypatch.setattr(standalone, "MAX_PAGE", 3)
+    session = store.create("s", cwd="/private-folder", labels={"user": "private-label"})
+    for n in range(4):
+        play_turn(session, f"prompt {n}")
+    session.rewind(before=session.user("private second thoughts").seq)
+    show("s")
+
+    expect(page.locator(".said")).to_have_text([f"prompt {n}" for n in range(4)])
+    expect(page.locator(".tool .preview")).to_have_text(["result"] * 4)
+    assert "private" not in page.content()
+
+
+def test_markdown_is_rendered(store, page, show):
+    cases = {
+        "a **b `c`** *d* ~~e~~ _f_": "<p>a <strong>b <code>c</code></strong> <em>d</em> <del>e</del> <em>f</em></p>",
+        r"snake_case_name, 2 * 3 * 4, \*not\*": "<p>snake_case_name, 2 * 3 * 4, *not*</p>",
+        "# a\r\n> b\r\n\r\n---": "<h3>a</h3><blockquote><p>b</p></blockquote><hr>",
+        "2. a\n   - b\n\n3. c": '<ol start="2"><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>c</p></li></ol>',
+        "a\n````md\n```\n*b*": '<p>a</p><pre class="code"><small>md</small><code>```\n*b*</code></pre>',
+        "a|b\n-|:-:\n1|2": '<div class="table"><table><tr><th>a</th><th>b</th></tr><tr><td>1</td><td>2</td></tr></table></div>',  # noqa: E501
+    }
+    session = store.create("s")
+    for text in cases:
+        session.assistant(text)
+    show("s")
+    assert page.locator(".markdown").evaluate_all("all => all.map((each) => each.innerHTML)") == [*cases.values()]
+
+
+def test_text_that_is_deeply_nested_or_never_closed_is_still_shown(store, page, show):
+    session = store.create("s")
+    pieces = [">", "- ", "[", "[a](", "*", "**a ", "`", "_a ", "|", "|-\n", "http://", " "]
+    for piece in pieces:
+        session.assistant(piece * (6000 // len(piece)) + "end")
+    session.assistant("x " * 500_000 + "end")
+    show("s")
+
+    page.get_by_role("button", name="more characters").click()
+    assert [text.rstrip()[-3:] for text in page.locator(".message.assistant").all_text_contents()] == ["end"] * 13
