@@ -14,8 +14,10 @@ from ..log.blocks import Attachment, Block, OtherBlock, Reasoning, Text, ToolCal
 from ..log.events import Event
 from ..log.messages import Message, message_of
 from ..log.repair import OUTCOME_UNKNOWN, failed_result
+from ..log.values import thaw
 from ..sessions.sequence import Events
 from . import media
+from .copying import Copier
 from .media import Media
 from .native import Json, data_of
 from .pairing import Exchange, pair
@@ -57,6 +59,7 @@ class Encoder:
     def __init__(self, header: Mapping[str, Any]) -> None:
         self.tools, self.options = header.get("tools"), header.get("options") or {}
         self.items: list[Json] = []
+        self.copier = Copier()
         self.system: list[str] = []
         self.messages: list[Message] = []
         self.origin = Origin()
@@ -68,14 +71,14 @@ class Encoder:
 
     def extend(self, messages: list[Message], origin: Origin) -> bool:
         """Catch up with `messages`. False if they change what has been encoded, so that a new encoder is needed."""
-        known = len(self.messages)
-        if messages[:known] != self.messages:
+        fresh = messages[len(self.messages) :]
+        self.messages += fresh
+        if self.messages != messages:  # Quick, since a message is the same object until an edit.
             return False
-        fresh = messages[known:]
         exchanges, strays, unanswered = pair(fresh)
         if any(stray.tool_call_id in self._unanswered for stray in strays) or not self.admits(fresh, origin):
             return False
-        self.messages, self.origin = messages, origin
+        self.origin = origin
         self._unanswered |= unanswered
         for exchange in exchanges:
             message = exchange.message
@@ -133,7 +136,7 @@ class Encoder:
                 if isinstance(part, Media):
                     part = self.attachment(part) or media.omitted(block)
             else:
-                part = (isinstance(block, OtherBlock) and data_of(block, self.provider)) or media.omitted(block)
+                part = (isinstance(block, OtherBlock) and thaw(data_of(block, self.provider))) or media.omitted(block)
             if part and not (isinstance(part, str) and part.isspace()):
                 parts.append(part)
         return parts

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-import msgspec
-
 from ..log.blocks import Content, as_blocks
 from ..log.boundary import snapshot
 from ..log.cursor import Cursor
@@ -128,8 +126,8 @@ def _caught_up(
 
 
 def _request(encoder: Encoder, header: Json, ending: list[Json]) -> Json:
-    # This copies every dict and list in one pass of C, and shares the strings.
-    items = msgspec.to_builtins(encoder.items + ending)
+    items = encoder.copier.copy(encoder.items)
+    items += thaw(ending)
     return {
         "model": header["model"],
         **encoder.body(items, thaw(header.get("tools")), thaw(header.get("settings", {}))),

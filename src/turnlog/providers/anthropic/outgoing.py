@@ -35,7 +35,7 @@ class MessagesEncoder(Encoder):
         self._images += sum(_count_images(message.content) for message in fresh)
         changed = before <= _MANY_IMAGES < self._images or origin.trimmed != self._trimmed
         self._changes, self._trimmed = None, origin.trimmed
-        return not (changed and self.messages)
+        return not (changed and self.items)
 
     def body(self, items: list[Json], tools: Any, settings: Json) -> Json:
         return without({"system": self._system()}) | super().body(items, tools, settings)
