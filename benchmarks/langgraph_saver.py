@@ -1,8 +1,9 @@
 """A LangGraph agent on `TurnlogSaver`, beside `SqliteSaver` with and without a delta channel.
 
-A turn is the shared workload's: a prompt, a tool call, a 2 KB result and an answer, from a model that takes
-no time. LangGraph saves in background threads, so the time in the saver is given twice: as the CPU time of
-its calls, and as the wall time during which at least one was in progress.
+A turn of `chat` is the shared workload's prompt and answer; one of `tools` also has its tool call and 2 KB
+result. The model takes no time. At 1,000 turns `tools` would take 10 GB in `SqliteSaver`, so it stops at 250.
+LangGraph saves in background threads, so the time in the saver is given twice: as the CPU time of its calls,
+and as the wall time during which at least one was in progress.
 """
 
 import json
@@ -25,6 +26,7 @@ CONTENDERS = {
     "turnlog": "TurnlogSaver",
     "turnlog-delta": "TurnlogSaver, delta channel",
 }
+WORKLOADS = {"chat": ("prompt", "answer"), "tools": ("prompt", "plan", "result", "answer")}
 THREAD = {"configurable": {"thread_id": "bench"}}
 
 
@@ -65,7 +67,7 @@ def open_saver(contender: str, path: Path) -> tuple[Any, Callable[[], None]]:
     return TurnlogSaver(store), store.close
 
 
-def build(contender: str, saver: Any, script: list[Any]) -> Any:
+def build(contender: str, saver: Any, script: list[Any], workload: str) -> Any:
     from langchain_core.messages import AIMessage, ToolMessage
     from langgraph.channels.delta import DeltaChannel
     from langgraph.graph import START, MessagesState, StateGraph
@@ -76,15 +78,15 @@ def build(contender: str, saver: Any, script: list[Any]) -> Any:
         messages: Annotated[list, DeltaChannel(_messages_delta_reducer)]
 
     def model(state):
-        turn = script[len(state["messages"]) // 4]
+        turn = script[len(state["messages"]) // len(WORKLOADS[workload])]
         usage = {"input_tokens": len(state["messages"]) * 200, "output_tokens": 90, "total_tokens": 0}
-        if isinstance(state["messages"][-1], ToolMessage):
+        if workload == "chat" or isinstance(state["messages"][-1], ToolMessage):
             return {"messages": [AIMessage("".join(turn["answer"]), usage_metadata=usage)]}
         call = {"name": "bash", "args": json.loads("".join(turn["arguments"])), "id": turn["callId"]}
         return {"messages": [AIMessage("".join(turn["plan"]), tool_calls=[call], usage_metadata=usage)]}
 
     def tools(state):
-        turn = script[len(state["messages"]) // 4]
+        turn = script[len(state["messages"]) // len(WORKLOADS[workload])]
         return {"messages": [ToolMessage(turn["result"], tool_call_id=turn["callId"])]}
 
     builder = StateGraph(DeltaState if contender.endswith("delta") else MessagesState).add_node(model).add_node(tools)
@@ -92,13 +94,13 @@ def build(contender: str, saver: Any, script: list[Any]) -> Any:
     return builder.compile(checkpointer=saver)
 
 
-def converse(contender: str, path: Path, count: int) -> Figures:
+def converse(contender: str, path: Path, count: int, workload: str) -> Figures:
     script: list[Any] = turns(count, seed=1)
     saver, close = open_saver(contender, path)
     watch = Stopwatch()
     for name in ("get_tuple", "get_delta_channel_history", "put", "put_writes"):
         setattr(saver, name, watch.timed(getattr(saver, name)))
-    graph = build(contender, saver, script)
+    graph = build(contender, saver, script, workload)
     start = time.perf_counter()
     for turn in script:
         graph.invoke({"messages": [{"role": "user", "content": turn["prompt"]}]}, THREAD)
@@ -108,30 +110,32 @@ def converse(contender: str, path: Path, count: int) -> Figures:
     return {"disk": disk / 1e6, "cpu": watch.cpu * 1e3 / count, "wall": watch.wall * 1e3 / count, "whole": whole}
 
 
-def reopen(contender: str, path: Path, count: int) -> Figures:
+def reopen(contender: str, path: Path, count: int, workload: str) -> Figures:
     saver, _ = open_saver(contender, path)
-    graph = build(contender, saver, [])
+    graph = build(contender, saver, [], workload)
     start = time.perf_counter()
     messages = graph.get_state(THREAD).values["messages"]
     cold = time.perf_counter() - start
     script: list[Any] = turns(count, seed=1)
-    said = [text for t in script for text in (t["prompt"], "".join(t["plan"]), t["result"], "".join(t["answer"]))]
+    said = ["".join(turn[part]) for turn in script for part in WORKLOADS[workload]]
     assert [message.content for message in messages] == said, f"{contender} gave back another conversation"
     return {"cold": cold * 1e3}
 
 
-def measure(contender: str, count: int) -> Figures:
+def measure(contender: str, count: int, workload: str) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
         run = partial(in_fresh_process, __spec__.name)
         path = Path(folder) / "store.db"
-        return run("converse", contender, path, count) | run("reopen", contender, path, count)
+        return run("converse", contender, path, count, workload) | run("reopen", contender, path, count, workload)
 
 
 def main(quick: bool = False) -> None:
-    for count, rounds in [(50, 1)] if quick else [(100, 3), (1000, 1)]:
-        figures = interleaved({name: partial(measure, name, count) for name in CONTENDERS}, rounds)
+    for workload, count in [("chat", 50), ("tools", 25)] if quick else [("chat", 100), ("chat", 1000), ("tools", 250)]:
+        figures = interleaved(
+            {name: partial(measure, name, count, workload) for name in CONTENDERS}, 3 if count == 100 else 1
+        )
         print_table(
-            f"LangGraph, {count:,} turns",
+            f"LangGraph, {count:,} turns of {workload}",
             ["Saver", "Disk (MB)", "Saver CPU (ms/turn)", "Saver wall (ms/turn)", "Whole run (s)", "Cold read (ms)"],
             [[title, *figures[name].values()] for name, title in CONTENDERS.items()],
         )
@@ -140,6 +144,6 @@ def main(quick: bool = False) -> None:
 if __name__ == "__main__":
     if len(sys.argv) > 2:
         job = {"converse": converse, "reopen": reopen}[sys.argv[1]]
-        print(json.dumps(job(sys.argv[2], Path(sys.argv[3]), int(sys.argv[4]))))
+        print(json.dumps(job(sys.argv[2], Path(sys.argv[3]), int(sys.argv[4]), sys.argv[5])))
     else:
         main(quick="--quick" in sys.argv)

@@ -8,7 +8,7 @@ stored once. Text stays in JSON strings, where search and redaction find it.
 import base64
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -22,6 +22,7 @@ Blocks: TypeAlias = Sequence[Mapping[str, Any]]
 _MAX_DEPTH = 110
 _SHORTEST_SHARED = 8
 _SURROGATE = re.compile("([\ud800-\udfff])")
+_ARRAYS = (list, tuple)
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _TO_URL_SAFE = str.maketrans("+/", "-_")
 
@@ -43,14 +44,14 @@ def unpack(
     other: Callable[[Any], object] | None = None,
 ) -> Any:
     """A new, mutable copy of what was packed. `blob` loads an attachment, and `other` undoes `pack`'s."""
-    slots = list(_slots(content))
+    slots = _slots(content)
 
     def walk(value: Any) -> Any:
         if isinstance(value, dict):
             if "$" in value:
                 return marked(value["$"], value.get("of"))
             return {key: item if type(item) is str else walk(item) for key, item in value.items()}
-        return [walk(item) for item in value] if isinstance(value, list | tuple) else value
+        return [walk(item) for item in value] if isinstance(value, _ARRAYS) else value
 
     def marked(kind: Any, of: Any) -> Any:
         if type(kind) is int:
@@ -71,26 +72,30 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _slots(content: Blocks) -> Iterator[Any]:
+def _slots(content: Blocks) -> list[Any]:
     """What can be referred to, by position: each text, set of arguments, attachment and provider's string."""
+    slots: list[Any] = []
     for block in content:
         kind = block.get("type")
         if kind == "tool-result":
-            yield from _slots(block["content"])
+            slots += _slots(block["content"])
         elif kind in ("image", "file"):
-            yield block if "data" in block or "blob" in block else block.get("url")
+            slots.append(block if "data" in block or "blob" in block else block.get("url"))
         elif kind in ("text", "reasoning", "tool-call"):
-            yield block["arguments" if kind == "tool-call" else "text"]
+            slots.append(block["arguments" if kind == "tool-call" else "text"])
         if "providerData" in block:
-            yield from _strings(block["providerData"])
+            _add_strings([block["providerData"]], slots)
+    return slots
 
 
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
+def _add_strings(values: Iterable[Any], strings: list[Any]) -> None:
+    for value in values:
+        if type(value) is str:
+            strings.append(value)
+        elif isinstance(value, dict):
+            _add_strings(value.values(), strings)
+        elif isinstance(value, _ARRAYS):
+            _add_strings(value, strings)
 
 
 def _derived(slot: Any, form: str, blob: Callable[[str], bytes] | None) -> Any:

@@ -6,12 +6,14 @@ item keeps a private copy to compare with, and makes a new object for every read
 """
 
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial
+from operator import is_
+from typing import Any, TypeAlias
 
 from langchain_core import messages
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from pydantic import BaseModel
 
 from ..lossless import pack, unpack
 from .faces import Face
@@ -32,12 +34,14 @@ _DEFAULTS: dict[type, dict[str, Any]] = {
 }
 STANDARD = frozenset(_DEFAULTS)
 _SCALARS = frozenset([str, bytes, int, float, bool, type(None)])
+_Plan: TypeAlias = tuple[tuple[Any, "_Plan"], ...]
+"""Where a dict or a list has others inside it."""
 
 
 class Item:
     """`shown` is the item whose event has the face: another one, if only the rest differs from it."""
 
-    __slots__ = ("_blobs", "_copy", "_fields", "cls", "face", "id", "likeness", "ref", "rest", "seq", "shown", "used")
+    __slots__ = ("_blobs", "_fields", "_plan", "cls", "face", "id", "likeness", "ref", "rest", "seq", "shown", "used")
 
     def __init__(self, face: Face, rest: Mapping[str, Any], id: object = None, shown: "Item | None" = None) -> None:
         self.face, self.rest, self.id, self.shown = face, rest, id, shown or self
@@ -62,35 +66,35 @@ class Item:
             return
         try:
             fields = self._unpack_fields(_refuse)
-            self.likeness = {name: v if name == "usage_metadata" else _exact(v) for name, v in fields.items()}
+            exact = {name: _exact(value) for name, value in fields.items()}
         except _NotPlain:
             return
-        self.cls, self._fields, self._copy, self._blobs = _CLASSES[rest["class"]], fields, _copier(fields), {}
+        if "usage_metadata" in fields:  # Counts are always ints, and every reply has some.
+            exact["usage_metadata"] = fields["usage_metadata"]
+        self.likeness = fields if all(map(is_, exact.values(), fields.values())) else exact
+        self.cls, self._fields, self._plan, self._blobs = _CLASSES[rest["class"]], fields, _plan(fields), {}
 
     def build(self, serde: SerializerProtocol) -> Any:
         """A new object, which shares nothing that can change."""
         cls = self.cls
         if cls is not None:
-            fields = self._copy()
+            fields = _copy(self._fields, self._plan)
         elif "class" in self.rest:
             cls, fields = _CLASSES[self.rest["class"]], self._unpack_fields(partial(revive, serde))
+            fields = _copy(fields, _plan(fields))
         else:
             return unpack(self.rest["value"], self.face.content, self._blobs.__getitem__, other=partial(revive, serde))
         # What `model_construct` does, in a fifth of the time. The message was validated before it was stored.
         message = _new(cls)
-        _set(message, "__dict__", fields)
-        _set(message, "__pydantic_fields_set__", set(fields))
-        _set(message, "__pydantic_extra__", {})
-        _set(message, "__pydantic_private__", None)
+        _set_fields(message, fields)
+        _set_names(message, _NAMES[cls])
+        _set_extra(message, {})
+        _set_private(message, None)
         return message
 
     def _unpack_fields(self, other: Callable[[Any], object]) -> dict[str, Any]:
         stored = unpack(self.rest["value"], self.face.content, self._blobs.__getitem__, other=other)
-        defaults = _DEFAULTS[_CLASSES[self.rest["class"]]]
-        return {name: v.copy() if type(v) in (dict, list) else v for name, v in defaults.items()} | {
-            "id": self.id,
-            **stored,
-        }
+        return {**_DEFAULTS[_CLASSES[self.rest["class"]]], "id": self.id, **stored}
 
 
 def rest_of(value: object, id: object, face: Face, serde: SerializerProtocol) -> dict[str, Any]:
@@ -119,7 +123,19 @@ def _is_default(value: object, default: object) -> bool:
     return type(value) is type(default) and value == default
 
 
-_new, _set = object.__new__, object.__setattr__
+class _AllNames(set[str]):
+    """The fields that are set, which after loading is all. One for each message would double its size."""
+
+    def add(self, name: str) -> None:
+        pass
+
+
+_NAMES = {cls: _AllNames(defaults) for cls, defaults in _DEFAULTS.items()}
+_new = object.__new__
+_set_fields, _set_names, _set_extra, _set_private = (
+    vars(BaseModel)[name].__set__
+    for name in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+)
 
 
 class _NotPlain(Exception):
@@ -143,27 +159,32 @@ class _Number:
 
 
 def _exact(value: Any) -> Any:
+    """What to compare with. It is `value` itself wherever that has no numbers, so less memory is touched."""
     kind = type(value)
-    if kind is dict:
-        return {key: _exact(item) for key, item in value.items()}
-    if kind is list:
-        return [_exact(item) for item in value]
-    if kind not in _SCALARS:
+    if kind in (int, float, bool):
+        return _Number(value)
+    if kind is dict or kind is list:
+        parts = value.values() if kind is dict else value
+        exact = list(map(_exact, parts))
+        if not all(map(is_, exact, parts)):
+            return dict(zip(value, exact, strict=True)) if kind is dict else exact
+    elif kind not in _SCALARS:
         raise _NotPlain
-    return _Number(value) if kind in (int, float, bool) else value
+    return value
 
 
-def _copier(value: Any) -> Callable[[], Any]:
-    """A function that makes deep copies of a dict or a list, and visits only the containers in it."""
+def _plan(value: Any) -> _Plan:
     entries = value.items() if type(value) is dict else enumerate(value)
-    nested = [(key, _copier(item)) for key, item in entries if type(item) not in _SCALARS]
-    if not nested:
-        return value.copy  # type: ignore[no-any-return]
+    return _shared(tuple([(key, _plan(item)) for key, item in entries if type(item) in (dict, list)]))
 
-    def copy() -> Any:
-        new = value.copy()
-        for key, copy_item in nested:
-            new[key] = copy_item()
-        return new
 
-    return copy
+@lru_cache(maxsize=1024)
+def _shared(plan: _Plan) -> _Plan:
+    return plan
+
+
+def _copy(value: Any, plan: _Plan) -> Any:
+    new = value.copy()
+    for key, inner in plan:
+        new[key] = _copy(new[key], inner) if inner else new[key].copy()
+    return new

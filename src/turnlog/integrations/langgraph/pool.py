@@ -4,7 +4,9 @@ A stored value is JSON in which `{"$": seq}` stands for an earlier event: a mess
 `langgraph/value`. Whatever is in the pool has all that it refers to there as well.
 """
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 from typing import Any
 
@@ -39,7 +41,9 @@ class Pool:
         self.by_fingerprint: dict[bytes, Item] = {}
         """The items that `by_id` cannot find."""
         self.encoded: dict[object, Any] = {}
-        """The JSON of large values that were met before, by fingerprint."""
+        """The JSON of large values that were met before, by fingerprint or by their items."""
+        self.runs: dict[int, tuple[Item, ...]] = {}
+        """The values that are lists of messages and nothing else."""
         self._values: dict[bytes, dict[str, int]] = {}
         self._unnamed: Item | None = None
 
@@ -113,8 +117,12 @@ class Pool:
 
     def load(self, seqs: Iterable[int]) -> None:
         """Read these events and all that they refer to, a level at a time."""
+        if missing := {seq for seq in seqs if seq not in self.nodes}:
+            with collector_paused():
+                self._load(missing)
+
+    def _load(self, wanted: set[int]) -> None:
         events: dict[int, Event[Any]] = {}
-        wanted = set(seqs)
         while wanted := {seq for seq in wanted if seq not in self.nodes and seq not in events}:
             level = self._read(wanted, VALUE)
             level |= self._read(wanted - level.keys(), *_ITEMS)
@@ -132,9 +140,14 @@ class Pool:
                 self.add_item(event, self.source.blob)
 
     def _add_value(self, event: Event[Any], encoded: bytes) -> dict[str, int]:
-        self.nodes[event.seq] = event.data["value"]
+        value = self.nodes[event.seq] = event.data["value"]
         self.size += len(encoded)
-        return self._values.setdefault(sha256(encoded).digest(), {"$": event.seq})
+        ref = self._values.setdefault(sha256(encoded).digest(), {"$": event.seq})
+        if isinstance(value, tuple):
+            run: Any = tuple([self.nodes.get(part.get("$", -1)) if isinstance(part, dict) else None for part in value])
+            if all(type(node) is Item for node in run):
+                self.runs[event.seq], self.encoded[run] = run, ref
+        return ref
 
     def _read(self, seqs: set[int], *types: str) -> dict[int, Event[Any]]:
         spans: list[list[int]] = []
@@ -145,6 +158,23 @@ class Pool:
                 spans.append([seq, seq + 1])
         found = (self.source.events.select(*types, start=start, stop=stop) for start, stop in spans)
         return {event.seq: event for events in found for event in events if event.seq in seqs}
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For making thousands of objects, none of them garbage.
+
+    Collections meanwhile would promote them to the oldest generation, and so set off a pass over the
+    whole heap every few turns. That would take several times as long as making them.
+    """
+    if not gc.isenabled():  # Whoever turned it off, perhaps another thread in here, turns it on again.
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def refs_in(tree: Any) -> Iterator[int]:

@@ -110,7 +110,7 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         """Raises `ThreadConflict` if the graph's run has been overtaken by another."""
-        return self._put(config, checkpoint, metadata, self._wait)
+        return self._put(config, checkpoint, metadata, new_versions, self._wait)
 
     async def aput(
         self,
@@ -119,7 +119,7 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await patiently(partial(self._put, config, checkpoint, metadata, 0), self._wait)
+        return await patiently(partial(self._put, config, checkpoint, metadata, new_versions, 0), self._wait)
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
@@ -200,7 +200,12 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
                 raise
 
     def _put(
-        self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata, wait: float
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+        wait: float,
     ) -> RunnableConfig:
         where = config["configurable"]
         thread_id, ns, id = key = _thread_id(config), where.get("checkpoint_ns") or "", checkpoint["id"]
@@ -209,8 +214,10 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
             early = self._early.take(key)
             if not ns and (latest is None or latest.id != id):
                 check_parent(thread_id, config, latest)
+            # No node runs between loading a thread and storing its input, so nothing has changed in place.
+            changed = new_versions if from_graph(config) and metadata.get("source") == "input" else None
             full_metadata = get_checkpoint_metadata(config, metadata)
-            writer.checkpoint(ns, where.get("checkpoint_id"), checkpoint, full_metadata, latest)
+            writer.checkpoint(ns, where.get("checkpoint_id"), checkpoint, full_metadata, latest, changed)
             for task in early:
                 writer.writes(ns, id, task)
         self._store_early_writes(key, self._wait)

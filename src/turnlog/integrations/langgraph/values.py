@@ -18,7 +18,7 @@ from ...sessions.session import Session
 from ..lossless import pack, unpack
 from .items import FIELD, Item
 from .objects import fingerprint, open_up, revive, serialized_fingerprint
-from .pool import UNSHOWN, Pool, refs_in
+from .pool import UNSHOWN, Pool, collector_paused, refs_in
 
 _RUN = 16
 _LONG_STRING = 200
@@ -126,14 +126,11 @@ class Encoder:
             pairs = zip(entries[start:stop], items[start:stop], strict=True)
             return [self.encode(entry, depth + 3) if item is None else self.ref(item) for entry, item in pairs]
 
-        known, runs = self.pool.encoded, []
-        for at in range(0, len(items) - _RUN + 1, _RUN):
-            key = tuple(items[at : at + _RUN])
-            if (run := known.get(key)) is None:
-                run = self._share(encode(at, at + _RUN))
-                if None not in key:
-                    known[key] = run
-            runs.append(run)
+        whole = zip(*[iter(items)] * _RUN, strict=False)
+        runs = [
+            run or self._share(encode(n * _RUN, (n + 1) * _RUN))
+            for n, run in enumerate(map(self.pool.encoded.get, whole))
+        ]
         return self._joined(runs, encode(len(runs) * _RUN, len(items)))
 
     def _joined(self, runs: list[Any], tail: list[Any]) -> Any:
@@ -152,7 +149,7 @@ class Encoder:
 def decode(pool: Pool, tree: Any, *, as_items: bool = False) -> Any:
     """A new copy of a stored value. With `as_items`, each message in it is its `Item`."""
     pool.load(refs_in(tree))
-    nodes, serde = pool.nodes, pool.serde
+    nodes, runs, serde = pool.nodes, pool.runs, pool.serde
 
     def walk(tree: Any) -> Any:
         if isinstance(tree, list | tuple):
@@ -162,7 +159,11 @@ def decode(pool: Pool, tree: Any, *, as_items: bool = False) -> Any:
         kind = tree.get("$")
         if type(kind) is int:
             node = nodes[kind]
-            return walk(node) if type(node) is not Item else node if as_items else node.build(serde)
+            if (run := runs.get(kind)) is not None:
+                return list(run) if as_items else [item.build(serde) for item in run]
+            if type(node) is not Item:
+                return walk(node)
+            return node if as_items else node.build(serde)
         if kind is None:
             return {key: walk(item) for key, item in tree.items()}
         if kind == "join":
@@ -176,7 +177,8 @@ def decode(pool: Pool, tree: Any, *, as_items: bool = False) -> Any:
             return getattr(import_module(_WRAPPERS[kind][0]), kind)(**walk(tree["of"]))
         return unpack(tree)
 
-    return walk(tree)
+    with collector_paused():
+        return walk(tree)
 
 
 def _hashable(key: Any) -> Any:

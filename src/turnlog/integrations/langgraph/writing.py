@@ -25,8 +25,15 @@ class Writer:
         self._history = History(thread, session)
 
     def checkpoint(
-        self, ns: str, parent_id: str | None, checkpoint: Checkpoint, metadata: Mapping[str, Any], latest: Record | None
+        self,
+        ns: str,
+        parent_id: str | None,
+        checkpoint: Checkpoint,
+        metadata: Mapping[str, Any],
+        latest: Record | None,
+        changed: Collection[str] | None,
     ) -> None:
+        """`changed` names the channels that may differ from the parent's, or is None if any may."""
         thread, id = self.thread, checkpoint["id"]
         highest = thread.highest()
         if not highest and not all(item.is_ours for item in self._history.shown):
@@ -38,17 +45,23 @@ class Writer:
         # Another machine's clock may be behind, so a child of the latest is the latest whatever its id.
         behind = latest is not None and parent is not latest and id < latest.id
         encoder = Encoder(thread.pool, self._session)
+        values, same = checkpoint["channel_values"], {}
+        if changed is not None and parent is not None:
+            same = {name: parent.values[name] for name in values if name in parent.values and name not in changed}
         if not ns and not behind:
             if parent is not None and parent is not latest:
                 self._history.rewind(parent.seq + 1)
-            self._history.show(self._messages(encoder, checkpoint["channel_values"]))
+            self._history.show(self._messages(encoder, {k: v for k, v in values.items() if k not in same}))
         elif ns and self._is_in_current_step(metadata):
-            self._extend(self._messages(encoder, checkpoint["channel_values"]))
+            self._extend(self._messages(encoder, values))
         data = {
             "ns": ns,
             "id": id,
             "parent": parent_id and str(parent_id),
-            "values": {str(channel): encoder.encode(value) for channel, value in checkpoint["channel_values"].items()},
+            "values": {
+                str(channel): same[channel] if channel in same else encoder.encode(value)
+                for channel, value in values.items()
+            },
             "rest": encoder.encode({k: v for k, v in checkpoint.items() if k not in ("id", "channel_values")}),
             "metadata": encoder.encode(dict(metadata)),
         }
@@ -82,7 +95,7 @@ class Writer:
             self._history.rewind(0 if after is None else after.seq + 1)
 
     def _messages(self, encoder: Encoder, values: Mapping[str, Any]) -> list[Item]:
-        """With the input that the checkpoint is about to take in. A delta channel has no value to go by."""
+        """With the input that the checkpoint is about to take in. With no value to go by, the history stands."""
         messages = listed(encoder, values[self._channel]) if self._channel in values else self._history.shown
         given = values.get(_INPUT)
         if isinstance(given, dict) and self._channel in given:

@@ -4,17 +4,16 @@ The history is a linked list, and every head that it has had is kept, so a rewin
 What a recorded run appends ahead of the SDK is a draft, hidden until the SDK saves it or the turn ends.
 """
 
-import marshal
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from ...log.events import Event
 from ...log.messages import Message, message_of, replacements_of
 from ..calls import PASSED_OVER
 from ..lossless import unpack
+from .copying import Kept, copies, keep
 from .items import ITEMS, NATIVE_CALLS, field, items_of
 
 DRAFT = "draft"
@@ -22,16 +21,15 @@ SAVED = "openai-agents/saved"
 """The SDK has saved the drafts. `order` has their seqs, in the order that it gave them."""
 
 _MESSAGES = tuple(f"{role}/message" for role in ("user", "system", "context", "steering", "assistant"))
-_SCALARS = frozenset([str, int, float, bool, type(None)])
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Node:
-    """One message. Each of `copiers` makes a new copy of one item, last item first."""
+    """One message. Its `items` are last first."""
 
     parent: "Node | None"
     seq: int
-    copiers: tuple[Callable[[], Any], ...]
+    items: tuple[Kept, ...]
     is_result: bool
     undo: int | None
     """A rewind to before this seq leaves exactly `parent`."""
@@ -60,7 +58,7 @@ class History:
             if DRAFT in data and self._drafts_from is None:
                 self._drafts_from = event.seq
             message = None if ITEMS in data or PASSED_OVER in data else message_of(event)
-            head = Node(head, event.seq, self._copiers(data, message, blob), event.type == "tool/result", event.seq)
+            head = Node(head, event.seq, self._items(data, message, blob), event.type == "tool/result", event.seq)
         self._seqs.append(event.seq)
         self._heads.append(head)
 
@@ -72,7 +70,7 @@ class History:
     def _before(self, seq: int) -> Node | None:
         return self._heads[bisect_left(self._seqs, seq) - 1]
 
-    def _copiers(self, data: Any, message: Message | None, blob: Callable[[str], bytes]) -> tuple[Any, ...]:
+    def _items(self, data: Any, message: Message | None, blob: Callable[[str], bytes]) -> tuple[Kept, ...]:
         if ITEMS in data:
             items = unpack(data[ITEMS], data["content"], blob)
         else:
@@ -80,7 +78,7 @@ class History:
         for item in items:
             if (kind := field(item, "type")) in NATIVE_CALLS or kind == "custom_tool_call":
                 self._call_types[field(item, "call_id")] = kind
-        return tuple([_copier(item) for item in reversed(items)])
+        return tuple([keep(item) for item in reversed(items)])
 
     def _replaced(self, event: Event[Any], blob: Callable[[str], bytes]) -> Node | None:
         start, end = event.data["start"], event.data["end"]
@@ -96,25 +94,18 @@ class History:
             node = node.parent
         head, undo = (None, None) if node is None else (node.parent, node.undo)
         for data, message in zip(event.data["messages"], replacements_of(event), strict=True):
-            head = Node(head, event.seq, self._copiers(data, message, blob), bool(message.tool_results), undo)
+            head = Node(head, event.seq, self._items(data, message, blob), bool(message.tool_results), undo)
             undo = None
         return _relinked(head, reversed(later))
 
 
 def last_items(node: Node | None, limit: int | None) -> list[Any]:
     """New copies of the last `limit` items through `node`. Nodes never change, so this needs no lock."""
-    copiers: list[Callable[[], Any]] = []
-    while node is not None and (limit is None or len(copiers) < limit):
-        copiers += node.copiers
+    kept: list[Kept] = []
+    while node is not None and (limit is None or len(kept) < limit):
+        kept += node.items
         node = node.parent
-    return [copy() for copy in reversed(copiers[:limit])]
-
-
-def _copier(item: Any) -> Callable[[], Any]:
-    # Several times quicker than decoding JSON. These bytes never leave the process.
-    if type(item) is dict and _SCALARS.issuperset(map(type, item.values())):
-        return item.copy
-    return partial(marshal.loads, marshal.dumps(item))
+    return copies(reversed(kept[:limit]))
 
 
 def _reordered(head: Node | None, order: Sequence[int]) -> Node | None:

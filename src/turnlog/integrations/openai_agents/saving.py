@@ -19,18 +19,18 @@ def append_items(session: Session, items: Sequence[Any]) -> None:
 def pop(session: Session, history: History) -> Any:
     """One event: a rewind where that is exact, since the transcript then drops the message too."""
     node = history.head
-    while node is not None and not node.copiers:
+    while node is not None and not node.items:
         node = node.parent
     if node is None:
         return None
-    *kept, popped = last_items(node, len(node.copiers))
+    *kept, popped = last_items(node, len(node.items))
     if not kept and node.undo is not None:
         session.rewind(before=node.undo)
         return popped
     # Messages that one edit brought share its seq, so they are replaced together.
     while node.parent is not None and node.parent.seq == node.seq:
         node = node.parent
-        kept[:0] = last_items(node, len(node.copiers))
+        kept[:0] = last_items(node, len(node.items))
     messages = [_replacement(group) for group in groups_of(kept)]
     session.append("history/replace", {"start": node.seq, "end": node.seq, "messages": messages})
     return popped
