@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -45,15 +45,18 @@ def serving(path: str) -> Iterator[int]:
 
 
 def write(path: str, sessions: str, seconds: str) -> Figures:
-    """Stream turns at a model's pace, into each session in rotation. Nothing is flushed by hand."""
+    """Stream turns at a model's pace into all the sessions at once. Nothing is flushed by hand."""
     with turnlog.open(path) as store:
         owned = [store.resume(f"s{n}") for n in range(int(sessions))]
-        for session in islice(cycle(owned), int(seconds) * 2):
-            with session.turn("go on") as turn, turn.step() as step:
-                for _ in range(DELTAS_A_SECOND // 2):
-                    step.text_delta("word ")
+        for _ in range(int(seconds)):
+            with ExitStack() as blocks:
+                steps = [blocks.enter_context(blocks.enter_context(each.turn("go on")).step()) for each in owned]
+                for _ in range(DELTAS_A_SECOND):
+                    for step in steps:
+                        step.text_delta("word ")
                     time.sleep(1 / DELTAS_A_SECOND)
-                step.reply()
+                for step in steps:
+                    step.reply()
         for session in owned:
             session.append("bench/done", {})
     return {}
@@ -137,11 +140,11 @@ def opening(path: str, id: str) -> Figures:
 
 
 def main(quick: bool = False) -> None:
-    rounds, seconds = (1, 2) if quick else (3, 6)
-    shapes = {"1 on one session": (1, 1), "200 on one session": (200, 1), "200 on 200 sessions": (200, 200)}
+    rounds, seconds = (1, 2) if quick else (3, 5)
+    shapes = {"1 on one session": (1, 1), "200 on one session": (200, 1), "200 on 20 sessions": (200, 20)}
     cases = {name: partial(in_fresh_process, MODULE, "latency", *shape, seconds) for name, shape in shapes.items()}
     print_table(
-        f"From append to client, at {DELTAS_A_SECOND} deltas a second (target: p99 under 150 ms)",
+        f"From append to client, at {DELTAS_A_SECOND} deltas a second in each session (target: p99 under 150 ms)",
         ["Followers", "Deliveries", "p50 ms", "p99 ms", "Max ms"],
         [[name, *figures.values()] for name, figures in interleaved(cases, rounds).items()],
     )

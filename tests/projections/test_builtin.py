@@ -70,8 +70,14 @@ def test_stats_and_tools_time_the_model_and_each_call(store):
     )
     found = values(store, session)
     assert found["stats"] == {
-        "turns": 1, "steps": 1, "llmMs": 100, "toolMs": 50,
-        "ttftMs": 30, "ttftSteps": 1, "decodeMs": 70, "decodeTokens": 7,
+        "turns": 1,
+        "steps": 1,
+        "llmMs": 100,
+        "toolMs": 50,
+        "ttftMs": 30,
+        "ttftSteps": 1,
+        "decodeMs": 70,
+        "decodeTokens": 7,
     }
     assert found["tools"] == {"read": {"calls": 2, "errors": 1, "ms": 50}}
 

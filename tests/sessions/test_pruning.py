@@ -186,14 +186,18 @@ def test_a_stream_is_stored_in_linear_space_and_dropping_its_chunks_keeps_histor
 
 
 def test_chunks_stay_where_a_live_or_unpicked_fork_sees_them_and_in_an_open_stream(store):
-    deltas = ["word " * random.Random(n).randrange(1, 9) for n in range(300)]
+    rng = random.Random(1)
+
+    def deltas():
+        return ["word " * rng.randrange(1, 9) for _ in range(300)]
+
     with store.create("parent", labels={"pick": "yes"}) as session:
-        stream(session, deltas)
+        stream(session, deltas())
         store.fork(session, id="unpicked", labels={}).close()
-        stream(session, deltas)
+        stream(session, deltas())
         live = store.fork(session, id="live")
-        stream(session, deltas)
-        for delta in deltas:
+        stream(session, deltas())
+        for delta in deltas():
             session.append("assistant/chunk", {"index": 0, "kind": "text", "delta": delta})
 
     def whole_chunks():

@@ -17,7 +17,7 @@ from tests.support.random_sessions import random_activity
 from tests.support.remains import fresh_fold, remains
 from tests.support.sessions import play_turn, texts, types
 from turnlog.providers import anthropic, gemini, openai_responses
-from turnlog.sessions.redaction import RedactionIncomplete
+from turnlog.sessions.redaction_plan import FamilyPlan
 
 SECRET = "tok-Zq81xVb7Lm42Pw90Rt"
 
@@ -294,7 +294,9 @@ def test_a_live_session_that_holds_the_secret_is_an_error_and_the_rest_is_redact
     with turnlog.open(url) as second:
         owner = second if elsewhere else store
         with owner.fork("parent", id="live"), owner.create("clean") as clean:
-            with pytest.raises(RedactionIncomplete, match=f"'live' is open for writing in process {os.getpid()}") as e:
+            with pytest.raises(
+                turnlog.RedactionIncomplete, match=f"'live' is open for writing in process {os.getpid()}"
+            ) as e:
                 store.redact(SECRET)
             clean.user("still mine")
     assert (e.value.report.sessions, list(e.value.report.unreached)) == (("other",), ["parent", "live"])
@@ -303,8 +305,6 @@ def test_a_live_session_that_holds_the_secret_is_an_error_and_the_rest_is_redact
 
 
 def test_a_session_that_is_resumed_or_forked_during_the_scan_is_not_missed(store, url, monkeypatch):
-    from turnlog.sessions.redaction_plan import FamilyPlan
-
     def resume():
         with store.resume("s") as session:
             session.user(f"again {SECRET}")
@@ -346,7 +346,9 @@ def test_damage_and_a_secret_in_an_id_are_errors_that_do_not_repeat_it(path):
         say(store, "broken", "anything")
         say(store, f"id-{SECRET}", SECRET)
         sql(path, "UPDATE segments SET messages = x'0001020304' WHERE log = 1")
-        with pytest.raises(RedactionIncomplete, match=r"'broken' is damaged.*has the secret in its id") as caught:
+        with pytest.raises(
+            turnlog.RedactionIncomplete, match=r"'broken' is damaged.*has the secret in its id"
+        ) as caught:
             store.redact(SECRET)
         assert SECRET not in f"{caught.value} {caught.value!r}"
         assert texts(store.read(f"id-{SECRET}").derive_messages()) == ["[REDACTED]"]
@@ -358,7 +360,7 @@ def test_a_reader_that_pins_the_wal_is_an_error_until_it_ends(path):
         with closing(sqlite3.connect(path, isolation_level=None)) as reader:
             reader.execute("BEGIN")
             reader.execute("SELECT * FROM logs").fetchall()
-            with pytest.raises(RedactionIncomplete, match="kept a transaction open"):
+            with pytest.raises(turnlog.RedactionIncomplete, match="kept a transaction open"):
                 store.redact(SECRET)
         store.redact(SECRET)
         assert_gone(store)

@@ -184,3 +184,15 @@ def test_a_damaged_session_is_reported_and_the_others_are_searched(path, caplog)
 def test_bad_arguments_are_refused(options):
     with turnlog.open(":memory:") as store, pytest.raises(turnlog.InvalidInput):
         store.search(**options)
+
+
+def test_an_index_that_is_mostly_of_deleted_sessions_shrinks_at_a_later_search():
+    with turnlog.open(":memory:") as store:
+        say(store, "large", *[f"word{n} other{n}" for n in range(500)])
+        say(store, "small", "word1")
+        store.search("word1")
+        full = store.disk_usage().parts["search"]
+        store.delete("large")
+        say(store, "new", "word1")
+        assert found(store, "word1") == [("new", 0), ("small", 0)]
+        assert store.disk_usage().parts["search"] < full / 10

@@ -41,7 +41,7 @@ def openai_chat(request, answer):
         message["tool_calls"] = calls
         deltas.append({"tool_calls": [call | {"index": index, "function": call["function"] | {"arguments": ""}}]})
         for piece in _pieces(call["function"]["arguments"]):
-            deltas.append({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})  # noqa: PERF401
+            deltas.append({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
     finish, head = "tool_calls" if calls else "stop", {"id": "chatcmpl-1", "created": 1, "model": request["model"]}
     usage = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
     usage["prompt_tokens_details"] = {"cached_tokens": 30}

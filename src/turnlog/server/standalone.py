@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..log.blocks import Attachment, Block, ToolResult, as_blocks
 from ..log.errors import BlobNotFound
+from ..log.printable import safe, safe_json
 from ..log.values import to_json
 from ..sessions.listing import MAX_PAGE
 from ..sessions.store import SessionStore
@@ -55,9 +56,9 @@ def export_html(store: SessionStore, id: str) -> str:
     return _PAGE.format(
         policy=f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; "
         "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'",
-        title=html.escape(values.get("title") or id),
+        title=html.escape(safe(values.get("title") or id)),
         style=style,
-        data=to_json(data).decode().replace("<", "\\u003c"),
+        data=safe_json(to_json(data)).decode().replace("<", "\\u003c"),
         script=script,
     )
 

@@ -2,14 +2,12 @@
 
 import builtins
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from datetime import date, timedelta
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Literal, Self, cast, overload
 
 from ..log.blocks import Content
-from ..log.errors import InvalidInput, SessionNotFound
+from ..log.errors import InvalidInput
 from ..log.events import Event, now_ms
 from ..log.header import SessionHeader, new_header
 from ..log.payloads import Payload
@@ -19,9 +17,7 @@ from ..storage.backends import connect
 from ..storage.database import Database
 from ..storage.listing import Status
 from ..storage.reading import StoredLog
-from ..storage.scanning import Progress
 from . import bulk, listing, mail, pruning
-from .accounting import DiskUsage, UsageReport, disk_usage, token_usage
 from .bulk import Imported, NewSession
 from .cache import ProjectionCache, Projections
 from .deferred import Opening
@@ -30,15 +26,12 @@ from .keeper import Keeper
 from .listing import Page, SessionList, check_range
 from .policy import CachePolicy
 from .prefix import Prefix
-from .pruning import Pruned
-from .redaction import Redacted, redact
-from .search import Hit, search
 from .seeding import Seed
 from .session import Session
+from .upkeep import Labels, Upkeep
 from .views import Reader, SessionView
 from .waiting import Steps, Wait, arun, in_event_loop, run, twin
 
-Labels = Mapping[str, str]
 Path = str | os.PathLike[str]
 
 
@@ -63,7 +56,7 @@ def open(
 aopen = twin(open)
 
 
-class SessionStore:
+class SessionStore(Upkeep):
     """Any thread may use it. Closing it, or a normal exit, closes its live sessions."""
 
     def __init__(self, db: Database, policy: CachePolicy = CachePolicy(200, 5.0)) -> None:  # noqa: B008 - frozen
@@ -126,10 +119,21 @@ class SessionStore:
 
         Inside an event loop the session is acquired by `async with`, or else by its first use.
         """
-        header = _header(id, cwd, parent, labels, created_at)
-        opening = partial(self._keeper.resume_or_create, header, expect_seq, dated=created_at is not None)
-        acquiring = partial(self._keeper.acquiring, opening, _seconds("wait", wait))
+        acquiring = self._opening(_header(id, cwd, parent, labels, created_at), wait, expect_seq, created_at)
         return cast(Session, Opening(acquiring)) if in_event_loop() else run(acquiring())
+
+    async def aopen_session(
+        self,
+        id: str,
+        *,
+        wait: float = 0,
+        expect_seq: int | None = None,
+        cwd: Path | None = None,
+        parent: str | None = None,
+        labels: Labels | None = None,
+        created_at: int | None = None,
+    ) -> Session:
+        return await arun(self._opening(_header(id, cwd, parent, labels, created_at), wait, expect_seq, created_at)())
 
     def fork(
         self, source: Reader | str, *, at: int | None = None, id: str | None = None, labels: Labels | None = None
@@ -214,57 +218,6 @@ class SessionStore:
         """Store finished sessions, each whole or not at all. One that fails does not stop the others."""
         return bulk.import_sessions(self._keeper, sessions)
 
-    def search(
-        self, query: str, *, labels: Labels | None = None, limit: int = 20, progress: Progress | None = None
-    ) -> builtins.list[Hit]:
-        """The events that hold every word and "quoted phrase" of `query`, recent ones first. Any text is a query.
-
-        It first indexes what is new, and calls `progress(done, total)` as it does.
-        """
-        return search(self._settled(), query, listing.filter_tags(None, None, labels), limit, progress)
-
-    def redact(self, secret: str, *, dry_run: bool = False, progress: Progress | None = None) -> Redacted:
-        """Remove `secret` from everything stored. Each session that it changes gets a `session/redacted` event.
-
-        Raises `RedactionIncomplete`, having done the rest, if it is in a session that is open or damaged.
-        """
-        self._settled()
-        return redact(self._keeper, secret, dry_run=dry_run, progress=progress)
-
-    def prune(
-        self,
-        *,
-        ids: Iterable[str] | None = None,
-        older_than: timedelta | None = None,
-        labels: Labels | None = None,
-        chunks: bool = False,
-        unfinished: bool = False,
-        dry_run: bool = False,
-        progress: Progress | None = None,
-    ) -> Pruned:
-        """Remove the sessions that match every filter, or with `chunks` only their streams' detail, and free the space.
-
-        Live sessions are skipped. By age, so are those that are not idle, unless `unfinished`.
-        """
-        choice = pruning.Choice(ids, older_than, listing.filter_tags(None, None, labels), unfinished)
-        return pruning.prune(self._keeper, choice, chunks_only=chunks, dry_run=dry_run, progress=progress)
-
-    def usage(
-        self,
-        *,
-        by: str = "day",
-        labels: Labels | None = None,
-        since: date | None = None,
-        until: date | None = None,
-        progress: Progress | None = None,
-    ) -> UsageReport:
-        """Tokens by `day`, `model`, `label` or `label:NAME`. Days are local, and both ends are included."""
-        return token_usage(self._settled(), by, labels, since, until, progress)
-
-    def disk_usage(self, *, limit: int = 10) -> DiskUsage:
-        """What takes the space, and the `limit` largest sessions."""
-        return disk_usage(self._settled(), limit)
-
     @overload
     def on(self, name: Literal["session/event"], listener: Callable[[Session, Event[Any]], object]) -> Registration: ...
     @overload
@@ -294,11 +247,6 @@ class SessionStore:
     asend = twin(send)
     acancel = twin(cancel)
     aimport_sessions = twin(import_sessions)
-    asearch = twin(search)
-    aredact = twin(redact)
-    aprune = twin(prune)
-    ausage = twin(usage)
-    adisk_usage = twin(disk_usage)
 
     def __enter__(self) -> Self:
         return self
@@ -334,6 +282,12 @@ class SessionStore:
 
         return self._keeper.acquiring(create)
 
+    def _opening(
+        self, header: SessionHeader, wait: float, expect_seq: int | None, created_at: int | None
+    ) -> Callable[[], Steps[Session]]:
+        opening = partial(self._keeper.resume_or_create, header, expect_seq, dated=created_at is not None)
+        return partial(self._keeper.acquiring, opening, _seconds("wait", wait))
+
     def _fork(self, source: Reader | str, at: int | None, id: str | None, labels: Labels | None) -> Session:
         if isinstance(source, str):
             source = self._keeper.live.get(source) or source
@@ -357,14 +311,6 @@ class SessionStore:
         if (stored.row.log, stored.header) != (source._stored.row.log, source.header):
             raise logs.not_found(source.id)
         return stored
-
-    def _settled(self) -> Database:
-        """The database, with what this store's live sessions have appended so far."""
-        for session in self.live():
-            if session._writer.durable < session.seq:
-                with suppress(SessionNotFound):
-                    self._keeper.stored(session.id)
-        return self._db
 
     def _closing(self) -> Steps[None]:
         try:

@@ -30,7 +30,7 @@ CREATE INDEX blob_refs_by_hash ON blob_refs (hash);
 CREATE TABLE inbox (
     log BIGINT NOT NULL, number BIGINT NOT NULL, key {bytes}, body {bytes},
     PRIMARY KEY (log, number), UNIQUE (log, key));
-CREATE TABLE search_logs (log BIGINT PRIMARY KEY, count BIGINT NOT NULL){narrow};
+CREATE TABLE search_logs (log BIGINT PRIMARY KEY, base_count BIGINT NOT NULL, count BIGINT NOT NULL){narrow};
 CREATE TABLE search_docs (doc {serial}, log BIGINT NOT NULL, seq BIGINT NOT NULL{terms});
 CREATE INDEX search_docs_by_log ON search_docs (log, seq){terms_index}
 """

@@ -27,15 +27,18 @@ _GONE_TERMS = (
 )
 _DOCS_PER_WRITE = 5000
 _MATCHES = {
-    "sqlite": (
+    "sqlite": [
         "SELECT d.doc, d.log, d.seq FROM search_terms t CROSS JOIN search_docs d ON d.doc = t.rowid "
         "WHERE search_terms MATCH ? AND t.rowid < ? AND {visible} ORDER BY t.rowid DESC LIMIT ?"
-    ),
-    # Without the fence, the planner may walk every doc in order to look for a rare word.
-    "postgresql": (
+    ],
+    # GIN gives all of its matches or none, so a common word is first looked for in the latest docs.
+    # The subqueries are fences: left to itself, the planner may walk every doc for a rare word.
+    "postgresql": [
+        "SELECT doc, log, seq FROM (SELECT * FROM search_docs ORDER BY doc DESC LIMIT 500) d "
+        "WHERE terms @> ?::integer[] AND doc < ? AND {visible} ORDER BY doc DESC LIMIT ?",
         "SELECT doc, log, seq FROM (SELECT doc, log, seq FROM search_docs WHERE terms @> ?::integer[] OFFSET 0) d "
-        "WHERE doc < ? AND {visible} ORDER BY doc DESC LIMIT ?"
-    ),
+        "WHERE doc < ? AND {visible} ORDER BY doc DESC LIMIT ?",
+    ],
 }
 _LINEAGES = """d.log IN (
     WITH RECURSIVE seen (log, base) AS (
@@ -60,6 +63,10 @@ class Extension(NamedTuple):
 
 def behind(db: Database) -> list[tuple[int, int, int]]:
     """Each log that has events to index, with their range of seqs. The last updated comes last."""
+    # No log is indexed past its end, so equal sums settle it, at a fraction of the cost of the join.
+    own = "(SELECT sum(count - base_count) FROM {})"
+    if db.query(f"SELECT 1 WHERE {own.format('logs')} = {own.format('search_logs')}"):
+        return []
     start = "coalesce(s.count, logs.base_count)"
     return db.query(
         f"SELECT logs.log, {start}, logs.count FROM logs LEFT JOIN search_logs s ON s.log = logs.log "
@@ -98,7 +105,12 @@ def candidates(
         return []
     wanted = " ".join(map(str, terms)) if db.dialect == "sqlite" else _array(terms)
     visible = _LINEAGES.format(tagged=tagged(tags)) if tags else f"d.log <> {_GONE}"
-    return db.query(_MATCHES[db.dialect].format(visible=visible), (wanted, before, *tags, limit))
+    found = []
+    for sql in _MATCHES[db.dialect]:
+        found = db.query(sql.format(visible=visible), (wanted, before, *tags, limit))
+        if len(found) == limit:
+            break
+    return found
 
 
 def first_viewer(db: Database, log: int, seq: int, tags: list[bytes]) -> str | None:
@@ -127,6 +139,11 @@ def purge(db: Database) -> None:
     """Remove the terms of forgotten docs from FTS5, and the tombstones that their removal leaves."""
     if db.dialect != "sqlite" or not db.query(f"SELECT 1 FROM search_docs WHERE log = {_GONE} LIMIT 1"):
         return
+    with db.writing() as tx:
+        if not tx.execute(f"SELECT 1 FROM search_docs WHERE log > {_GONE} LIMIT 1").fetchall():
+            tx.execute("INSERT INTO search_terms (search_terms) VALUES ('delete-all')")
+            tx.execute("DELETE FROM search_docs")
+            return
     with db.reading() as tx:  # It ends in a rollback, which drops the temporary table.
         tx.execute("CREATE VIRTUAL TABLE temp.search_postings USING fts5vocab(main, search_terms, instance)")
         gone = tx.execute(_GONE_TERMS).fetchall()
@@ -156,8 +173,9 @@ def _claim(tx: Transaction, row: LogRow, start: int, stop: int) -> bool:
     if start != (row.base_count if found is None else found[0]):
         return False
     tx.execute(
-        "INSERT INTO search_logs (log, count) VALUES (?, ?) ON CONFLICT (log) DO UPDATE SET count = excluded.count",
-        (row.log, stop),
+        "INSERT INTO search_logs (log, base_count, count) VALUES (?, ?, ?) "
+        "ON CONFLICT (log) DO UPDATE SET count = excluded.count",
+        (row.log, row.base_count, stop),
     )
     return True
 

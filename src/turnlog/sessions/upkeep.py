@@ -1,0 +1,89 @@
+"""The store's calls that work on all of its sessions at once. Each reports to `progress(done, total)`."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import date, timedelta
+
+from ..log.errors import SessionNotFound
+from ..storage.database import Database
+from ..storage.scanning import Progress
+from . import listing, pruning
+from .accounting import DiskUsage, UsageReport, disk_usage, token_usage
+from .keeper import Keeper
+from .pruning import Pruned
+from .redaction import Redacted, redact
+from .search import Hit, search
+from .waiting import twin
+
+Labels = Mapping[str, str]
+
+
+class Upkeep:
+    """Part of `SessionStore`."""
+
+    _keeper: Keeper
+
+    def search(
+        self, query: str, *, labels: Labels | None = None, limit: int = 20, progress: Progress | None = None
+    ) -> list[Hit]:
+        """The events that hold every word and "quoted phrase" of `query`, recent ones first. Any text is a query.
+
+        It first indexes what is new.
+        """
+        return search(self._settled(), query, listing.filter_tags(None, None, labels), limit, progress)
+
+    def redact(self, secret: str, *, dry_run: bool = False, progress: Progress | None = None) -> Redacted:
+        """Remove `secret` from everything stored. Each session that it changes gets a `session/redacted` event.
+
+        Raises `RedactionIncomplete`, having done the rest, if it is in a session that is open or damaged.
+        """
+        self._settled()
+        return redact(self._keeper, secret, dry_run=dry_run, progress=progress)
+
+    def prune(
+        self,
+        *,
+        ids: Iterable[str] | None = None,
+        older_than: timedelta | None = None,
+        labels: Labels | None = None,
+        chunks: bool = False,
+        unfinished: bool = False,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> Pruned:
+        """Remove the sessions that match every filter, or with `chunks` only their streams' detail, and free the space.
+
+        Live sessions are skipped. By age, so are those that are not idle, unless `unfinished`.
+        """
+        choice = pruning.Choice(ids, older_than, listing.filter_tags(None, None, labels), unfinished)
+        return pruning.prune(self._keeper, choice, chunks_only=chunks, dry_run=dry_run, progress=progress)
+
+    def usage(
+        self,
+        *,
+        by: str = "day",
+        labels: Labels | None = None,
+        since: date | None = None,
+        until: date | None = None,
+        progress: Progress | None = None,
+    ) -> UsageReport:
+        """Tokens by `day`, `model`, `label` or `label:NAME`. Days are local, and both ends are included."""
+        return token_usage(self._settled(), by, labels, since, until, progress)
+
+    def disk_usage(self, *, limit: int = 10) -> DiskUsage:
+        """What takes the space, and the `limit` largest sessions."""
+        return disk_usage(self._settled(), limit)
+
+    asearch = twin(search)
+    aredact = twin(redact)
+    aprune = twin(prune)
+    ausage = twin(usage)
+    adisk_usage = twin(disk_usage)
+
+    def _settled(self) -> Database:
+        """The database, with what this store's live sessions have appended so far."""
+        for session in list(self._keeper.live.values()):
+            if session._writer.durable < session.seq:
+                with suppress(SessionNotFound):
+                    self._keeper.stored(session.id)
+        return self._keeper.db
