@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import turnlog
 from turnlog.log.admission import admit
+from turnlog.log.history import in_call_order
 from turnlog.log.messages import message_of
 
 
@@ -59,3 +60,12 @@ def test_unknown_blocks_and_unknown_fields_are_kept():
 
 def test_a_reply_with_no_content_is_not_history():
     assert derived("assistant/message", {"content": [], "usage": {"outputTokens": 0}}) is None
+
+
+def test_results_after_a_reply_of_very_many_calls_stand_in_call_order_with_strays_last():
+    ids = [str(n) for n in range(30_000)]
+    reply = turnlog.Message("assistant", tuple(turnlog.ToolCall(id, "t", "{}") for id in ids), 0)
+    arrived = [ids[1], ids[0], *ids[2:], *(f"stray {id}" for id in ids)]
+    results = [turnlog.Message("user", (turnlog.ToolResult(id, (), False),), n) for n, id in enumerate(arrived, 1)]
+    placed = [message.tool_results[0].tool_call_id for message in in_call_order([reply, *results])[1:]]
+    assert placed == ids + arrived[len(ids) :]

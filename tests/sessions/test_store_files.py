@@ -86,3 +86,13 @@ def test_importing_turnlog_loads_no_extra_and_no_cli_library():
     )
     assert "msgspec" in loaded
     assert not loaded & {"typer", "rich", "psycopg", "starlette", "asyncio", "anyio", "openai", "pydantic", "pytest"}
+
+
+def test_closing_gives_back_the_room_that_merging_freed(path):
+    with turnlog.open(path) as store:
+        sessions = [store.create() for _ in range(10)]
+        for _ in range(15):
+            for session in sessions:
+                session.user("the same words " * 500)
+                session.flush()
+    assert path.stat().st_size < 10 * 15 * 7500 / 4

@@ -69,8 +69,8 @@ def _in_content(holder: Any, change: _Change) -> Any:
     """Anything of the wrong shape is left as it is, for validation to name."""
     content = holder.get("content") if isinstance(holder, dict) else None
     if isinstance(content, str):
-        content = (content,)
-    elif not isinstance(content, tuple):
+        return FrozenDict(holder, content=FrozenList((FrozenDict(type="text", text=content),)))
+    if not isinstance(content, tuple):
         return holder
     blocks, changed = [], False
     for block in content:

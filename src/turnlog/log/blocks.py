@@ -112,7 +112,7 @@ def as_blocks(content: object) -> tuple[Block, ...]:
     """The typed form of `content`. Raises `ValueError` if a block has the wrong shape."""
     if isinstance(content, str):
         return (Text(content),)
-    if not isinstance(content, list | tuple):
+    if not isinstance(content, (list, tuple)):
         raise ValueError(f"content must be a string or a list of blocks, not {type(content).__name__}")
     return tuple([_as_block(block) for block in content])
 

@@ -6,6 +6,7 @@ Encoders would turn NaN into null and a set into a list without a word, so types
 
 import math
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -17,6 +18,8 @@ MAX_EVENT_SIZE = 64 * 1024 * 1024
 """Characters of text in one event, counting 8 more for each value and 32 for each container."""
 MAX_DEPTH = 128
 _MAX_INT_BITS = 4096
+_SHORT = 1 << 16
+_ARRAYS = (list, tuple)
 
 
 def clean_text(text: str) -> str:
@@ -75,7 +78,7 @@ class _Walk:
             raise _Refused(f"is nested more than {MAX_DEPTH} levels deep, or is a cycle")
         if isinstance(value, dict):
             return self._object(value, depth + 1)
-        if isinstance(value, list | tuple):
+        if isinstance(value, _ARRAYS):
             return self._array(value, depth + 1)
         if isinstance(value, msgspec.Struct):
             self.typed = True
@@ -97,10 +100,16 @@ class _Walk:
                 raise _Refused(f"has a key of type {type(key).__name__}; keys must be strings")
             self.size += len(key)
             try:
-                copied[key if key.isascii() else clean_text(key)] = self.copy(item, depth)
+                if type(item) is str and len(item) < _SHORT and item.isascii():  # Most values, so spare them a call.
+                    self.size += len(item) + 8
+                else:
+                    item = self.copy(item, depth)
             except _Refused as refused:
                 refused.path.append(key)
                 raise
+            copied[key if key.isascii() else clean_text(key)] = item
+        if self.size > MAX_EVENT_SIZE:
+            raise _too_large()
         if len(copied) != len(value):
             raise _Refused("has keys that differ only in lone surrogates")
         return FrozenDict(copied)
@@ -123,15 +132,22 @@ def _too_large() -> _Refused:
 
 def _fields(struct: msgspec.Struct) -> object:
     """One level of a struct's JSON form. `msgspec.to_builtins` would convert what we must refuse."""
-    config = struct.__struct_config__
+    tag, layout = _layout(type(struct))
     values = msgspec.structs.astuple(struct)
-    if config.array_like:
-        return values if config.tag is None else (config.tag, *values)
-    fields: dict[Any, Any] = {} if config.tag is None else {config.tag_field: config.tag}
-    cls: Any = type(struct)
-    defaults = cls.__struct_defaults__ if config.omit_defaults else ()
-    first_default = len(values) - len(defaults)
-    for position, (name, value) in enumerate(zip(cls.__struct_encode_fields__, values, strict=True)):
-        if value is not msgspec.UNSET and (position < first_default or value is not defaults[position - first_default]):
+    if layout is None:
+        return (*tag.values(), *values)
+    fields = tag.copy()
+    for value, (name, omitted) in zip(values, layout, strict=True):
+        if value is not omitted and value is not msgspec.UNSET:
             fields[name] = value
     return fields
+
+
+@lru_cache(maxsize=1024)
+def _layout(cls: Any) -> tuple[dict[str, Any], list[tuple[str, object]] | None]:
+    """A struct's tag and, unless it is written as an array, each field's name and the value at which it is left out."""
+    config, names = cls.__struct_config__, cls.__struct_encode_fields__
+    tag = {} if config.tag is None else {config.tag_field: config.tag}
+    defaults = cls.__struct_defaults__ if config.omit_defaults else ()
+    omitted = [*[msgspec.UNSET] * (len(names) - len(defaults)), *defaults]
+    return tag, None if config.array_like else list(zip(names, omitted, strict=True))

@@ -38,6 +38,7 @@ class History:
         # from an index knows nothing about the edits behind it.
         self._edits = [(count - 1, _ANYWHERE)] if count else []
         self._dead = 0
+        self._results = _Results()
 
     def extend(self, entries: Iterable[Entry]) -> None:
         messages = self.messages
@@ -45,7 +46,7 @@ class History:
             if not isinstance(entry, Message):
                 self._edit(entry)
             elif messages and messages[-1].role != "assistant" and _call_id(entry) is not None:
-                _place_result(messages, entry)
+                self._results.place(messages, entry)
             else:
                 messages.append(entry)
 
@@ -108,6 +109,7 @@ class History:
         self._edits.append((edit.seq, reach))
         self._dead += removed
         self.messages[span] = messages
+        self._results = _Results()
 
 
 def in_call_order(messages: Iterable[Message]) -> list[Message]:
@@ -122,16 +124,27 @@ def _call_id(message: Message) -> str | None:
     return first.tool_call_id if isinstance(first, ToolResult) else None
 
 
-def _place_result(messages: list[Message], result: Message) -> None:
-    reply = len(messages) - 1
-    while reply >= 0 and messages[reply].role != "assistant":
-        reply -= 1
-    calls = [call.id for call in messages[reply].tool_calls] if reply >= 0 else []
-    own = _call_id(result)
-    if own in calls:
-        later = set(calls[calls.index(own) :]) - {own}
-        for position in range(reply + 1, len(messages)):
-            if _call_id(messages[position]) in later:
-                messages.insert(position, result)
-                return
-    messages.append(result)
+class _Results:
+    """Puts results in the order of the last reply's calls. It looks at each message once, however many follow a reply."""
+
+    def __init__(self) -> None:
+        self._seen = self._reply = 0
+        self._first: dict[str | None, int] = {}
+        self._last: dict[str | None, int] = {}
+        """Where each id stands among the calls. Some models repeat an id."""
+        self._furthest = -1
+
+    def place(self, messages: list[Message], result: Message) -> None:
+        for at in range(len(messages) - 1, self._seen - 1, -1):
+            if messages[at].role == "assistant":
+                calls = [(call.id, rank) for rank, call in enumerate(messages[at].tool_calls)]
+                self._first, self._last = dict(reversed(calls)), dict(calls)
+                self._seen, self._reply, self._furthest = at, at, -1
+                break
+        own, position = _call_id(result), len(messages)
+        self._furthest = max([self._furthest, *(self._last.get(_call_id(m), -1) for m in messages[self._seen :])])
+        if (rank := self._first.get(own)) is not None and rank < self._furthest:
+            ids = ((at, _call_id(messages[at])) for at in range(self._reply + 1, position))
+            position = next((at for at, id in ids if id != own and self._last.get(id, -1) > rank), position)
+        messages.insert(position, result)
+        self._seen, self._furthest = len(messages), max(self._furthest, self._last.get(own, -1))

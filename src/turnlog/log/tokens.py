@@ -1,13 +1,17 @@
 """A size estimate that needs no tokenizer: four bytes of UTF-8 to a token."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from .blocks import Attachment, Block, Reasoning, Text, ToolCall, ToolResult
-from .messages import Message
+from .events import Event
+from .messages import Message, message_of
 from .values import to_json
 
 _OVERHEAD = 4
 _ATTACHMENT = 1000
+_PLAIN = {"user/message": _OVERHEAD, "assistant/message": _OVERHEAD, "tool/result": 2 * _OVERHEAD}
+"""What wraps the content, for the types that add no text of their own."""
 
 
 def estimate_tokens(messages: Iterable[Message]) -> int:
@@ -15,15 +19,36 @@ def estimate_tokens(messages: Iterable[Message]) -> int:
     return sum([_OVERHEAD + sum(map(_of_block, message.content)) for message in messages])
 
 
+def event_tokens(event: Event[Any]) -> int:
+    """The estimate for the message of an event of the `MESSAGE_TYPES`. Plain ones are measured as they are stored."""
+    content = event.data["content"]
+    tokens = _PLAIN.get(event.type) if content else None
+    if tokens is not None:
+        for block in content:
+            kind = block["type"]
+            if kind == "text" or kind == "reasoning":
+                tokens += _of_text(block["text"])
+            elif kind == "tool-call":
+                tokens += _of_text(block["name"] + block["arguments"])
+            else:
+                break
+        else:
+            return tokens
+    message = message_of(event)
+    return 0 if message is None else estimate_tokens([message])
+
+
 def _of_block(block: Block) -> int:
     if isinstance(block, Text | Reasoning):
-        text = block.text
-    elif isinstance(block, ToolCall):
-        text = block.name + block.arguments
-    elif isinstance(block, ToolResult):
+        return _of_text(block.text)
+    if isinstance(block, ToolCall):
+        return _of_text(block.name + block.arguments)
+    if isinstance(block, ToolResult):
         return _OVERHEAD + sum(map(_of_block, block.content))
-    elif isinstance(block, Attachment):
+    if isinstance(block, Attachment):
         return _OVERHEAD + _ATTACHMENT
-    else:
-        text = to_json(block).decode()
+    return _of_text(to_json(block).decode())
+
+
+def _of_text(text: str) -> int:
     return _OVERHEAD + ((len(text) if text.isascii() else len(text.encode())) + 3) // 4

@@ -9,7 +9,7 @@ MAX_BUFFERED = 512 * 1024 * 1024
 SEAL_SIZE = 320 * 1024
 """The size, as `append` measures it, at which the tail becomes a finished segment: some 35 turns."""
 _MOST_SEGMENTS = 256
-_MOST_SEGMENTS_AT_CLOSE = 3
+_WORTH_MERGING = 1024
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def next_tail(tail: Tail, stop: int, size: int, *, streaming: bool, closing: boo
     if size >= (4 * SEAL_SIZE if streaming else SEAL_SIZE):
         return Tail(stop), Merge.SEAL
     # Waiting for growth by a third keeps the work linear for a session that is reopened for each request.
-    worth_it = segments > _MOST_SEGMENTS_AT_CLOSE and 3 * size > 4 * tail.merged_size
+    worth_it = size - tail.merged_size > max(_WORTH_MERGING, tail.merged_size // 3)
     if segments >= _MOST_SEGMENTS or (closing and worth_it):
         return Tail(tail.start, size, 1, size), Merge.TIDY
     return Tail(tail.start, size, segments, tail.merged_size), Merge.NONE

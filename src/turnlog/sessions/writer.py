@@ -248,13 +248,15 @@ class Writer:
             self._open_run, self._cut_items = None, len(items)
         if merge is Merge.SEAL:
             new_marks.append(marks.state_mark(stop, marks.State(head.cursor, update.rows if update else {})))
+        merging = merge is not Merge.NONE and merge_from != self.durable
+        batches = list(batches_of(items))
         commit = Commit(
             start=self.durable,
             stop=stop,
-            segments=[batch.pack(level=3 if merge is Merge.SEAL else 1) for batch in batches_of(items)],
+            segments=[batch.pack(loose=merge is Merge.NONE or (merging and batch is batches[0])) for batch in batches],
             head=head.pack(),
             columns=self._columns(head, items if touch else [], closing=closing),
-            merge_from=None if merge is Merge.NONE or merge_from == self.durable else merge_from,
+            merge_from=merge_from if merging else None,
             blobs=blobs,
             marks=new_marks,
             checkpoint=update,

@@ -5,6 +5,7 @@ encoded events as they are, so it cannot change one.
 """
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -45,6 +46,7 @@ _RAW = decoder(list[msgspec.Raw])
 _LINE, _LINES = decoder(_Line), decoder(list[_Line])
 _RUNS = decoder(list[StoredRun])
 _ANY: "msgspec.msgpack.Decoder[Any]" = decoder(Any)
+_pack_loosely, _pack_tightly = partial(pack, compress_from=16 * 1024), partial(pack, level=3)
 
 
 class Batch:
@@ -59,15 +61,17 @@ class Batch:
         self.messages: list[msgspec.Raw] = []
         self.runs: list[StoredRun] = []
 
-    def pack(self, *, level: int) -> Segment:
+    def pack(self, *, loose: bool = False) -> Segment:
+        """A `loose` segment will soon be merged, so it is compressed only if it is large."""
         runs = join_runs(self.runs)
         unshared = [run.seq for run in runs if isinstance(run.text, str)]
         if unshared:
             lines = [line for line in map(_LINE.decode, self.messages) if line.seq > unshared[0]]
             share_text(runs, {x.seq: _ANY.decode(x.data)["content"] for x in lines if x.type == "assistant/message"})
-        others, messages, chunks = (
-            pack(encode(part), level=level) if part else None for part in (self.others, self.messages, runs)
-        )
+        packed = _pack_loosely if loose else _pack_tightly
+        others, messages, chunks = [
+            packed(encode(part)) if part else None for part in (self.others, self.messages, runs)
+        ]
         return Segment(self.start, self.stop, others, messages, chunks)
 
 
@@ -104,13 +108,13 @@ def merge(segments: list[Segment]) -> Segment:
             batch.messages += _RAW.decode(unpack(segment.messages))
         if segment.chunks is not None:
             batch.runs += _RUNS.decode(unpack(segment.chunks))
-    return batch.pack(level=3)
+    return batch.pack()
 
 
 def rebuild(items: Iterable[Item]) -> Segment:
     """One segment of exactly `items`, to store in place of one that is being cut short or rewritten."""
     (batch,) = batches_of(items, limit=float("inf"))
-    return batch.pack(level=3)
+    return batch.pack()
 
 
 class OpenSegment:

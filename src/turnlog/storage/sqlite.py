@@ -23,6 +23,7 @@ from .owners import owner_token
 APPLICATION_ID = int.from_bytes(b"TLOG")
 _OLDEST_SQLITE = (3, 35)
 _MOST_IDLE = 8
+_FEW_PAGES, _MOST_PAGES = 16, 32_768
 
 
 class _Connection(sqlite3.Connection):
@@ -223,6 +224,7 @@ class FileDatabase(_Sqlite):
             with suppress(StorageError), self.write_lock(1.0):
                 self._slot.close()
                 os.unlink(self._slot.path)
+                self._shrink()
         with self._write_mutex, self._pool_mutex:
             self._closed = True
             self._close_connections()
@@ -260,6 +262,14 @@ class FileDatabase(_Sqlite):
                     _enter_wal_mode(connection, time.monotonic() + self.timeout)
                     _create_tables(connection)
 
+    def _shrink(self) -> None:
+        """Merging leaves free pages. A few are soon used again, but many streams at once can leave most of a file."""
+        with self.connection() as connection:
+            connection.execute("PRAGMA busy_timeout = 0")
+            ((free, pages),) = connection.execute("SELECT * FROM pragma_freelist_count, pragma_page_count").fetchall()
+            if free > max(_FEW_PAGES, pages // 16):
+                connection.executescript(f"PRAGMA incremental_vacuum({_MOST_PAGES})")
+
     def _is_ready(self) -> bool:
         """False for an empty file. Raises for one that is not a store of this version."""
         with self.reading() as tx:
@@ -281,7 +291,7 @@ class FileDatabase(_Sqlite):
     def _take(self) -> _Connection:
         with self._pool_mutex:
             self._check_open()
-            with suppress(IndexError):
+            if self._idle:
                 return self._idle.pop()
             if not os.path.exists(self.path):
                 raise StoreNotFound(f"the store at {self.name} has been removed.")

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ...log.events import Event
-from ...log.messages import message_of, replacements_of
-from ...log.tokens import estimate_tokens
+from ...log.messages import replacements_of
+from ...log.tokens import estimate_tokens, event_tokens
 from ...log.vocabulary import EDIT_TYPES, MESSAGE_TYPES
 from ..definition import Projection, View
 
@@ -13,8 +13,7 @@ context = Projection("context", state=int, version=1, initial=0, view=View(int, 
 
 @context.on(*MESSAGE_TYPES)
 def _grow(tokens: int, event: Event[Any]) -> int:
-    message = message_of(event)
-    return tokens if message is None else tokens + estimate_tokens([message])
+    return tokens + event_tokens(event)
 
 
 @context.on(*EDIT_TYPES)
