@@ -8,7 +8,7 @@ from ..log.events import Event
 from ..log.skeleton import Skeleton
 from ..log.vocabulary import EDIT_TYPES, HISTORY_TYPES
 from ..sessions.seeding import Checked
-from .drafts import drafted
+from .drafts import drafted, made
 
 _MOST_WARNINGS = 100
 
@@ -48,13 +48,19 @@ class Builder:
         """Returns the event's seq. Raises `InvalidEvent`, and then nothing was added."""
         return self.put(drafted(event_type, data), self.time if time is None else time)
 
+    def mark(self, event_type: str, data: dict[str, Any], time: int) -> None:
+        """Add a boundary that the converter made up, which needs no check."""
+        self.ready.append((made(event_type, data), time, None))
+        self.count += 1
+
     def put(self, draft: Draft, time: int, *, measure: bool = True) -> int:
         """With `measure`, an edit is given its `tokenDelta`."""
         seq, index = self.count, None
         if draft.type in HISTORY_TYPES:
             delta = self._skeleton.add(Event(draft.type, seq, time, draft.data))
             if draft.type in EDIT_TYPES:
-                draft = draft._replace(data=draft.data | {"tokenDelta": delta}) if measure else draft
+                if measure:
+                    draft = Draft(draft.type, draft.data | {"tokenDelta": delta}, draft.size, draft.blobs)
                 index = self._skeleton.history.take_index()
         self.ready.append((draft, time, index))
         self.count += 1

@@ -74,6 +74,8 @@ class _ClaudeCode(Turns):
         self._sidechains = Spool(file.cleanup)
         self._sidechain_of: dict[Any, Hashable] = {}
         self._sidechain: Hashable = 0
+        self._usage: tuple[Any, dict[str, int]] = None, {}
+        """The last one that was seen, and its conversion."""
         self._title: object = None
         self._renamed = False
 
@@ -138,7 +140,10 @@ class _ClaudeCode(Turns):
             self.end_turn("error" if failed else "completed", self.log.time)
             return
         key = hash(message.get("id") or line.get("uuid") or self.log.line)
-        blocks, usage = blocks_of(message["content"]), usage_of(message["usage"]) if message.get("usage") else {}
+        blocks, given = blocks_of(message["content"]), message.get("usage")
+        if given != self._usage[0]:
+            self._usage = given, usage_of(given) if given else {}
+        usage = self._usage[1]
         new = self.reply is None or self.reply.key != key
         if new:
             self._begin_exchange(self._latest if key in self._counted else parent)

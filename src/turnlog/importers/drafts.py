@@ -4,6 +4,7 @@ Such data holds only what JSON can, its reader has capped its depth, and nobody 
 no copy, and is frozen only if a user's projection is to see it.
 """
 
+from types import GenericAlias
 from typing import Any
 
 import msgspec
@@ -35,7 +36,7 @@ def _plain(shape: Any, **types: Any) -> Any:
     return msgspec.defstruct(shape.__name__, fields, tag=shape.__struct_config__.tag, kw_only=True, gc=False)
 
 
-_CONTENT: Any = list[_plain(Text) | _plain(Reasoning) | _plain(ToolCall)]  # type: ignore[misc,valid-type]
+_CONTENT = GenericAlias(list, _plain(Text) | _plain(Reasoning) | _plain(ToolCall))
 _SHAPES = {
     name: _plain(shape, content=_CONTENT, settings=dict[str, Any] | None)
     for name, shape in PAYLOAD_CLASSES.items()
@@ -54,6 +55,11 @@ def drafted(event_type: str, data: Any) -> Draft:
     if size >= _SURELY_SMALL or event_type in EDIT_TYPES:
         return admit(event_type, data, check_custom=False)
     return Draft(event_type, data, size, _NO_BLOBS)
+
+
+def made(event_type: str, data: dict[str, Any]) -> Draft:
+    """For a small event that a converter made of values that it knows to be sound."""
+    return Draft(event_type, data, 0, _NO_BLOBS)
 
 
 def replacement(event_type: str, data: dict[str, Any]) -> dict[str, Any]:

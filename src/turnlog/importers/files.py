@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 from ..operations.lines import MAX_LINE_SIZE, read_lines
 from . import compressed
+from .drafts import MAX_NESTING
 from .source import Warn
 
 _LOG = re.compile(r"\.(jsonl|ndjson|json)(\.zstd?)?$", re.IGNORECASE)
@@ -61,7 +62,7 @@ class LogFile:
 
     def records(self, warn: Warn, max_size: int = MAX_LINE_SIZE) -> Iterator[tuple[int, Any]]:
         with self.open(warn) as (stream, report):
-            for record in read_lines(stream, warn, max_size=max_size):  # NEST
+            for record in read_lines(stream, warn, max_size=max_size, max_depth=MAX_NESTING):
                 if not record[0] % 1024:
                     report()
                 yield record

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from ..operations.lines import MAX_LINE_SIZE, BadLine, decode_json
 from . import claude_code, codex, dsh, exports, message_lists
+from .drafts import MAX_NESTING
 from .files import LogFile
 from .json_array import read_array
 from .source import Source, UnreadableFile, Warn
@@ -77,7 +78,7 @@ def _head(file: LogFile, max_size: int, damage: list[Any]) -> list[Any]:
 def _document(file: LogFile) -> Any:
     """The whole file, if it is one request with messages."""
     with file.open(lambda damage: None) as (stream, _), suppress(ValueError):
-        whole = decode_json(stream.read(MAX_LINE_SIZE))  # NEST
+        whole = decode_json(stream.read(MAX_LINE_SIZE), MAX_NESTING)
         return whole if message_lists.recognises([whole]) else None
     return None
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from ..operations.lines import MAX_LINE_SIZE, BadLine, decode_json
+from .drafts import MAX_NESTING
 from .source import UnreadableFile, Warn
 
 _READ = 1024 * 1024
@@ -70,7 +71,7 @@ class _Window:
                     raise
             else:
                 # The standard library can find an item's end, but lets through NaN and lone surrogates.
-                value = decode_json(self.text[self.at : end].encode())  # NEST
+                value = decode_json(self.text[self.at : end].encode(), MAX_NESTING)
                 self.at = end
                 return value
 

@@ -170,19 +170,19 @@ class Turns(Converter):
 
     def _open_turn(self) -> None:
         self._turn, self._step, self.in_turn, self._input_time = self._turn + 1, 0, True, self.log.time
-        self.log.add("turn/start", {"turn": self._turn})
+        self.log.mark("turn/start", {"turn": self._turn}, self.log.time)
 
     def _start_step(self) -> None:
         if not self.in_turn:
             self._open_turn()
         self._step, self._in_step = self._step + 1, True
-        self.log.add("step/start", {"turn": self._turn, "step": self._step}, self._input_time)
+        self.log.mark("step/start", {"turn": self._turn, "step": self._step}, self._input_time)
 
     def _end_step(self, time: int) -> None:
         self.release()
         if self._in_step:
             self._in_step = False
-            self.log.add("step/end", {"turn": self._turn, "step": self._step}, time)
+            self.log.mark("step/end", {"turn": self._turn, "step": self._step}, time)
 
     def _close(self, reason: str, time: int) -> None:
         self.release()
@@ -195,4 +195,4 @@ class Turns(Converter):
         self._end_step(time)
         if self.in_turn:
             self.in_turn = False
-            self.log.add("turn/end", {"turn": self._turn, "reason": {"kind": reason}}, time)
+            self.log.mark("turn/end", {"turn": self._turn, "reason": {"kind": reason}}, time)

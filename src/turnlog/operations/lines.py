@@ -6,7 +6,7 @@ Only LF ends a line, since U+2028 and its like may stand unescaped inside a JSON
 import codecs
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
@@ -17,7 +17,7 @@ MAX_LINE_SIZE = 2 * MAX_EVENT_SIZE
 MAX_NESTING = MAX_DEPTH + 32
 """A record may wrap the deepest data that an event can hold."""
 
-_TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep"
+_SHALLOW = 8
 _SKIP_SIZE = 1024 * 1024
 _DECODE = msgspec.json.Decoder().decode
 # Every escape is matched, so that the second half of `\\` is never taken for the start of one.
@@ -40,7 +40,11 @@ class BadLine(NamedTuple):
 
 
 def read_lines(
-    stream: LineSource, on_damage: Callable[[BadLine], object], *, max_size: int = MAX_LINE_SIZE
+    stream: LineSource,
+    on_damage: Callable[[BadLine], object],
+    *,
+    max_size: int = MAX_LINE_SIZE,
+    max_depth: int = MAX_NESTING,
 ) -> Iterator[tuple[int, Any]]:
     """Each line's number and JSON value. Blank lines are passed over, and bad ones go to `on_damage`."""
     for number, line in enumerate(iter(partial(stream.readline, max_size + 1), b""), 1):
@@ -50,39 +54,59 @@ def read_lines(
                 pass
             continue
         try:
-            value = decode_json(line)
+            value = decode_json(line, max_depth)
         except ValueError as error:
             if line.removeprefix(codecs.BOM_UTF8).strip():
-                on_damage(BadLine(number, str(error), torn=not line.endswith(b"\n") and str(error) != _TOO_DEEP))
+                torn = not line.endswith(b"\n") and not isinstance(error, _TooDeep)
+                on_damage(BadLine(number, str(error), torn))
         else:
             yield number, value
 
 
-def decode_json(text: bytes) -> Any:
+def decode_json(text: bytes, max_depth: int = MAX_NESTING) -> Any:
     """One JSON document, with any BOM dropped and escaped lone surrogates as U+FFFD. Raises `ValueError`."""
+    try:
+        return _shallow_decoder()(text)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        pass
     try:
         try:
             value = _DECODE(text)
         except msgspec.DecodeError:
             value = _DECODE(_ESCAPE.sub(_paired, text.removeprefix(codecs.BOM_UTF8)))
     except RecursionError:
-        raise ValueError(_TOO_DEEP) from None
+        raise _TooDeep(max_depth) from None
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8") from None
     except msgspec.DecodeError as error:
         raise ValueError(str(error)) from None
-    if len(text) > 2 * MAX_NESTING and text.count(b"{") + text.count(b"[") > MAX_NESTING and _is_too_deep(value):
-        raise ValueError(_TOO_DEEP)
+    if _is_deeper(value, max_depth):
+        raise _TooDeep(max_depth)
     return value
+
+
+class _TooDeep(ValueError):
+    def __init__(self, max_depth: int) -> None:
+        super().__init__(f"it is nested more than {max_depth} levels deep")
+
+
+@cache
+def _shallow_decoder() -> Callable[[bytes], Any]:
+    """Takes only what is a few levels deep, as nearly every line is, so that those need no walk to measure them."""
+    scalar: Any = str | int | float | bool | None
+    shape = scalar
+    for _ in range(_SHALLOW):
+        shape = dict[str, shape] | list[shape] | scalar  # type: ignore[valid-type]
+    return msgspec.json.Decoder(shape).decode
 
 
 def _paired(escape: re.Match[bytes]) -> bytes:
     return rb"\ufffd" if escape[1] else escape[0]
 
 
-def _is_too_deep(value: Any) -> bool:
+def _is_deeper(value: Any, depth: int) -> bool:
     level = [value] if type(value) in _CONTAINERS else []
-    for _ in range(MAX_NESTING):
+    for _ in range(depth):
         if not level:
             break
         level = [
