@@ -15,7 +15,7 @@ from tests.support.torture import eventually
 def backends_of(cluster, client):
     with cluster.connect() as admin:
         sql = "SELECT pid FROM pg_stat_activity WHERE application_name LIKE %s"
-        return [pid for (pid,) in admin.execute(sql, (f"{client}%",))]
+        return [pid for (pid,) in admin.execute(sql, (f"turnlog:% {client}",))]
 
 
 def test_connections_and_locks_are_bounded_however_many_sessions_are_live(cluster, postgres_url):
@@ -28,14 +28,13 @@ def test_connections_and_locks_are_bounded_however_many_sessions_are_live(cluste
     async def all_work():
         await asyncio.gather(*[work(str(n)) for n in range(150)])
 
-    with turnlog.open(f"{postgres_url}&connections=3") as store, cluster.connect() as admin:
+    with turnlog.open(f"{postgres_url}&connections=3&application_name=bounded") as store, cluster.connect() as admin:
         asyncio.run(all_work())
-        client = store._db._pool.client
-        pids = backends_of(cluster, client)
+        pids = backends_of(cluster, "bounded")
         assert (len(store.live()), len(pids)) == (150, 3 + 1)
         locks = admin.execute("SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND pid = ANY(%s)", (pids,))
         assert locks.rowcount == 1
-    eventually(lambda: not backends_of(cluster, client))
+    eventually(lambda: not backends_of(cluster, "bounded"))
 
 
 def test_a_pool_with_nothing_free_raises_a_typed_error_and_recovers(postgres_url):
@@ -46,8 +45,10 @@ def test_a_pool_with_nothing_free_raises_a_typed_error_and_recovers(postgres_url
 
 
 def test_connections_that_the_server_closed_are_replaced_without_an_error(cluster, postgres_url):
-    with turnlog.open(f"{postgres_url}&lease=2") as store, store.create("s") as session, cluster.connect() as admin:
-        old = backends_of(cluster, store._db._pool.client)
+    url = f"{postgres_url}&lease=2&application_name=replaced"
+    with turnlog.open(url) as store, store.create("s") as session, cluster.connect() as admin:
+        old = backends_of(cluster, "replaced")
+        assert len(old) == 2
         admin.execute("SELECT pg_terminate_backend(pid, 30000) FROM unnest(%s::int[]) AS pid", (old,))
         play_turn(session)
         with turnlog.open(postgres_url) as other:
@@ -73,15 +74,36 @@ def test_a_store_that_is_dropped_unclosed_gives_up_its_lease(cluster, postgres_u
         eventually(lambda: not admin.execute("SELECT 1 FROM owners").rowcount)
 
 
-def test_expired_leases_and_receipts_are_swept(cluster, postgres_url):
+@pytest.mark.parametrize("by", ["a heartbeat", "a process too brief to have one"])
+def test_expired_leases_and_receipts_are_swept(cluster, postgres_url, monkeypatch, by):
+    monkeypatch.setattr("turnlog.storage.postgres_lease._BEATS_PER_SWEEP", 2 if by == "a heartbeat" else 10**6)
     with turnlog.open(postgres_url) as first, cluster.connect(postgres_url) as admin:
         first.create("s").close()
         admin.execute("UPDATE receipts SET expires = now()")
-        admin.execute("INSERT INTO owners VALUES ('killed', '', now(), NULL, now())")
+        admin.execute("INSERT INTO owners VALUES ('killed', now(), NULL, now())")
         with turnlog.open(f"{postgres_url}&lease=1") as second:
             second.resume("s")
+            if by != "a heartbeat":
+                second.close()
             sql = "SELECT (SELECT count(*) FROM receipts), (SELECT count(*) FROM owners WHERE token = 'killed')"
             eventually(lambda: admin.execute(sql).fetchone() == (1, 0))
+
+
+def test_a_long_write_that_keeps_going_is_not_taken_for_a_frozen_one(postgres_url):
+    """A copy into a store that is in use makes one, and has no lease."""
+    url = f"{postgres_url}&lease=1"
+    with turnlog.open(url) as evictor, evictor.create("s"), turnlog.open(url) as store:
+        with store._db.writing() as tx:
+            for _ in range(15):
+                assert tx.execute("UPDATE logs SET mail = mail + 1").rowcount == 1
+                time.sleep(0.1)
+        assert store._db.query("SELECT mail FROM logs") == [(15,)]
+
+
+def test_large_values_do_not_pile_up_in_memory_before_they_are_sent(postgres_url):
+    with turnlog.open(postgres_url) as store, store._db.writing() as tx:
+        first, *_ = [tx.execute("SELECT length(?)", (bytes(5_000_000),)) for _ in range(3)]
+        assert first.answer is not None
 
 
 def test_nothing_is_left_on_a_poolers_connections(cluster):

@@ -75,6 +75,20 @@ def test_an_owner_cut_off_in_the_middle_of_a_request_is_evicted(cluster, postgre
         assert [event.type for event in store.read("s").events] == ["user/message"]
 
 
+def test_an_owner_gets_past_a_dead_connection_of_its_own(postgres_url):
+    """After a network fault, the server may go on waiting for the rest of a request whose client has given up."""
+    with turnlog.open(f"{postgres_url}&lease=1") as store, store.create("s") as session:
+        dead = store._db._pool.connect()
+        dead.execute("BEGIN")
+        dead.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+        dead.execute("SELECT 1 FROM logs FOR UPDATE").fetchall()
+        session.user("lands")
+        session.flush()
+        eventually(dead.is_stale)
+        store._db._pool.drop(dead)
+        assert store.read("s").seq == 1
+
+
 def paused_in_a_tool(url):
     with turnlog.open(url) as store, store.create("s") as session, session.turn("pay") as turn, turn.step() as step:
         step.tool_call_delta("c", "pay", "{}")

@@ -28,6 +28,7 @@ _Shape: TypeAlias = tuple[str, tuple[int, ...]]
 """A statement and the types of its parameters."""
 
 _MOST_QUEUED = 256
+_MOST_QUEUED_BYTES = 8 * 1024 * 1024
 _MOST_PREPARED = 256
 _ENCODINGS: dict[type, tuple[int, Callable[[Any], bytes | None]]] = {
     bytes: (17, bytes),
@@ -87,8 +88,8 @@ class Pending:
 class Connection:
     """For one thread at a time. It raises psycopg's errors."""
 
-    def __init__(self, address: Address, client: str, timeout: float) -> None:
-        label = f"{client} {address.parameters.get('application_name', '')}".strip()
+    def __init__(self, address: Address, timeout: float) -> None:
+        label = f"turnlog:{address.lease}s {address.parameters.get('application_name', '')}".strip()
         self._owner = psycopg.connect(**{**address.parameters, "application_name": label})
         self._link = self._owner.pgconn
         self._socket = self._link.socket
@@ -96,6 +97,7 @@ class Connection:
         self._selector.register(self._socket, selectors.EVENT_READ)
         self._transformer = Transformer(self._owner)
         self._queue: list[tuple[_Shape, list[bytes | None], Pending]] = []
+        self._queued_bytes = 0
         self._prepared: dict[_Shape, bytes] = {}
         self._names = count()
         self._schema = address.schema
@@ -116,13 +118,14 @@ class Connection:
             self.execute(_SETTINGS, self._settings)
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Pending:
-        if len(self._queue) >= _MOST_QUEUED:
+        if len(self._queue) >= _MOST_QUEUED or self._queued_bytes >= _MOST_QUEUED_BYTES:
             self.sync()
         types, values = [], []
         for value in parameters:
             oid, encode = _ENCODINGS.get(type(value)) or _encoding_of_subclass(value)
             types.append(oid)
             values.append(encode(value))
+        self._queued_bytes += sum(map(len, filter(None, values)))
         pending = Pending(self)
         self._queue.append(((sql, tuple(types)), values, pending))
         return pending
@@ -161,7 +164,7 @@ class Connection:
 
     def reset(self) -> None:
         """Forget what is queued, and roll back what is open."""
-        self._queue.clear()
+        self._queue, self._queued_bytes = [], 0
         if not self.broken and self._link.transaction_status != pq.TransactionStatus.IDLE:
             self.execute("ROLLBACK")
             self.sync()
@@ -183,7 +186,8 @@ class Connection:
         self.close()
 
     def _send(self) -> list[Pending | _Shape]:
-        link, queue, self._queue = self._link, self._queue, []
+        link, queue = self._link, self._queue
+        self._queue, self._queued_bytes = [], 0
         expected: list[Pending | _Shape] = []
         for shape, values, pending in queue:
             sql, types = shape

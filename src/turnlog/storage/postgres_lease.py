@@ -23,8 +23,8 @@ _BEATS_PER_LEASE = 5
 _BEATS_PER_SWEEP = 30
 
 _RENEW = """
-INSERT INTO owners (token, client, expires, latch, booted)
-VALUES (?, ?, clock_timestamp() + ? * interval '1 s', ?, pg_postmaster_start_time())
+INSERT INTO owners (token, expires, latch, booted)
+VALUES (?, clock_timestamp() + ? * interval '1 s', ?, pg_postmaster_start_time())
 ON CONFLICT (token) DO UPDATE SET expires = excluded.expires, latch = excluded.latch, booted = excluded.booted
 """
 # A restart of the server drops every lock, which says nothing about the owners.
@@ -33,14 +33,13 @@ SELECT CASE WHEN latch IS NULL OR booted <> pg_postmaster_start_time() THEN true
     ELSE NOT pg_try_advisory_xact_lock_shared(latch) END
 FROM owners WHERE token = ? AND expires > statement_timestamp()
 """
-# The idle timeout misses a client that froze halfway through sending a pipeline or reading an answer.
+# The idle timeout misses a client that went silent halfway through sending a pipeline or reading an answer.
+# This applies the same limit, which each connection states in its name, to writers of this store.
 _EVICT = """
 SELECT pg_terminate_backend(a.pid) FROM pg_stat_activity a
-WHERE a.usename = current_user AND a.datname = current_database() AND a.application_name LIKE 'turnlog:%'
+WHERE a.usename = current_user AND a.datname = current_database()
     AND a.wait_event_type = 'Client' AND a.backend_xid IS NOT NULL
-    AND a.xact_start < statement_timestamp() - ? * interval '1 s'
-    AND NOT EXISTS (
-        SELECT 1 FROM owners WHERE client = split_part(a.application_name, ' ', 1) AND expires > statement_timestamp())
+    AND a.state_change < statement_timestamp() - substring(a.application_name FROM '^turnlog:([0-9]{1,4}s)')::interval
     AND EXISTS (
         SELECT 1 FROM pg_locks l WHERE l.pid = a.pid AND l.relation IN ('logs'::regclass, 'owners'::regclass))
 """
@@ -53,6 +52,11 @@ DELETE FROM {table} WHERE token IN (
 def is_alive(tx: Transaction, owner: str) -> bool:
     found = tx.execute(_ALIVE, (owner,)).fetchone()
     return found is not None and bool(found[0])
+
+
+def _sweep(connection: Connection) -> None:
+    for table in ("owners", "receipts"):
+        connection.execute(_SWEEP.format(table=table))
 
 
 class Lease:
@@ -83,7 +87,7 @@ class Lease:
 
     def _keep(self) -> None:
         failing = False
-        for beat in count():
+        for beat in count(1):
             self._ended.wait(self._seconds / _BEATS_PER_LEASE / (4 if failing else 1))
             with self._lock:
                 if self._ended.is_set():
@@ -101,21 +105,24 @@ class Lease:
     def _leave(self) -> None:
         if self._connection is not None:
             with suppress(psycopg.Error, SessionClosed):
-                self._begin().execute("DELETE FROM owners WHERE token = ?", (self.token,)).fetchall()
+                connection = self._begin()
+                connection.execute("DELETE FROM owners WHERE token = ?", (self.token,))
+                _sweep(connection)  # Where every process is short-lived, no heartbeat ever would.
+                connection.sync()
             self._disconnect()
 
     def _renew(self) -> None:
         try:
-            self._begin().execute(_RENEW, (self.token, self._pool.client, self._seconds, self._latch)).fetchall()
+            self._begin().execute(_RENEW, (self.token, self._seconds, self._latch)).fetchall()
         except BaseException:
             self._disconnect()
             raise
 
     def _tidy(self, *, sweep: bool) -> None:
         connection = self._begin()
-        connection.execute(_EVICT, (self._seconds,))
-        for table in ("owners", "receipts") if sweep else ():
-            connection.execute(_SWEEP.format(table=table))
+        connection.execute(_EVICT)
+        if sweep:
+            _sweep(connection)
         connection.sync()
 
     def _begin(self) -> Connection:

@@ -1,6 +1,5 @@
 """A bounded set of connections, opened as they are needed. It has no threads, so it survives a fork."""
 
-import os
 import threading
 from contextlib import suppress
 
@@ -12,11 +11,8 @@ from .postgres_url import Address
 
 
 class Pool:
-    """`client` is this pool's `application_name`, by which other stores know its connections."""
-
     def __init__(self, address: Address, timeout: float) -> None:
         self.address, self._timeout = address, timeout
-        self.client = f"turnlog:{os.urandom(8).hex()}"
         self.closed = False
         self._free = threading.Semaphore(address.connections)
         self._idle: list[Connection] = []
@@ -55,7 +51,7 @@ class Pool:
         """A connection that is not counted against the bound. End it with `drop`."""
         if self.closed:
             raise SessionClosed(f"the store at {self.address.name} is closed. Open it again.")
-        connection = Connection(self.address, self.client, self._timeout)
+        connection = Connection(self.address, self._timeout)
         self._open.add(connection)
         return connection
 

@@ -9,9 +9,7 @@ from .database import Database, Transaction
 _STATEMENTS = f"""
 CREATE TABLE turnlog_format (version BIGINT NOT NULL);
 INSERT INTO turnlog_format VALUES ({FORMAT_VERSION});
-CREATE TABLE owners (
-    token TEXT PRIMARY KEY, client TEXT NOT NULL, expires TIMESTAMPTZ NOT NULL, latch BIGINT,
-    booted TIMESTAMPTZ NOT NULL);
+CREATE TABLE owners (token TEXT PRIMARY KEY, expires TIMESTAMPTZ NOT NULL, latch BIGINT, booted TIMESTAMPTZ NOT NULL);
 CREATE TABLE receipts (token BYTEA PRIMARY KEY, expires TIMESTAMPTZ NOT NULL, landed BOOLEAN NOT NULL);
 CREATE INDEX receipts_by_expiry ON receipts (expires);
 ALTER TABLE segments

@@ -70,6 +70,19 @@ class OwnershipTests(Clients):
         with pytest.raises(OwnershipLost):
             stale.user("a loss is final")
 
+    def test_a_supplanted_writer_starts_no_tool(self, db: Database, store: SessionStore) -> None:
+        def pay(session: Session) -> None:
+            with session.turn("go") as turn, turn.step() as step:
+                step.tool_call_delta("c", "pay", "{}")
+                (call,) = step.reply().tool_calls
+                session.flush()
+                _supplant(db, "s")
+                with step.tool(call):
+                    pytest.fail("the tool ran")
+
+        with pytest.raises(OwnershipLost):
+            pay(store.create("s"))
+
     def test_a_lost_session_fails_no_other_in_its_commit(self, db: Database, store: SessionStore) -> None:
         sessions = [store.create(id) for id in "abc"]
         _supplant(db, "b")
