@@ -207,6 +207,31 @@ def test_damage_in_the_source_spoils_neither_the_backup_nor_another_session(sour
     assert verify(dest).ok
 
 
+def test_a_bad_page_of_the_source_costs_only_the_session_on_it(path, backup):
+    with turnlog.open(path) as store:
+        say(store, "sound", "hello")
+        say(store, "s", random.Random(0).randbytes(50_000).hex())
+    with path.open("r+b") as file:
+        file.seek(-3 * 4096, 2)
+        file.write(b"\xff" * 4096)
+    with turnlog.open(path) as store:
+        assert path.name in copy(store, backup).failed["s"]
+    assert contents(backup).keys() == {"sound"}
+
+
+def test_a_source_that_goes_away_is_the_one_named(cluster, postgres_url):
+    def cut_off(done, total):
+        sql = "SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity WHERE application_name LIKE '% cut'"
+        with cluster.connect() as admin:
+            admin.execute(sql)
+
+    with turnlog.open(f"{postgres_url}&application_name=cut") as source, turnlog.open(cluster.new_url()) as dest:
+        say(source, "s", "hello")
+        with pytest.raises(turnlog.StorageError, match=postgres_url.partition("?")[2] + " "):
+            copy(source, dest, progress=cut_off)
+        assert copy(source, dest).unchanged == 1
+
+
 def test_the_copy_is_of_one_moment_while_writers_go_on(source, backup):
     for n in range(60):
         say(source, f"s{n}", SECRET)

@@ -247,3 +247,12 @@ def test_every_id_has_a_safe_name_of_its_own(ids):
     assert len(names) == len(ids)
     assert all(re.fullmatch(r"[a-z0-9][a-z0-9_~-]{0,120}\.jsonl", name) for name in names)
     assert not names & {"con.jsonl", "nul.jsonl"}
+
+
+def test_a_file_that_cannot_be_read_is_named_and_stops_no_other(start, file, folder):
+    (folder / "a.jsonl").mkdir()
+    store, plugin = start()
+    for read in (plugin.restore, lambda: store.create("a"), lambda: load_jsonl(folder / "absent" / "a.jsonl")):
+        with pytest.raises(turnlog.StorageError, match=r"cannot read .*a\.jsonl"):
+            read()
+    assert [row.id for row in store.list()] == ["s"]

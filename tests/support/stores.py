@@ -2,6 +2,7 @@
 
 import hashlib
 from typing import Any
+from unittest import mock
 
 import turnlog
 from tests.support.faults import crash
@@ -119,7 +120,8 @@ def flip(store: turnlog.SessionStore, table: str, column: str, where: str, *valu
 def three_segments(store: turnlog.SessionStore, id: str = "s") -> list[tuple[int, int]]:
     """A session with a turn in each of three segments. Returns the first and last seq of each."""
     scratch, ranges = turnlog.open(":memory:"), []
-    with scratch, scratch.create() as model, store.create(id, labels={"user": "42"}) as session:
+    unmerged = mock.patch("turnlog.sessions.policy._WORTH_MERGING", float("inf"))
+    with unmerged, scratch, scratch.create() as model, store.create(id, labels={"user": "42"}) as session:
         for n in range(3):
             start = model.seq
             play_turn(model, f"prompt {n}", f"result {n}", f"a long enough answer {n}")

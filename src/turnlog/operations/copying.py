@@ -24,7 +24,7 @@ from ..storage.database import Database, Transaction
 from ..storage.logs import LogRow
 from ..storage.scanning import IN_USE, Progress, id_of
 from .copy_ledger import NOBODY, Copy, Ledger
-from .copy_rows import Transfer, Unsound
+from .copy_rows import Read, Transfer, Unsound, reader
 
 _BATCH_LOGS = 50
 """Each is a subtransaction, of which PostgreSQL tracks 64 cheaply."""
@@ -57,9 +57,10 @@ def copy(source: SessionStore, dest: SessionStore, *, mirror: bool = False, prog
     if source is dest or _location(source._db) == _location(dest._db) != ":memory:":
         raise InvalidInput(f"{dest._db.name} cannot be copied onto itself. Name another store.")
     with source._settled().reading() as snapshot:
-        run = _Run(snapshot, dest._db, hashlib.sha256(os.fsencode(_location(source._db))).hexdigest(), mirror)
+        read = reader(snapshot, source._db.name)
+        run = _Run(read, dest._db, hashlib.sha256(os.fsencode(_location(source._db))).hexdigest(), mirror)
         run.start()
-        (total,) = snapshot.execute(f"SELECT count(*) FROM logs WHERE {IN_USE}").fetchone()
+        ((total,),) = read(f"SELECT count(*) FROM logs WHERE {IN_USE}")
         while run.batch():
             if progress is not None:
                 progress(run.done, total)
@@ -79,8 +80,8 @@ class _Refused(Exception):
 
 
 class _Run:
-    def __init__(self, snapshot: Transaction, db: Database, origin: str, mirror: bool) -> None:
-        self._snapshot, self._db, self._mirror = snapshot, db, mirror
+    def __init__(self, read: Read, db: Database, origin: str, mirror: bool) -> None:
+        self._read, self._db, self._mirror = read, db, mirror
         self.ledger = Ledger(origin)
         self.copied = self.unchanged = self.done = self._last = self._size = 0
         self.kept: list[str] = []
@@ -94,7 +95,7 @@ class _Run:
         with self._db.writing() as tx:
             self.ledger.set_up(tx)
         for log, name, source, born in self.ledger.sessions(self._db):
-            found = self._snapshot.execute("SELECT name, header FROM logs WHERE log = ?", (source,)).fetchall()
+            found = self._read("SELECT name, header FROM logs WHERE log = ?", source)
             with suppress(CorruptLog):  # Damage in the source is no reason to delete its backup.
                 if found and found[0][0] is not None and logs.unpack_header(found[0][1]).created_at == born:
                     continue
@@ -111,7 +112,7 @@ class _Run:
                     self.failed[id] = str(error)
 
     def batch(self) -> bool:
-        found = self._snapshot.execute(_NEXT, (self._last,)).fetchall()
+        found = self._read(_NEXT, self._last)
         if found:
             self._size = 0
             with self._db.writing() as tx:
@@ -139,7 +140,7 @@ class _Run:
                 log = _undone_on_error(tx, partial(self._prefix, tx, row, needed))
             except Unsound as damage:
                 sql = "SELECT max(base_count) FROM logs WHERE base = ? AND base_count <= ?"
-                (needed,) = self._snapshot.execute(sql, (row.log, damage.start)).fetchone()
+                ((needed,),) = self._read(sql, row.log, damage.start)
             except (CorruptLog, _Refused):  # Each fork reports that for itself.
                 break
         if log is not None and needed:
@@ -177,7 +178,7 @@ class _Run:
             "WHERE log = ?",
             (row.count, row.touched, row.state, row.mail, row.head, log),
         )
-        transfer = Transfer(self._snapshot, row.log, tx, log)
+        transfer = Transfer(self._read, row.log, tx, log)
         transfer.events(row.base_count, row.count)
         transfer.small_tables()
         self.ledger.record(tx, log, row, header)
@@ -191,12 +192,12 @@ class _Run:
             if (
                 old.follows(row, base)
                 and whole
-                and Transfer(self._snapshot, row.log, tx, old.row.log).same_event(needed - 1)
+                and Transfer(self._read, row.log, tx, old.row.log).same_event(needed - 1)
             ):
                 return old.row.log
         row = row._replace(name=None, base=base, count=needed, state=logs.IDLE, owner=None, head=None)
         log = logs.insert(tx, row._replace(rewrites=0), header).log
-        transfer = Transfer(self._snapshot, row.log, tx, log)
+        transfer = Transfer(self._read, row.log, tx, log)
         transfer.events(row.base_count, needed)
         self.ledger.record(tx, log, row, header)
         self.ledger.mark(tx, log)
@@ -215,7 +216,7 @@ class _Run:
 
     def _is_prefix(self, tx: Transaction, old: Copy, row: LogRow) -> bool:
         """A source that was restored from an older backup may have gone another way since."""
-        transfer = Transfer(self._snapshot, row.log, tx, old.row.log)
+        transfer = Transfer(self._read, row.log, tx, old.row.log)
         return old.count <= row.count and (old.count == row.base_count or transfer.same_event(old.count - 1))
 
 

@@ -108,7 +108,7 @@ class JsonlPlugin:
         self._note(session)
 
     def _note(self, session: Session, event: Any = None) -> None:
-        with self._lock:
+        with self._lock, suppress(RuntimeError):  # No thread can start once the interpreter is exiting.
             self._behind.add(session)
             if not self._writing_behind:
                 threading.Thread(target=self._write_behind, name="turnlog-jsonl", daemon=True).start()

@@ -5,10 +5,11 @@ import mmap
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..log.errors import CorruptLog, InvalidInput, InvalidState, SessionBusy
+from ..log.errors import CorruptLog, InvalidInput, InvalidState, SessionBusy, StorageError
 from ..log.events import Event
 from ..log.view import LogView
 from ..operations import jsonl
@@ -40,7 +41,7 @@ def load_jsonl(path: str | os.PathLike[str]) -> NewSession:
             raise CorruptLog(f"in {path}, {bad}. `turnlog import` reads what is left of such a file.")
 
     def contents() -> Iterator[Any]:
-        with open(path, "rb") as stream:
+        with _reading(path), open(path, "rb") as stream:
             sessions = jsonl.read_sessions(stream, refuse)
             if (session := next(sessions, None)) is None:
                 raise InvalidInput(f"{path} holds no session.")
@@ -53,15 +54,24 @@ def load_jsonl(path: str | os.PathLike[str]) -> NewSession:
     return NewSession(next(parts), parts)
 
 
+@contextmanager
+def _reading(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"cannot read {path}: {error.strerror}.") from error
+
+
 class Ending:
     """How a file ends, found without reading the rest. `size` is up to its last whole line's last character."""
 
     def __init__(self, path: Path) -> None:
         self.size = 0
         self.last: Event[Any] | None = None
-        if path.exists() and path.stat().st_size:
-            with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                self._find(path, content)
+        with _reading(path):
+            if path.exists() and path.stat().st_size:
+                with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                    self._find(path, content)
         self.count = 0 if self.last is None else self.last.seq + 1
 
     def agrees_with(self, log: LogView) -> bool:
