@@ -1,14 +1,17 @@
 """turnlog beside the OpenAI Agents SDK's SQLAlchemySession (over asyncpg), on one PostgreSQL server.
 
-The server is a throwaway one on loopback with its default durability. Imports are outside the timing.
+The server is a throwaway one on loopback, with its default durability. Imports are outside the timing.
+Each store writes its session once. Then they take turns at reading it and adding to it, in fresh processes.
+To read is to get the whole history ready for a Responses request: `request` here, and `get_items` there.
 """
 
 import asyncio
 import importlib
+import itertools
 import json
-import os
 import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -25,22 +28,22 @@ CASES = [
     ("write", "Write a turn's messages, one commit", None),
     ("cold", "Connect, resume and read every message", 2),
     ("warm", "Resume and read every message, connected", 2),
-    ("held", "Read, then write a turn; the session stays open", 2),
-    ("reopened", "Read, then write a turn; the session is resumed each time", 2),
+    ("held", "Read, then write a turn, in an open session", 2),
+    ("reopened", "Resume, read, write a turn and close", 2),
 ]
 LOOP = 10
+ROUNDS = 3
+Turns = list[dict[str, str]]
 
 
-def load(workload: str, count: str) -> list[dict[str, str]]:
-    return json.loads(Path(workload).read_text())[: int(count)]
-
-
-def characters(played: list[dict[str, str]]) -> int:
-    return sum(len(text) for turn in played for key, text in turn.items() if key != "callId")
+def load(workload: str, count: str) -> tuple[Turns, Turns, Turns]:
+    """The first `count` turns, and the new ones for each of the two loops."""
+    everything, stop = json.loads(Path(workload).read_text()), int(count)
+    return everything[:stop], everything[stop : stop + LOOP], everything[stop + LOOP : stop + 2 * LOOP]
 
 
 def turnlog_write(url: str, id: str, workload: str, count: str) -> Figures:
-    played = load(workload, count)
+    played, _, _ = load(workload, count)
     with turnlog.open(url) as store, store.create(id) as session:
         start = time.perf_counter()
         for turn in played:
@@ -50,16 +53,16 @@ def turnlog_write(url: str, id: str, workload: str, count: str) -> Figures:
 
 def turnlog_read(url: str, id: str, workload: str, count: str) -> Figures:
     importlib.import_module("turnlog.storage.postgres")
-    played, figures = load(workload, count), {}
+    (played, held, reopened), figures = load(workload, count), {}
     start = time.perf_counter()
     with turnlog.open(url) as store:
         for case in ("cold", "warm"):
             with store.resume(id) as session:
                 size, figures[case] = sum(map(size_of, session.derive_messages())), elapsed(start)
-            assert size == characters(played)
+            assert size == sum(len(text) for turn in played for key, text in turn.items() if key != "callId")
             del session
             start = time.perf_counter()
-        for case, visits in (("held", [played[:LOOP]]), ("reopened", [[turn] for turn in played[:LOOP]])):
+        for case, visits in (("held", [held]), ("reopened", [[turn] for turn in reopened])):
             start = time.perf_counter()
             for visit in visits:
                 with store.resume(id) as session:
@@ -67,11 +70,13 @@ def turnlog_read(url: str, id: str, workload: str, count: str) -> Figures:
                         request = openai_responses.request(session, model="m")
                         write(session, turn)
             figures[case] = elapsed(start, LOOP)
-    assert len(request["input"]) == 5 * (len(played) + 2 * LOOP - 1)
+    outputs = [item["output"] for item in request["input"] if item.get("type") == "function_call_output"]
+    assert outputs == [turn["result"] for turn in played + held + reopened[:-1]]
+    assert len(request["input"]) == 5 * len(outputs)
     return figures
 
 
-def agents_session(url: str, id: str, **options: bool):
+def agents_session(url: str, id: str, **options: bool) -> Callable:
     from agents.extensions.memory import SQLAlchemySession
 
     importlib.import_module("sqlalchemy.dialects.postgresql.asyncpg")
@@ -92,7 +97,7 @@ def agents_write(url: str, id: str, workload: str, count: str) -> Figures:
         await session.engine.dispose()
         return figures
 
-    played = list(map(items, load(workload, count)))
+    played = list(map(items, load(workload, count)[0]))
     return asyncio.run(run())
 
 
@@ -108,41 +113,47 @@ def agents_read(url: str, id: str, workload: str, count: str) -> Figures:
             assert history == [item for turn in played for item in turn]
             del history
             start = time.perf_counter()
-        for case in ("held", "reopened"):
+        for case, added in (("held", held), ("reopened", reopened)):
             start = time.perf_counter()
-            for turn in played[:LOOP]:
+            for turn in added:
                 history = await session.get_items()
                 await session.add_items(turn)
             figures[case] = elapsed(start, LOOP)
-        assert len(history) == 5 * (len(played) + 2 * LOOP - 1)
+        assert history == [item for turn in played + held + reopened[:-1] for item in turn]
         await session.engine.dispose()
         return figures
 
-    connect, played = agents_session(url, id), list(map(items, load(workload, count)))
+    connect = agents_session(url, id)
+    played, held, reopened = (list(map(items, part)) for part in load(workload, count))
     return asyncio.run(run())
 
 
-def one_round(cluster: Cluster, store: str, workload: Path, count: int) -> Figures:
-    arguments = (cluster.server_url(), os.urandom(8).hex(), workload, count)
-    figures = in_fresh_process("benchmarks.postgres", f"{store}_write", *arguments)
+def compare(cluster: Cluster, workload: Path, count: int, rounds: int) -> None:
+    def run(case: str, stored: int) -> Figures:
+        return in_fresh_process("benchmarks.postgres", case, cluster.server_url(), f"s{count}", workload, stored)
+
+    def reader(store: str) -> Callable[[], Figures]:
+        lengths = itertools.count(count, 2 * LOOP)
+        return lambda: run(f"{store}_read", next(lengths))
+
+    written = {store: run(f"{store}_write", count) for store in ("turnlog", "agents")}
     with cluster.connect() as admin:  # So that autovacuum's timing favours neither.
         admin.execute("VACUUM ANALYZE")
-    return figures | in_fresh_process("benchmarks.postgres", f"{store}_read", *arguments)
+    read, rows = interleaved({store: reader(store) for store in written}, rounds), []
+    for key, name, target in CASES:
+        ours, theirs = ((written[store] | read[store])[key] for store in written)
+        goal = "" if target is None else f" (target {target}{'' if theirs >= target * ours else ', missed'})"
+        rows.append([f"{name}, ms", ours, theirs, f"{number(theirs / ours)}x{goal}"])
+    print_table(f"PostgreSQL, {count:,} turns", ["Case", "turnlog", "SQLAlchemySession", "Ratio"], rows)
 
 
 def main(quick: bool = False) -> None:
-    sizes = [50] if quick else [50, 500, 5000]
+    sizes, rounds = ([100], 1) if quick else ([100, 1000, 5000], ROUNDS)
     with tempfile.TemporaryDirectory() as scratch, Cluster(durable=True) as cluster:
         workload = Path(scratch) / "workload.json"
-        workload.write_text(json.dumps([finished(turn) for turn in turns(max(sizes), seed=1)]))
+        workload.write_text(json.dumps([finished(turn) for turn in turns(max(sizes) + 2 * LOOP * rounds, seed=1)]))
         for count in sizes:
-            stores = {store: partial(one_round, cluster, store, workload, count) for store in ("turnlog", "agents")}
-            results, rows = interleaved(stores, 1 if quick else 3), []
-            for key, name, target in CASES:
-                ours, theirs = results["turnlog"][key], results["agents"][key]
-                goal = "" if target is None else f" (target {target}{'' if theirs >= target * ours else ', missed'})"
-                rows.append([f"{name}, ms", ours, theirs, f"{number(theirs / ours)}x{goal}"])
-            print_table(f"PostgreSQL, {count:,} turns", ["Case", "turnlog", "SQLAlchemySession", "Ratio"], rows)
+            compare(cluster, workload, count, rounds)
 
 
 if __name__ == "__main__":
