@@ -72,3 +72,11 @@ def test_a_cycle_is_refused():
     cycle.append(cycle)
     with pytest.raises(turnlog.InvalidInput, match="cycle"):
         pack(cycle)
+
+
+def test_a_providers_strings_are_found_after_one_of_them_is_taken_out():
+    data = {"signature": "s" * 40, "summary": ["t" * 40]}
+    content = [{"type": "reasoning", "text": "", "providerData": {"p": data}}, {"type": "text", "text": "the answer"}]
+    packed = pack(["s" * 40, "t" * 40, "the answer"], content)
+    del data["signature"]
+    assert unpack(packed, content) == [None, "t" * 40, "the answer"]

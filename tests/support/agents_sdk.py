@@ -1,25 +1,19 @@
-"""A real Agents SDK agent on a fake model. Run as a module, with a URL and a prompt, it is there to be killed."""
+"""A real Agents SDK agent on a fake model."""
 
 import asyncio
-import os
-import signal
-import sys
 
 from agents import Agent, Model, Runner, ShellTool, ToolOutputImage, Usage, function_tool, set_tracing_disabled
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 from openai.types.responses import ResponseFunctionShellToolCall, ResponseReasoningItem
 
 import turnlog
+from tests.support.killed_runs import die, kill_at_die
 from turnlog.integrations.openai_agents import TurnlogSession
 
 set_tracing_disabled(True)
 
+SEAL = "xyz" * 20
 PICTURE = "data:image/png;base64,iVBORw0KGgoAAQIDBAUGBwgJ"
-
-
-async def die() -> None:
-    await asyncio.sleep(0.25)  # Streamed text starts for the disk within 50 ms.
-    os.kill(os.getpid(), signal.SIGKILL)
 
 
 class FakeModel(Model):
@@ -36,7 +30,7 @@ class FakeModel(Model):
         calls = [_call(word, f"{word}-{n}") for word in words if word in (*TOOLS, "shell", "transfer_to_other")]
         summary = [{"type": "summary_text", "text": "Let me think it over."}]
         thought = ResponseReasoningItem(
-            id=f"rs_{n}", type="reasoning", summary=summary, encrypted_content=f"sealed-{n}-xyz"
+            id=f"rs_{n}", type="reasoning", summary=summary, encrypted_content=f"sealed-{n}-{SEAL}"
         )
         output = [thought, *(calls or [assistant_message(f"The answer is {n}.", item_id=f"msg_{n}")])]
         return ScriptedModel(
@@ -130,8 +124,5 @@ async def run(session, agent, given, *, streamed=False, recorded=True):
         return await go(hooks)
 
 
-if __name__ == "__main__":
-    url, prompt = sys.argv[1:]
-    asyncio.run(
-        run(TurnlogSession("chat", turnlog.open(url)), make_agent(lambda request: die()), prompt, streamed=True)
-    )
+def killed(url: str, prompt: str) -> None:
+    kill_at_die(lambda: run(TurnlogSession("chat", turnlog.open(url)), make_agent(), prompt, streamed=True))

@@ -1,23 +1,16 @@
-"""A real Pydantic AI agent on a fake model. Run as a module, with a URL and a prompt, it is there to be killed."""
+"""A real Pydantic AI agent on a fake model."""
 
 import asyncio
-import os
-import signal
-import sys
 
 from pydantic_ai import Agent, DeferredToolRequests, ModelRetry
 from pydantic_ai import messages as ai
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 import turnlog
+from tests.support.killed_runs import die, kill_at_die
 from turnlog.integrations.pydantic_ai import TurnlogConversationStore
 
 PNG = b"\x89PNG" + bytes(range(256))
-
-
-async def die() -> None:
-    await asyncio.sleep(0.25)  # Streamed text starts for the disk within 50 ms.
-    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def make_agent(seen: list | None = None, **options) -> Agent:
@@ -102,5 +95,5 @@ async def _main(url: str, prompt: str) -> None:
             await result.get_output()
 
 
-if __name__ == "__main__":
-    asyncio.run(_main(*sys.argv[1:]))
+def killed(url: str, prompt: str) -> None:
+    kill_at_die(_main, url, prompt)

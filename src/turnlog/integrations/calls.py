@@ -4,24 +4,25 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from ..log.errors import InvalidInput
 from ..log.events import Event
 from ..sessions.session import Session
 
+MESSAGE_TYPES = (*(f"{role}/message" for role in ("user", "system", "context", "steering", "assistant")), "tool/result")
 PASSED_OVER = "passedOver"
 """Marks a result that only turnlog's own history has. The framework never stored it, and is not given it."""
 
 
 @contextmanager
-def undone_if_refused(session: Session, before: int) -> Iterator[None]:
-    """If part of a write is refused, take back the rest by a rewind to `before`."""
-    start = session.seq
-    try:
-        yield
-    except InvalidInput:
-        if session.seq > start:
-            session.rewind(before=before)
-        raise
+def all_or_nothing(session: Session, before: int) -> Iterator[None]:
+    """One commit, so a crash keeps no part of a write. If part is refused, a rewind to `before` takes back the rest."""
+    with session.together():
+        start = session.seq
+        try:
+            yield
+        except Exception:
+            if session.seq > start:
+                session.rewind(before=before)
+            raise
 
 
 class Appender:
@@ -34,7 +35,9 @@ class Appender:
 
     def append(self, event_type: str, data: Mapping[str, Any]) -> Event[Any]:
         if event_type == "user/message":
-            self._pass_over()
+            for id in [*self._deferred, *(call[0] for call in self._asked)]:
+                pass_over(self.session, id)
+            self._deferred, self._asked = [], []
         event = self.session.append(event_type, data)
         self.note(event)
         return event
@@ -57,8 +60,7 @@ class Appender:
         for id, name, arguments in self._asked:
             self.session.append("tool/deferred", {"callId": id, "name": name, "arguments": arguments})
 
-    def _pass_over(self) -> None:
-        for id in [*self._deferred, *(call[0] for call in self._asked)]:
-            text = "This call got no result before the conversation moved on."
-            self.session.append("tool/result", {"callId": id, "content": text, "isError": True, PASSED_OVER: True})
-        self._deferred, self._asked = [], []
+
+def pass_over(session: Session, call_id: str) -> None:
+    text = "This call got no result before the conversation moved on."
+    session.append("tool/result", {"callId": call_id, "content": text, "isError": True, PASSED_OVER: True})

@@ -3,13 +3,18 @@
 `pack` leaves plain JSON as it is. An object with the key `$` stands for anything else: a value that
 `append` would alter or refuse, or something that the event's content already holds, so that it is
 stored once. Text stays in JSON strings, where search and redaction find it.
+
+A reference is `{"$": n}` for what the content's nth block says, with `of` naming a form of it, or the
+path to a string in that block's `providerData`. It is a path because redaction takes signatures out of there.
 """
 
 import base64
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from typing import Any, TypeAlias
 
 import msgspec
@@ -21,8 +26,9 @@ Blocks: TypeAlias = Sequence[Mapping[str, Any]]
 
 _MAX_DEPTH = 110
 _SHORTEST_SHARED = 8
+_SHORTEST_SHARED_BY_PATH = 32
 _SURROGATE = re.compile("([\ud800-\udfff])")
-_ARRAYS = (list, tuple)
+_SAID = {"text": "text", "reasoning": "text", "tool-call": "arguments", "image": "url", "file": "url"}
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _TO_URL_SAFE = str.maketrans("+/", "-_")
 
@@ -44,23 +50,7 @@ def unpack(
     other: Callable[[Any], object] | None = None,
 ) -> Any:
     """A new, mutable copy of what was packed. `blob` loads an attachment, and `other` undoes `pack`'s."""
-    slots = _slots(content)
-
-    def walk(value: Any) -> Any:
-        if isinstance(value, dict):
-            if "$" in value:
-                return marked(value["$"], value.get("of"))
-            return {key: item if type(item) is str else walk(item) for key, item in value.items()}
-        return [walk(item) for item in value] if isinstance(value, _ARRAYS) else value
-
-    def marked(kind: Any, of: Any) -> Any:
-        if type(kind) is int:
-            return slots[kind] if of is None else _derived(slots[kind], of, blob)
-        if kind == "other":
-            return walk(of) if other is None else other(walk(of))
-        return (_COLLECTIONS.get(kind) or _DECODERS[kind])(walk(of))
-
-    return walk(packed)
+    return _Unpacker(content, blob, other).unpack(packed)
 
 
 _DECODERS: dict[str, Callable[[Any], Any]] = {
@@ -72,39 +62,27 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _slots(content: Blocks) -> list[Any]:
-    """What can be referred to, by position: each text, set of arguments, attachment and provider's string."""
-    slots: list[Any] = []
+def _blocks(content: Blocks) -> list[Mapping[str, Any]]:
+    """Each block, followed by those inside it."""
+    blocks = []
     for block in content:
-        kind = block.get("type")
-        if kind == "tool-result":
-            slots += _slots(block["content"])
-        elif kind in ("image", "file"):
-            slots.append(block if "data" in block or "blob" in block else block.get("url"))
-        elif kind in ("text", "reasoning", "tool-call"):
-            slots.append(block["arguments" if kind == "tool-call" else "text"])
-        if "providerData" in block:
-            _add_strings([block["providerData"]], slots)
-    return slots
+        blocks.append(block)
+        if block.get("type") == "tool-result":
+            blocks += _blocks(block["content"])
+    return blocks
 
 
-def _add_strings(values: Iterable[Any], strings: list[Any]) -> None:
-    for value in values:
-        if type(value) is str:
-            strings.append(value)
-        elif isinstance(value, dict):
-            _add_strings(value.values(), strings)
-        elif isinstance(value, _ARRAYS):
-            _add_strings(value, strings)
+def _said(block: Mapping[str, Any]) -> Any:
+    return block.get(_SAID.get(block.get("type", ""), ""))
 
 
-def _derived(slot: Any, form: str, blob: Callable[[str], bytes] | None) -> Any:
-    if form == "json":
-        with suppress(msgspec.DecodeError):  # Redaction may have left text that is no longer JSON.
-            return msgspec.json.decode(slot)
-        return {"redacted": slot}
-    assert blob is not None
-    return _forms(blob(slot["blob"]), slot.get("mediaType"))[form]
+def _long_strings(value: Any, path: tuple[str | int, ...]) -> Iterator[tuple[str, tuple[str | int, ...]]]:
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if type(item) is str:
+            if len(item) >= _SHORTEST_SHARED_BY_PATH and _is_clean(item):
+                yield item, (*path, key)
+        elif isinstance(item, dict | list | tuple) and len(path) < _MAX_DEPTH:
+            yield from _long_strings(item, (*path, key))
 
 
 def _forms(body: bytes, media_type: str | None) -> dict[str, str | bytes]:
@@ -122,15 +100,17 @@ class _Packer:
         self._other = other
         self._shared: dict[str | bytes, dict[str, Any]] = {}
         self._documents: list[tuple[Any, int]] = []
-        for position, slot in enumerate(_slots(content)):
-            if isinstance(slot, Mapping) and "data" in slot:
-                forms = _forms(base64.b64decode(slot["data"]), slot.get("mediaType"))
+        for position, block in enumerate(_blocks(content)):
+            for text, path in _long_strings(block.get("providerData") or {}, ()):
+                self._shared.setdefault(text, {"$": position, "of": list(path)})
+            if block.get("type") in ("image", "file") and "data" in block:
+                forms = _forms(base64.b64decode(block["data"]), block.get("mediaType"))
                 self._shared |= {body: {"$": position, "of": form} for form, body in forms.items() if body}
-            elif isinstance(slot, str) and len(slot) >= _SHORTEST_SHARED and _is_clean(slot):
-                self._shared[slot] = {"$": position}
-                if slot[0] in "{[" and '"$"' not in slot and "\\u0024" not in slot:
+            elif isinstance(said := _said(block), str) and len(said) >= _SHORTEST_SHARED and _is_clean(said):
+                self._shared[said] = {"$": position}
+                if said[0] in "{[" and '"$"' not in said and "\\u0024" not in said:
                     with suppress(msgspec.DecodeError, RecursionError):
-                        self._documents.append((msgspec.json.decode(slot), position))
+                        self._documents.append((msgspec.json.decode(said), position))
 
     def pack(self, value: Any, depth: int) -> Any:
         kind = type(value)
@@ -166,6 +146,43 @@ class _Packer:
             if packed == parsed and msgspec.json.encode(packed) == msgspec.json.encode(parsed):
                 return {"$": position, "of": "json"}
         return packed
+
+
+class _Unpacker:
+    def __init__(
+        self, content: Blocks, blob: Callable[[str], bytes] | None, other: Callable[[Any], object] | None
+    ) -> None:
+        self._blocks, self._blob, self._other = _blocks(content), blob, other
+
+    def unpack(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            if "$" in value:
+                return self._marked(value["$"], value.get("of"))
+            return {key: item if type(item) is str else self.unpack(item) for key, item in value.items()}
+        return [self.unpack(item) for item in value] if isinstance(value, (list, tuple)) else value
+
+    def _marked(self, kind: Any, of: Any) -> Any:
+        if type(kind) is int:
+            return self._referred(self._blocks[kind], of)
+        value = self.unpack(of)
+        if kind == "other":
+            return value if self._other is None else self._other(value)
+        return (_COLLECTIONS.get(kind) or _DECODERS[kind])(value)
+
+    def _referred(self, block: Mapping[str, Any], of: Any) -> Any:
+        if of is None:
+            return _said(block)
+        if of == "json":
+            with suppress(msgspec.DecodeError):  # Redaction may have left text that is no longer JSON.
+                return msgspec.json.decode(_said(block))
+            return {"redacted": _said(block)}
+        if isinstance(of, str):
+            assert self._blob is not None
+            return _forms(self._blob(block["blob"]), block.get("mediaType"))[of]
+        try:
+            return reduce(getitem, of, block["providerData"])
+        except LookupError:  # A signature that redaction has voided.
+            return None
 
 
 def _split(text: str) -> dict[str, Any]:

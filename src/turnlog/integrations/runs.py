@@ -18,10 +18,14 @@ _runs: ContextVar[FrozenDict[tuple[SessionStore, str], "Run"]] = ContextVar("run
 
 
 class Run:
-    """Whoever records the run sets `outcome` if it failed without an exception leaving the block."""
+    """Whoever records the run sets `outcome` if it failed without an exception leaving the block.
 
-    def __init__(self, session: Session) -> None:
+    `stops` are the framework's own exceptions for a run that was cancelled.
+    """
+
+    def __init__(self, session: Session, stops: tuple[type[Exception], ...] = ()) -> None:
         self.session = session
+        self._stops: tuple[type[Exception], ...] = (TurnCancelled, *stops)
         self.open = True
         self.outcome: BaseException | None = None
         self.used_tools = False
@@ -40,7 +44,7 @@ class Run:
             await step.__aexit__(None, None, None)
         start = self.session.seq
         self._step = await self._turn.step().__aenter__()
-        self._streaming = True
+        self._streaming, self.saved = True, False
         return self.session.seq > start + 1
 
     def delta(self, kind: str, text: str) -> None:
@@ -64,12 +68,12 @@ class Run:
         await self.session.aflush()
 
     def stop(self) -> None:
-        self.outcome = self.outcome or TurnCancelled(f"the run on session {self.session.id!r} was stopped.")
+        self.outcome = self.outcome or TurnCancelled()
 
     @property
     def cancelled(self) -> bool:
         error = self.outcome
-        return error is not None and (isinstance(error, TurnCancelled) or not isinstance(error, Exception))
+        return error is not None and (isinstance(error, self._stops) or not isinstance(error, Exception))
 
     @asynccontextmanager
     async def turn(self, store: SessionStore) -> AsyncIterator[None]:
@@ -86,7 +90,7 @@ class Run:
         finally:
             self.open = False
             _runs.set(before)
-            outcome = self.outcome
+            outcome = TurnCancelled() if self.cancelled else self.outcome
             await twin(ending.__exit__)(None if outcome is None else type(outcome), outcome, None)
 
 

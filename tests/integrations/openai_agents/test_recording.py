@@ -1,9 +1,5 @@
 import asyncio
-import signal
-import subprocess
-import sys
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 from agents import (
@@ -17,13 +13,8 @@ from agents import (
 )
 
 import turnlog
-from tests.support.agents_sdk import make_agent, run
+from tests.support.agents_sdk import SEAL, killed, make_agent, run
 from turnlog.integrations.openai_agents import TurnlogSession
-
-
-def killed(url, prompt):
-    command = [sys.executable, "-m", "tests.support.agents_sdk", url, prompt]
-    assert subprocess.run(command, cwd=Path(__file__).parents[3], check=False).returncode == -signal.SIGKILL
 
 
 def next_request(store):
@@ -46,7 +37,7 @@ def test_after_a_kill_in_a_tool_the_model_learns_what_ran(url):
     killed(url, "weather die approved")
     with turnlog.open(url) as store:
         items = next_request(store)
-    assert (items[0]["content"], items[1]["encrypted_content"]) == ("weather die approved", "sealed-1-xyz")
+    assert (items[0]["content"], items[1]["encrypted_content"]) == ("weather die approved", f"sealed-1-{SEAL}")
     assert outputs(items)["weather"] == "overcast with drizzle"
     assert "outcome is unknown" in outputs(items)["die"]
     assert "never started" in outputs(items)["approved"]

@@ -1,14 +1,18 @@
 import asyncio
 import random
+import time
 
 import pytest
 from agents import Session, SQLiteSession
 
 import turnlog
-from tests.support.agents_sdk import PICTURE, make_agent, run
+from tests.support.agents_sdk import PICTURE, SEAL, make_agent, run
+from tests.support.children import Child, tell
 from tests.support.sessions import play_turn
 from tests.support.validators import VALIDATORS
+from turnlog.integrations.conversations import Conversations
 from turnlog.integrations.openai_agents import TurnlogSession
+from turnlog.integrations.openai_agents.history import History
 from turnlog.providers import PROVIDERS
 
 PROMPTS = ["hi", "slow weather", "photo", "shell weather", "weather transfer_to_other", "weather approved"]
@@ -206,3 +210,79 @@ def test_turnlogs_own_edits_and_forks_are_honoured(store):
     with store.resume("chat") as owned:
         owned.rewind(before=seq)
     assert asyncio.run(session.get_items()) == before
+
+
+def test_redaction_takes_the_secret_and_the_sealed_reasoning_and_nothing_else(store):
+    session = TurnlogSession("chat", store)
+    asyncio.run(run(session, make_agent(), "weather for hunter2-key"))
+    expected = asyncio.run(session.get_items())
+    expected[0]["content"] = "weather for [REDACTED]"
+    for item in expected:
+        if item.get("type") == "reasoning":
+            assert SEAL in item["encrypted_content"]
+            item["encrypted_content"] = None
+    store.redact("hunter2-key")
+    assert asyncio.run(session.get_items()) == expected
+
+
+def test_a_kill_during_a_write_keeps_none_of_it(store, path):
+    def write():
+        def stall(session, event):
+            if event.type == "tool/result":
+                time.sleep(0.15)  # Past the write-behind window.
+                tell("now")
+                time.sleep(60)
+
+        other = turnlog.open(path)
+        other.on("session/event", stall)
+        stored(other, [call("a"), output("a"), user("more")])
+
+    session = stored(store, [user("first")])
+    with Child(write) as child:
+        child.hear()
+    assert asyncio.run(session.get_items()) == [user("first")]
+
+
+def test_what_was_cleared_is_not_held_in_memory_and_a_rewind_still_brings_it_back(url):
+    def held(store):
+        with Conversations(store, History).reading("chat") as (_, history):
+            return history.size
+
+    with turnlog.open(url) as warm, turnlog.open(url) as cold:
+        session = stored(warm, [user("old " * 9999)])
+        old = asyncio.run(session.get_items())
+        asyncio.run(session.clear_session())
+        for store in (warm, cold):
+            assert asyncio.run(stored(store, [user("new")]).get_items())[0] == user("new")
+            assert 0 < held(store) < 1000
+        with warm.resume("chat") as owned:
+            owned.rewind(before=1)
+        assert [asyncio.run(TurnlogSession("chat", store).get_items()) for store in (warm, cold)] == [old, old]
+
+
+def test_a_call_that_is_popped_stops_waiting(store):
+    session = stored(store, [user("go"), call("a"), call("b")])
+    asyncio.run(session.pop_item())
+    assert [each.id for each in store.read("chat").pending_calls] == ["a"]
+    assert asyncio.run(session.get_items()) == [user("go"), call("a")]
+
+
+def test_a_screenshot_is_stored_as_an_image(store, path):
+    items = [
+        {"type": "computer_call", "call_id": "c", "action": {"type": "screenshot"}},
+        {
+            "type": "computer_call_output",
+            "call_id": "c",
+            "output": {"type": "computer_screenshot", "image_url": PICTURE},
+        },
+    ]
+    stored(store, items)
+    assert b"iVBOR" not in turnlog.to_json(store.read("chat").events)
+    assert reloaded(path) == items
+
+
+def test_popping_opaque_items_does_not_store_them_again(store):
+    items = [{"__enc__": 1, "payload": f"{n} opaque" * 9} for n in range(5)]
+    session = stored(store, items)
+    assert [asyncio.run(session.pop_item()) for _ in items] == items[::-1]
+    assert turnlog.to_json(store.read("chat").events).count(items[0]["payload"].encode()) == 1

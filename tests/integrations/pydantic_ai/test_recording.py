@@ -1,15 +1,12 @@
 import asyncio
-import signal
-import subprocess
-import sys
-from contextlib import suppress
-from pathlib import Path
+from contextlib import nullcontext, suppress
 
 import pytest
 from pydantic_ai import messages as ai
+from pydantic_ai.exceptions import RunCancelled
 
 import turnlog
-from tests.support.pydantic_agent import make_agent
+from tests.support.pydantic_agent import killed, make_agent
 from turnlog.integrations.pydantic_ai import TurnlogConversationStore
 
 
@@ -18,11 +15,6 @@ async def recorded(store, prompt, seen=None, agent=None, **options):
         return await (agent or make_agent(seen)).run(
             prompt, conversation=recording.conversation, capabilities=[recording]
         )
-
-
-def killed(url, prompt):
-    command = [sys.executable, "-m", "tests.support.pydantic_agent", url, prompt]
-    assert subprocess.run(command, cwd=Path(__file__).parents[3], check=False).returncode == -signal.SIGKILL
 
 
 def next_request(store):
@@ -157,3 +149,35 @@ def test_a_run_of_another_conversation_is_refused(store):
 
     with pytest.raises(turnlog.InvalidState, match=r"recording\.conversation"):
         asyncio.run(main())
+
+
+@pytest.mark.parametrize("caught_inside", [False, True])
+def test_a_run_that_pydantic_ai_itself_stops_keeps_its_prompt_and_text(store, caught_inside):
+    async def stop(ctx, events):
+        async for event in events:
+            if isinstance(event, ai.PartStartEvent):
+                ctx.cancel()
+
+    async def main():
+        async with TurnlogConversationStore(store).recording("chat") as recording:
+            with suppress(RunCancelled) if caught_inside else nullcontext():
+                given = {"conversation": recording.conversation, "capabilities": [recording]}
+                await make_agent().run("stall", event_stream_handler=stop, **given)
+
+    with nullcontext() if caught_inside else pytest.raises(RunCancelled):
+        asyncio.run(main())
+    assert [part.content for part in next_request(store)] == ["stall", "The answer ", "go on"]
+
+
+def test_a_title_set_during_a_run_loses_nothing_that_the_run_has_recorded(store):
+    agent = make_agent()
+
+    @agent.instructions
+    async def entitle():
+        await TurnlogConversationStore(store).update("chat", title="Weather")
+
+    asyncio.run(recorded(store, "hi"))
+    with pytest.raises(RuntimeError, match="the tool broke"):
+        asyncio.run(recorded(store, "fail", agent=agent))
+    assert [part.content for part in next_request(store) if part.part_kind == "user-prompt"] == ["hi", "fail", "go on"]
+    assert asyncio.run(TurnlogConversationStore(store).read_record("chat")).title == "Weather"

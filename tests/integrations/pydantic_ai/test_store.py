@@ -2,6 +2,7 @@ import asyncio
 import dataclasses
 import datetime as dt
 import random
+import time
 from contextlib import nullcontext
 from decimal import Decimal
 
@@ -11,6 +12,7 @@ from pydantic_ai.conversation import Conversation
 from pydantic_ai.conversation_store import ConversationConflict, InMemoryConversationStore
 
 import turnlog
+from tests.support.children import Child, tell
 from tests.support.pydantic_agent import PNG, make_agent
 from turnlog.integrations.pydantic_ai import TurnlogConversationStore
 from turnlog.integrations.pydantic_ai.shown import events_of
@@ -219,3 +221,58 @@ def test_a_fork_made_by_turnlog_is_a_conversation(store):
     store.fork("c", at=at, id="f").close()
     assert asyncio.run(chat(conversations, "f", "other")).messages[:-2] == first.messages
     assert asyncio.run(conversations.read_record("f")).forked_from == "c"
+
+
+@pytest.mark.parametrize("part", ["entry id", "timestamp", "seq"])
+def test_redacting_a_pin_that_occurs_by_chance_leaves_the_conversation_readable(store, part):
+    conversations = TurnlogConversationStore(store)
+    with store.create("c", labels={"framework": "pydantic-ai"}) as session:
+        for _ in range(1001 if part == "seq" else 0):
+            session.append("app/filler", None)
+    before = asyncio.run(chat(conversations, "c", "hi", "more"))
+    ids = [entry.id for entry in asyncio.run(conversations.load_entries("c"))]
+    pins = {
+        "entry id": [id[-6:] for id in ids],
+        "timestamp": [str(before.messages[1].timestamp.year)],
+        "seq": [str(next(store.read("c").events.select("user/message")).seq)],
+    }
+    for pin in pins[part]:
+        store.redact(pin)
+    after = asyncio.run(chat(conversations, "c", "again"))
+    said = [[message.parts[-1].content for message in each.messages[:4]] for each in (before, after)]
+    assert said[0] == said[1]
+
+
+def test_reading_a_history_opens_no_other_conversation(store, monkeypatch):
+    async def main():
+        for id in "abc":
+            await chat(TurnlogConversationStore(store), id, "hi")
+        conversations = TurnlogConversationStore(store)
+        records = await conversations.list_conversations()
+        with monkeypatch.context() as patch:
+            patch.delattr(turnlog.SessionStore, "list")
+            assert [len(await conversations.read_history(record.head_id)) for record in records] == [2] * 3
+        entry = await TurnlogConversationStore(store).read_entry(records[-1].head_id)
+        assert entry.message.text == "The answer is 1."
+        with pytest.raises(KeyError):
+            await conversations.read_entry("unknown")
+
+    asyncio.run(main())
+
+
+def test_a_kill_during_a_save_keeps_none_of_it(store, path):
+    def save():
+        def stall(session, event):
+            if event.type == "assistant/message":
+                time.sleep(0.15)  # Past the write-behind window.
+                tell("now")
+                time.sleep(60)
+
+        other = turnlog.open(path)
+        other.on("session/event", stall)
+        asyncio.run(chat(TurnlogConversationStore(other), "c", "more"))
+
+    before = asyncio.run(chat(TurnlogConversationStore(store), "c", "hi"))
+    with Child(save) as child:
+        child.hear()
+    assert asyncio.run(TurnlogConversationStore(store).load("c")) == before

@@ -1,50 +1,105 @@
 """A session's items: a fold of its messages and edits.
 
-The history is a linked list, and every head that it has had is kept, so a rewind costs one look-up.
-What a recorded run appends ahead of the SDK is a draft, hidden until the SDK saves it or the turn ends.
+The history is a linked list, and every head that it has had since it was last cleared is kept, so a rewind
+costs one look-up. What a recorded run appends ahead of the SDK is a draft, hidden until the SDK saves it or
+the turn ends.
 """
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
+
+import msgspec
 
 from ...log.events import Event
 from ...log.messages import Message, message_of, replacements_of
-from ..calls import PASSED_OVER
+from ...log.values import to_json
+from ...sessions.session import Session
+from ...sessions.views import SessionView
+from ..calls import MESSAGE_TYPES, PASSED_OVER
 from ..lossless import unpack
-from .copying import Kept, copies, keep
 from .items import ITEMS, NATIVE_CALLS, field, items_of
 
 DRAFT = "draft"
 SAVED = "openai-agents/saved"
 """The SDK has saved the drafts. `order` has their seqs, in the order that it gave them."""
 
-_MESSAGES = tuple(f"{role}/message" for role in ("user", "system", "context", "steering", "assistant"))
-
 
 @dataclass(slots=True, eq=False, repr=False)
 class Node:
-    """One message. Its `items` are last first."""
+    """One message."""
 
     parent: "Node | None"
     seq: int
-    items: tuple[Kept, ...]
+    items: list[Any]
     is_result: bool
     undo: int | None
     """A rewind to before this seq leaves exactly `parent`."""
 
 
 class History:
-    types = (*_MESSAGES, "tool/result", "history/replace", "history/rewind", "turn/end", SAVED)
+    """Call `load` before reading it. Adding items needs no history, so it reads none."""
+
+    types = (*MESSAGE_TYPES, "history/replace", "history/rewind", "turn/end", SAVED)
+    lazy = True
 
     def __init__(self) -> None:
+        self._empty(0, None)
+
+    def _empty(self, start: int, next: int | None) -> None:
+        self.size = 0
+        self._start = start
+        """Nothing before this seq is held."""
+        self._next = next
+        """Nothing before this seq is left to fold. None until `load`."""
         self._seqs: list[int] = [-1]
         self._heads: list[Node | None] = [None]
         self._drafts_from: int | None = None
         self._call_types: dict[str, str] = {}
+        self._listed: list[Any] = []
+        self._listed_through: Node | None = None
+        self._all_json = True
+
+    def load(self, source: Session | SessionView) -> Self:
+        if self._next is None:
+            stop = source.seq
+            self._empty(_last_clearing(source), None)
+            for event in source.events.select(*self.types, start=self._start, stop=stop):
+                self._fold(event, source.blob)
+            self._next = stop
+        return self
 
     def apply(self, event: Event[Any], blob: Callable[[str], bytes]) -> None:
+        if self._next is None or event.seq < self._next:
+            return
+        if event.type == "history/rewind" and event.data["before"] <= self._start:
+            self._empty(event.seq, event.seq if event.data["before"] == 0 else None)
+        else:
+            self._fold(event, blob)
+
+    @property
+    def head(self) -> Node | None:
+        """The last message that is not a draft."""
+        return self._heads[-1] if self._drafts_from is None else self._before(self._drafts_from)
+
+    def items(self, limit: int | None) -> list[Any]:
+        """New copies of the items, or of the last `limit`."""
+        head = node = self.head
+        unlisted: list[Node] = []
+        while node is not None and node is not self._listed_through:
+            unlisted.append(node)
+            node = node.parent
+        if node is None:
+            self._listed = []
+        self._listed += [item for each in reversed(unlisted) for item in each.items]
+        self._listed_through = head
+        items = self._listed if limit is None else self._listed[max(len(self._listed) - limit, 0) :]
+        copies: list[Any] = msgspec.to_builtins(items) if self._all_json else deepcopy(items)
+        return copies
+
+    def _fold(self, event: Event[Any], blob: Callable[[str], bytes]) -> None:
         head, data = self._heads[-1], event.data
         if event.type in ("history/rewind", "turn/end", SAVED):
             self._drafts_from = None
@@ -62,23 +117,24 @@ class History:
         self._seqs.append(event.seq)
         self._heads.append(head)
 
-    @property
-    def head(self) -> Node | None:
-        """The last message that is not a draft."""
-        return self._heads[-1] if self._drafts_from is None else self._before(self._drafts_from)
-
     def _before(self, seq: int) -> Node | None:
         return self._heads[bisect_left(self._seqs, seq) - 1]
 
-    def _items(self, data: Any, message: Message | None, blob: Callable[[str], bytes]) -> tuple[Kept, ...]:
+    def _items(self, data: Any, message: Message | None, blob: Callable[[str], bytes]) -> list[Any]:
+        def counted(digest: str) -> bytes:
+            self.size += len(body := blob(digest))
+            return body
+
+        self.size += len(to_json(data))
         if ITEMS in data:
-            items = unpack(data[ITEMS], data["content"], blob)
+            items: list[Any] = unpack(data[ITEMS], data["content"], counted)
         else:
-            items = [] if message is None else items_of(message, self._call_types, blob)
+            items = [] if message is None else items_of(message, self._call_types, counted)
         for item in items:
             if (kind := field(item, "type")) in NATIVE_CALLS or kind == "custom_tool_call":
                 self._call_types[field(item, "call_id")] = kind
-        return tuple([keep(item) for item in reversed(items)])
+        self._all_json = self._all_json and _is_json(items)
+        return items
 
     def _replaced(self, event: Event[Any], blob: Callable[[str], bytes]) -> Node | None:
         start, end = event.data["start"], event.data["end"]
@@ -99,13 +155,23 @@ class History:
         return _relinked(head, reversed(later))
 
 
-def last_items(node: Node | None, limit: int | None) -> list[Any]:
-    """New copies of the last `limit` items through `node`. Nodes never change, so this needs no lock."""
-    kept: list[Kept] = []
-    while node is not None and (limit is None or len(kept) < limit):
-        kept += node.items
-        node = node.parent
-    return copies(reversed(kept[:limit]))
+def _last_clearing(source: Session | SessionView) -> int:
+    """The seq of the last rewind to the very start that no later one reaches behind, or else 0."""
+    reach, rewinds = source.seq, [*source.events.select("history/rewind")]
+    for rewind in rewinds[::-1]:
+        if before := rewind.data["before"]:
+            reach = min(reach, before)
+        elif rewind.seq < reach:
+            return rewind.seq
+    return 0
+
+
+def _is_json(items: list[Any]) -> bool:
+    """Whether `to_builtins`, which is many times quicker than `deepcopy`, copies them exactly."""
+    try:
+        return bool(msgspec.to_builtins(items) == items)
+    except TypeError:
+        return False
 
 
 def _reordered(head: Node | None, order: Sequence[int]) -> Node | None:

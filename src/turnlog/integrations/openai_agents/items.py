@@ -1,17 +1,14 @@
 """The SDK's items as ordinary events, and items for the events that the SDK did not write."""
 
-import binascii
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ...log.blocks import File, Image, ToolResult
 from ...log.errors import InvalidInput
-from ...log.events import Event
 from ...log.messages import Message
-from ...providers.encoder import Call, Origin
-from ...providers.openai_responses import incoming
-from ...providers.openai_responses.outgoing import ResponsesEncoder
+from ...providers import openai_responses
+from ..calls import MESSAGE_TYPES
 from ..lossless import pack
 
 ITEMS = "agentsItems"
@@ -33,37 +30,33 @@ class Group(NamedTuple):
 
 
 def groups_of(items: Sequence[Any]) -> list[Group]:
-    """Consecutive items from the model are one reply."""
+    """Consecutive items from the model are one reply. One with no type or role, such as an encrypted one, is alone."""
     groups: list[Group] = []
+    replying = False
     for item in items:
-        event_type, data = _event_of(_plain(item))
-        if event_type == "assistant/message" and groups and groups[-1].type == event_type:
+        event_type, data = _event_of(item)
+        joins = event_type == "assistant/message" and bool(field(item, "type") or field(item, "role"))
+        if joins and replying:
             groups[-1].data["content"] += data["content"]
             groups[-1].items.append(item)
         else:
             groups.append(Group(event_type, data, [item]))
+        replying = joins
     return groups
 
 
 def items_of(message: Message, call_types: Mapping[str, str], blob: Callable[[str], bytes]) -> list[Any]:
     """`call_types` has the calls that were not to functions."""
-    encoder = ResponsesEncoder({})
-    encoder.origin = Origin(blob)
-    if message.role == "system":
-        return [{"role": "system", "content": message.text}]
-    if message.role == "assistant":
-        unknown = ToolResult("", (), False)
-        return encoder.assistant(message, [Call(call.id, call.name, call, unknown) for call in message.tool_calls])
     items = []
-    for result in message.tool_results:
-        kind, said = call_types.get(result.tool_call_id, "function_call"), encoder.user(result.content)
-        output = said[0]["content"] if said else ""
+    for item in openai_responses.encode(message, blob):
+        kind = call_types.get(item["call_id"]) if is_output(item) else None
         if kind in NATIVE_CALLS:
             # Their outputs cannot say this. The SDK leaves an unanswered call out of its request.
-            items.append({"role": "user", "content": f"About your last {kind}: {encoder.output(result)[0]}"})
+            text = item["output"] if isinstance(item["output"], str) else "(attached)"
+            items.append({"role": "user", "content": f"About your last {kind}: {text}"})
         else:
-            items.append({"type": f"{kind}_output", "call_id": result.tool_call_id, "output": output})
-    return items + encoder.user([block for block in message.content if not isinstance(block, ToolResult)])
+            items.append(item if kind is None else item | {"type": f"{kind}_output"})
+    return items
 
 
 def field(item: Any, name: str) -> str:
@@ -92,33 +85,27 @@ def without_orphans(items: list[Any]) -> list[Any]:
 def _event_of(item: Any) -> tuple[str, dict[str, Any]]:
     kind, call_id = field(item, "type"), field(item, "call_id")
     if kind in NATIVE_CALLS and call_id:
-        arguments = json.dumps(item.get("action") or item.get("operation") or {}, ensure_ascii=False)
+        arguments = json.dumps(_plain(item.get("action") or item.get("operation") or {}), ensure_ascii=False)
         return "assistant/message", {
             "content": [{"type": "tool-call", "id": call_id, "name": kind, "arguments": arguments}]
         }
     if kind.removesuffix("_output") in NATIVE_CALLS and call_id:
-        output = item.get("output")
-        text = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
-        return "tool/result", {"callId": call_id, "content": [{"type": "text", "text": text}]}
-    try:
-        ((event_type, data),) = incoming.events_of(item)
-        _check(event_type, data)
-    except (KeyError, TypeError, ValueError, AttributeError):
-        return "assistant/message", {"content": [_native(item)]}
-    if event_type == "assistant/message" and not data["content"]:
-        data["content"] = [_native(item)]  # An empty reply would be no part of the history, and could not be edited.
-    return event_type, data
+        return "tool/result", {"callId": call_id, "content": [_native_output(item.get("output"))]}
+    with suppress(InvalidInput):
+        # An empty reply would be no part of the history, and could not be edited.
+        for event in openai_responses.parse([item]).events[:1]:
+            if event.type in MESSAGE_TYPES and (event.data["content"] or event.type != "assistant/message"):
+                return event.type, {**event.data, "content": list(event.data["content"])}
+    return "assistant/message", {"content": [{"type": "native", "providerData": {"openai-agents": _plain(item)}}]}
 
 
-def _check(event_type: str, data: dict[str, Any]) -> None:
-    """Raises `ValueError` for what looks like a message, but `append` would refuse as one."""
-    for block in Event[Any](event_type, 0, 0, data).payload.content:
-        if isinstance(block, Image | File) and block.data is not None:
-            binascii.a2b_base64(block.data, strict_mode=True)
-
-
-def _native(item: Any) -> dict[str, Any]:
-    return {"type": "native", "providerData": {"openai-agents": item}}
+def _native_output(output: Any) -> Any:
+    if url := field(output, "image_url"):  # A screenshot.
+        event_type, data = _event_of({"role": "user", "content": [{"type": "input_image", "image_url": url}]})
+        if event_type == "user/message":
+            return data["content"][0]
+    text = output if isinstance(output, str) else json.dumps(_plain(output), ensure_ascii=False)
+    return {"type": "text", "text": text}
 
 
 def _plain(item: Any) -> Any:

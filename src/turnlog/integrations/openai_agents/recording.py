@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 from agents import (
@@ -23,9 +24,10 @@ from openai.types.responses import ResponseFunctionToolCall
 
 from ...log.blocks import ToolCall
 from ...log.errors import InvalidState
-from ...providers.openai_responses.incoming import usage_of
+from ...sessions.store import SessionStore
 from ...sessions.waiting import twin
 from ..runs import Run
+from ..usage import usage_data
 from .drafts import Drafts
 
 _NATIVE_TOOLS: dict[type, str] = {
@@ -66,14 +68,15 @@ class Recording(RunHooks[Any]):
 
     async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
         used, model = response.usage, agent.model
-        usage = {
-            "input_tokens": used.input_tokens,
-            "output_tokens": used.output_tokens,
-            "input_tokens_details": used.input_tokens_details.model_dump(),
-            "output_tokens_details": used.output_tokens_details.model_dump(),
-        }
+        usage = usage_data(
+            total_input=used.input_tokens,
+            output=used.output_tokens,
+            read=used.input_tokens_details.cached_tokens or 0,
+            written=used.input_tokens_details.cache_write_tokens or 0,
+            reasoning=used.output_tokens_details.reasoning_tokens or 0,
+        )
         name = model if isinstance(model, str) else getattr(model, "model", None)
-        about = {"usage": usage_of(usage)} | ({"model": name} if isinstance(name, str) else {})
+        about = {"usage": usage} | ({"model": name} if isinstance(name, str) else {})
         self._drafts.expect(response.to_input_items(), about)
         self._responses, self._waiting = self._responses + 1, False
         await self._hooks.on_llm_end(context, agent, response)
@@ -85,6 +88,7 @@ class Recording(RunHooks[Any]):
         else:
             calls = self._drafts.starting_native(_NATIVE_TOOLS.get(type(tool)))
         for call in calls:
+            self._final = False
             await self._run.start_tool(call.id, call.name, call.arguments)
 
     async def on_tool_end(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool, result: object) -> None:
@@ -137,3 +141,18 @@ class Recording(RunHooks[Any]):
             await twin(self._drafts.withdraw)()
         else:
             self._drafts.restore()
+
+
+@asynccontextmanager
+async def recorded(run: Run, store: SessionStore, hooks: RunHooks[Any] | None) -> AsyncIterator[Recording]:
+    """The block is one turn of the run's session."""
+    drafts = Drafts(run)
+    recording, run.save = Recording(run, drafts, hooks), drafts.save
+    async with run.turn(store):
+        try:
+            yield recording
+        except BaseException as error:
+            run.outcome = error
+            raise
+        finally:
+            await recording._end()

@@ -1,12 +1,13 @@
 """Appending the SDK's items, and taking the last one back."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 from ...sessions.session import Session
-from ..calls import Appender
-from .history import History, last_items
-from .items import Group, groups_of
+from ..calls import Appender, pass_over
+from .history import History
+from .items import Group, field, groups_of
 
 
 def append_items(session: Session, items: Sequence[Any]) -> None:
@@ -17,22 +18,25 @@ def append_items(session: Session, items: Sequence[Any]) -> None:
 
 
 def pop(session: Session, history: History) -> Any:
-    """One event: a rewind where that is exact, since the transcript then drops the message too."""
-    node = history.head
+    """A rewind where that is exact, since the transcript then drops the message too."""
+    node = history.load(session).head
     while node is not None and not node.items:
         node = node.parent
     if node is None:
         return None
-    *kept, popped = last_items(node, len(node.items))
+    *kept, popped = deepcopy(node.items)
     if not kept and node.undo is not None:
         session.rewind(before=node.undo)
         return popped
     # Messages that one edit brought share its seq, so they are replaced together.
     while node.parent is not None and node.parent.seq == node.seq:
         node = node.parent
-        kept[:0] = last_items(node, len(node.items))
+        kept[:0] = node.items
     messages = [_replacement(group) for group in groups_of(kept)]
-    session.append("history/replace", {"start": node.seq, "end": node.seq, "messages": messages})
+    with session.together():
+        session.append("history/replace", {"start": node.seq, "end": node.seq, "messages": messages})
+        if any(call.id == field(popped, "call_id") for call in session.pending_calls):
+            pass_over(session, popped["call_id"])
     return popped
 
 

@@ -1,23 +1,22 @@
 """The SDK's `Session`, over a turnlog session that is owned only for a write or a run."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 
 from agents import RunHooks, SessionSettings, TResponseInputItem
 from agents.memory.session_settings import coerce_session_settings, resolve_session_limit
 
-from ...log.errors import SessionBusy
+from ...log.errors import SessionBusy, SessionNotFound
 from ...sessions.session import Session
-from ...sessions.store import Labels, SessionStore
+from ...sessions.store import SessionStore
 from ...sessions.waiting import twin
 from .. import runs
-from ..calls import undone_if_refused
+from ..calls import all_or_nothing
 from ..conversations import Conversations, patiently
-from .drafts import Drafts
-from .history import History, Node, last_items
+from .history import History
 from .items import without_orphans
-from .recording import Recording
+from .recording import Recording, recorded
 from .saving import append_items, pop
 
 T = TypeVar("T")
@@ -35,7 +34,7 @@ class TurnlogSession:
         store: SessionStore,
         *,
         session_settings: SessionSettings | dict[str, Any] | None = None,
-        labels: Labels | None = None,
+        labels: Mapping[str, str] | None = None,
         wait: float = 30.0,
     ) -> None:
         self.session_id, self.store = session_id, store
@@ -46,18 +45,13 @@ class TurnlogSession:
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """The items, or the last `limit` of them less any output whose call that leaves out."""
         limit = resolve_session_limit(limit, self.session_settings)
-
-        def read() -> list[Any]:
-            head = self._head()
-            return last_items(head, None) if limit is None else without_orphans(last_items(head, max(limit, 0)))
-
-        return await twin(read)()
+        return await twin(self._read)(limit if limit is None else max(limit, 0))
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         run, items = runs.current(self.store, self.session_id), list(items)
 
         def add(session: Session, history: History) -> None:
-            with undone_if_refused(session, session.seq):
+            with all_or_nothing(session, session.seq):
                 run.save(items) if run and run.save else append_items(session, items)
 
         if items:
@@ -76,30 +70,33 @@ class TurnlogSession:
     async def recording(self, hooks: RunHooks[Any] | None = None) -> AsyncIterator[Recording]:
         """Hold the session for a run. Pass what this gives to the runner as `hooks`; it also calls your `hooks`."""
         runs.refuse_nesting(self.store, self.session_id)
-        async with self._conversations.holding(self.session_id, wait=self._wait, labels=self._labels) as session:
-            run = runs.Run(session)
-            drafts = Drafts(run)
-            recording, run.save = Recording(run, drafts, hooks), drafts.save
-            async with run.turn(self.store):
-                try:
-                    yield recording
-                except BaseException as error:
-                    run.outcome = error
-                    raise
-                finally:
-                    await recording._end()
+        async with (
+            self._conversations.holding(self.session_id, wait=self._wait, labels=self._labels) as session,
+            recorded(runs.Run(session), self.store, hooks) as recording,
+        ):
+            yield recording
 
-    def _head(self) -> Node | None:
+    def _read(self, limit: int | None) -> list[Any]:
+        with self._repaired() as history:
+            return history.items(None) if limit is None else without_orphans(history.items(limit))
+
+    def _is_empty(self) -> bool:
+        with self._repaired() as history:
+            return history.head is None
+
+    @contextmanager
+    def _repaired(self) -> Iterator[History]:
         with self._conversations.reading(self.session_id) as (view, history):
             if view is None or not view.closers:
-                return history.head
-        with suppress(SessionBusy):  # Then its run is alive, and needs no repair.
+                yield history if view is None else history.load(view)
+                return
+        with suppress(SessionBusy, SessionNotFound):  # Busy: its run is alive, and needs no repair.
             self.store.resume(self.session_id).close()
-        with self._conversations.reading(self.session_id) as (_, history):
-            return history.head
+        with self._conversations.reading(self.session_id) as (view, history):
+            yield history if view is None else history.load(view)
 
     async def _edit(self, change: Callable[[Session, History], T]) -> T | None:
-        return None if await twin(self._head)() is None else await self._write(change)
+        return None if await twin(self._is_empty)() else await self._write(change)
 
     async def _write(self, change: Callable[[Session, History], T]) -> T:
         run = runs.current(self.store, self.session_id)

@@ -1,7 +1,8 @@
 """The capability that records a run as it goes: its messages, its tools and its streamed text."""
 
 import asyncio
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic_ai import AgentRunResult, CallToolsNode, ModelRequestNode, RunContext
@@ -110,15 +111,20 @@ class Recording(AbstractCapability[Any]):
                 await twin(self._write)(messages)
                 self._run.replied()
 
+    @contextmanager
+    def _saving(self) -> Iterator[Saver]:
+        session = self._run.session
+        with self._conversations.writing(session.id, held=session) as (_, tree), session.together():
+            yield Saver(session, tree, tree.tip)
+
     def _write(self, messages: list[ai.ModelMessage]) -> None:
-        with self._conversations.writing(self._run.session.id, held=self._run.session) as (session, tree):
-            saver = Saver(session, tree, tree.tip)
+        with self._saving() as saver:
             for message in messages:
                 saver.add(message)
 
     def _take_mail(self) -> list[ai.ModelRequestPart]:
-        with self._conversations.writing(self._run.session.id, held=self._run.session) as (session, tree):
-            mail = Saver(session, tree, tree.tip).adopt_loose()
+        with self._saving() as saver:
+            mail = saver.adopt_loose()
         return [part for message in mail if isinstance(message, ai.ModelRequest) for part in message.parts]
 
 

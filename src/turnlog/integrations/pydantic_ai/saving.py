@@ -15,7 +15,7 @@ from ...sessions.session import Session
 from ..calls import Appender
 from .shown import Shown, events_of, messages_of
 from .tree import ENTRY, RECORD, Node, Tree, entries_of, position_of
-from .values import pack_message, pack_record
+from .values import pack_message, pack_record, reference
 
 KIND = {"framework": "pydantic-ai"}
 
@@ -25,7 +25,10 @@ def labels_for(scope: str | None) -> dict[str, str]:
 
 
 class Saver:
-    """Adds entries after `parent`. The tree is only read: it follows once the write has ended."""
+    """Adds entries after `parent`. The tree is only read: it follows once the write has ended.
+
+    Use it inside `session.together()`, since an entry counts on nothing being appended in between.
+    """
 
     def __init__(self, session: Session, tree: Tree, parent: Node | None) -> None:
         self._session, self._tree, self._appender = session, tree, Appender(session)
@@ -71,12 +74,13 @@ class Saver:
     def _enter(
         self, message: ModelMessage, id: str | None, packed: Any, shown: Sequence[Event[Any]], position: int | None
     ) -> None:
+        seq, id = self._session.seq, id or str(uuid4())
         if position is None:
-            position = self._at = self._session.seq + 1
+            position = self._at = seq + 1
             self._loose = []
-        entry = {"id": id or str(uuid4()), "parent": self.id, "shown": [event.seq for event in shown]}
-        self._session.append(ENTRY, entry | {"position": position, "message": packed})
-        self.id, self._position = str(entry["id"]), position
+        entry = {"id": id, "parent": reference(self.id), "shown": [event.seq - seq for event in shown]}
+        self._session.append(ENTRY, entry | {"position": position - seq, "message": packed})
+        self.id, self._position = id, position
         if isinstance(message, ModelRequest):
             self._instructions = message.instructions
 

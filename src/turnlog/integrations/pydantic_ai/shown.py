@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 from ...log.blocks import Block, File, Image, Text
 from ...log.events import Event
 from ...log.messages import message_of
+from ..usage import usage_data
 
 Shown: TypeAlias = tuple[str, dict[str, Any]]
 """An event's type and data."""
@@ -66,15 +67,15 @@ def _reply(response: ai.ModelResponse) -> dict[str, Any]:
         elif isinstance(part, ai.FilePart):
             content += _content([part.content])
     used = response.usage
-    usage = {
-        "inputTokens": max(used.input_tokens - used.cache_read_tokens - used.cache_write_tokens, 0),
-        "outputTokens": used.output_tokens,
-        "cacheReadTokens": used.cache_read_tokens,
-        "cacheWriteTokens": used.cache_write_tokens,
-        "reasoningTokens": used.output_reasoning_tokens,
-    }
+    usage = usage_data(
+        total_input=used.input_tokens,
+        output=used.output_tokens,
+        read=used.cache_read_tokens,
+        written=used.cache_write_tokens,
+        reasoning=used.output_reasoning_tokens,
+    )
     optional = {
-        "usage": {name: count for name, count in usage.items() if count},
+        "usage": usage,
         "provider": response.provider_name,
         "model": response.model_name,
         "interrupted": response.state == "interrupted",

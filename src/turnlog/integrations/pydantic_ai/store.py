@@ -1,9 +1,12 @@
 """Pydantic AI's storage primitives, over one session for each conversation."""
 
 import dataclasses
-from collections.abc import AsyncIterator, Iterator, Sequence
+import threading
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from functools import partial
+from itertools import chain
 
 from pydantic_ai.conversation import Conversation
 from pydantic_ai.conversation_store import (
@@ -13,6 +16,7 @@ from pydantic_ai.conversation_store import (
     ConversationRecord,
     ConversationStore,
 )
+from pydantic_ai.exceptions import RunCancelled
 
 from ...log.errors import InvalidInput, SeqMismatch, SessionBusy, SessionExists, SessionNotFound
 from ...sessions.listing import SessionRow
@@ -20,12 +24,14 @@ from ...sessions.session import Session
 from ...sessions.store import SessionStore
 from ...sessions.waiting import twin
 from .. import runs
-from ..calls import undone_if_refused
+from ..calls import all_or_nothing
 from ..conversations import Conversations, patiently
 from .recording import Recording
 from .saving import KIND, Saver, append_record, is_unsettled, labels_for, settle
 from .tree import RECORD, Tree, entries_of
 from .values import unpack_record
+
+_HOMES_KEPT = 100_000
 
 
 class TurnlogConversationStore(ConversationStore):
@@ -34,6 +40,9 @@ class TurnlogConversationStore(ConversationStore):
     def __init__(self, store: SessionStore, *, wait: float = 30.0) -> None:
         self.store, self._wait = store, wait
         self._conversations = Conversations(store, Tree)
+        self._lock = threading.Lock()
+        self._homes: OrderedDict[str, str] = OrderedDict()
+        """The conversations of the entries last mentioned. The base class asks for a history by its entry alone."""
 
     @asynccontextmanager
     async def recording(self, conversation_id: str, *, scope: str | None = None) -> AsyncIterator[Recording]:
@@ -47,7 +56,7 @@ class TurnlogConversationStore(ConversationStore):
             _check_labels(session, scope)
             await twin(self._settle)(conversation_id, session)
             conversation = await self.load(conversation_id) or Conversation(conversation_id=conversation_id)
-            run = runs.Run(session)
+            run = runs.Run(session, stops=(RunCancelled,))
             recording = Recording(conversation, run, self._conversations)
             try:
                 async with run.turn(self.store):
@@ -58,10 +67,11 @@ class TurnlogConversationStore(ConversationStore):
                 await twin(self._settle)(conversation_id, session, keep=run.used_tools or run.cancelled)
 
     async def read_record(self, conversation_id: str) -> ConversationRecord | None:
-        return await twin(self._record)(conversation_id)
+        record = await twin(self._record)(conversation_id)
+        return record and self._noted(record)
 
     async def read_records(self, *, scope: str | None = None, limit: int | None = None) -> Sequence[ConversationRecord]:
-        return await twin(self._records)(scope, limit)
+        return [self._noted(record) for record in await twin(self._records)(scope, limit)]
 
     async def write_record(
         self,
@@ -107,25 +117,31 @@ class TurnlogConversationStore(ConversationStore):
         await patiently(delete, self._wait)
 
     async def read_entry(self, entry_id: str) -> ConversationEntry:
-        """An id does not say which conversation has it, so this looks through them, latest first."""
         return (await self.read_history(entry_id, limit=1))[0]
 
     async def read_history(self, head_id: str | None, *, limit: int | None = None) -> list[ConversationEntry]:
-        def search(head_id: str) -> list[ConversationEntry]:
-            for row in self._rows(None):
-                if (entries := self._line(row.id, head_id, limit)) is not None:
-                    return entries
-            raise KeyError(head_id)
+        """For an entry that this object has not handed out, it looks through the conversations, latest first."""
+        return [] if head_id is None else await twin(self._history)(head_id, limit)
 
-        return [] if head_id is None else await twin(search)(head_id)
+    def _history(self, head_id: str, limit: int | None) -> list[ConversationEntry]:
+        home = self._homes.get(head_id)
+        for id in chain([] if home is None else [home], (row.id for row in self._rows(None))):
+            if (entries := self._line(id, head_id, limit)) is not None:
+                self._note(id, [entry.parent_id for entry in entries[:1]] + [entry.id for entry in entries])
+                return entries
+        raise KeyError(head_id)
 
-    async def _history_of(
-        self, record: ConversationRecord, *, limit: int | None = None, up_to: str | None = None
-    ) -> list[ConversationEntry] | None:
-        # The one place where the base class says which conversation it is reading.
-        head_id = up_to or record.head_id
-        entries = [] if head_id is None else await twin(self._line)(record.conversation_id, head_id, limit)
-        return await super()._history_of(record, limit=limit, up_to=up_to) if entries is None else entries
+    def _noted(self, record: ConversationRecord) -> ConversationRecord:
+        self._note(record.conversation_id, [record.forked_at, *record.branches, record.head_id])
+        return record
+
+    def _note(self, conversation_id: str, entry_ids: Iterable[str | None]) -> None:
+        with self._lock:
+            for id in filter(None, entry_ids):
+                self._homes[id] = conversation_id
+                self._homes.move_to_end(id)
+            while len(self._homes) > _HOMES_KEPT:
+                self._homes.popitem(last=False)
 
     def _line(self, id: str, head_id: str, limit: int | None) -> list[ConversationEntry] | None:
         with self._conversations.reading(id) as (_, tree):
@@ -218,7 +234,8 @@ class TurnlogConversationStore(ConversationStore):
     def _settle(self, id: str, session: Session, *, keep: bool = True) -> None:
         with self._conversations.writing(id, held=session) as (_, tree):
             if is_unsettled(id, tree):
-                settle(session, tree, keep=keep)
+                with session.together():
+                    settle(session, tree, keep=keep)
 
 
 def _save(
@@ -229,7 +246,7 @@ def _save(
     if [entry.parent_id for entry in entries] + [record.head_id] != [start] + [entry.id for entry in entries]:
         raise InvalidInput(f"the new entries of {record.conversation_id!r} must follow one another up to its head.")
     saver = Saver(session, tree, None if start is None else tree.nodes[start])
-    with undone_if_refused(session, max(tree.position, 0)):
+    with all_or_nothing(session, max(tree.position, 0)):
         for entry in entries:
             saver.add(entry.message, entry.id)
         saver.finish(record)

@@ -3,6 +3,9 @@
 An entry event follows the ordinary events that show its message, names them, and holds the rest of the
 message. Its `position` is the seq before which turnlog's history is that entry's, so a change of branch
 is one `history/rewind`. A record event ends a save; entries after the last one are a run's drafts.
+
+Redacting a PIN changes any number or text that happens to contain it. So an entry gives seqs as distances
+from its own, which are short, and entries are named under the key `id`, which is renamed alike everywhere.
 """
 
 import pickle
@@ -13,11 +16,10 @@ from typing import Any
 from pydantic_ai.conversation_store import ConversationEntry, ConversationRecord
 
 from ...log.events import Event
-from ..calls import PASSED_OVER
+from ..calls import MESSAGE_TYPES, PASSED_OVER
 from .values import messages_from, unpack_fields, unpack_record
 
 ENTRY, RECORD = "pydantic-ai/entry", "pydantic-ai/record"
-MESSAGES = tuple(f"{role}/message" for role in ("user", "system", "context", "steering", "assistant"))
 
 
 @dataclass(slots=True)
@@ -33,7 +35,7 @@ class Node:
 
 
 class Tree:
-    types = (*MESSAGES, "tool/result", "history/rewind", "history/replace", ENTRY, RECORD)
+    types = (*MESSAGE_TYPES, "history/rewind", "history/replace", ENTRY, RECORD)
 
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
@@ -50,8 +52,9 @@ class Tree:
         if event.type == ENTRY:
             self._add(event, blob)
         elif event.type == RECORD:
-            self.saved, self.drafts = event, {}
-            self._unsaved = {loose.seq: loose for loose in self.loose}
+            if event.data["revision"] != self.revision:  # A new title is no save, and may come during a run.
+                self.drafts, self._unsaved = {}, {loose.seq: loose for loose in self.loose}
+            self.saved = event
         elif event.type.startswith("history/"):
             self.position, self.loose = event.data["before"] if event.type == "history/rewind" else -1, []
             self.drafts = {key: draft for key, draft in self.drafts.items() if draft[0].position <= self.position}
@@ -68,7 +71,8 @@ class Tree:
 
     @property
     def head(self) -> Node | None:
-        return None if self.saved is None else self.nodes.get(self.saved.data["head_id"])
+        head = None if self.saved is None else self.saved.data["head_id"]
+        return None if head is None else self.nodes[head["id"]]
 
     def draft_line(self) -> list[Node]:
         """The drafts that continue the saved history."""
@@ -93,16 +97,16 @@ class Tree:
 
     def _add(self, event: Event[Any], blob: Callable[[str], bytes]) -> None:
         data = event.data
-        parent = None if data["parent"] is None else self.nodes[data["parent"]]
-        shown = [self._unsaved[seq] for seq in data["shown"]]
+        parent = None if data["parent"] is None else self.nodes[data["parent"]["id"]]
+        shown = [self._unsaved[event.seq + distance] for distance in data["shown"]]
         fields = unpack_fields(data["message"], [block for each in shown for block in each.data["content"]], blob)
         instructions = fields.pop("instructions", None if parent is None else parent.instructions)
-        node = Node(data["id"], parent, event.seq, data["position"], instructions, pickle.dumps(fields))
+        node = Node(data["id"], parent, event.seq, event.seq + data["position"], instructions, pickle.dumps(fields))
         self.nodes[node.id] = node
         if node.position > event.seq:
             self.drafts[position_of(parent)] = node, shown
             self.position = node.position
-            self.loose = [each for each in self.loose if each.seq not in data["shown"]]
+            self.loose = [each for each in self.loose if each.seq - event.seq not in data["shown"]]
 
 
 def position_of(node: Node | None) -> int:

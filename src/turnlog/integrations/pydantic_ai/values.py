@@ -15,13 +15,14 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from ...log.errors import InvalidInput
 from ..lossless import Blocks, pack, unpack
 
-_FROM_TEXT: dict[str, Callable[[str], Any]] = {
-    "datetime": dt.datetime.fromisoformat,
-    "date": dt.date.fromisoformat,
-    "time": dt.time.fromisoformat,
-    "Decimal": Decimal,
-    "UUID": UUID,
+_FROM_TEXT: dict[str, tuple[Callable[[str], Any], str]] = {
+    "datetime": (dt.datetime.fromisoformat, "1970-01-01 00:00:00+00:00"),
+    "date": (dt.date.fromisoformat, "1970-01-01"),
+    "time": (dt.time.fromisoformat, "00:00:00"),
+    "Decimal": (Decimal, "0"),
+    "UUID": (UUID, "0" * 32),
 }
+"""With the zero that stands in for one that redaction has changed."""
 _PLAIN_IMAGES = "plain_images"
 """Which of a message's files were `BinaryContent`. Loading makes each image a `BinaryImage`, which is not equal."""
 _AS_TEXT = (dt.datetime, dt.date, dt.time, Decimal, UUID)
@@ -67,12 +68,20 @@ def unpack_fields(packed: Any, content: Blocks = (), blob: Callable[[str], bytes
     return fields
 
 
+def reference(entry_id: str | None) -> dict[str, str] | None:
+    return None if entry_id is None else {"id": entry_id}
+
+
 def pack_record(record: ConversationRecord) -> Any:
-    return pack(_records().dump_python(record), other=_simplify)
+    fields = _records().dump_python(record)
+    fields |= {name: reference(fields[name]) for name in ("head_id", "forked_at")}
+    return pack(fields | {"branches": [reference(tip) for tip in record.branches]}, other=_simplify)
 
 
 def unpack_record(packed: Any) -> ConversationRecord:
-    return _records().validate_python(unpack_fields(packed))
+    fields = unpack_fields(packed)
+    fields |= {name: fields[name] and fields[name]["id"] for name in ("head_id", "forked_at")}
+    return _records().validate_python(fields | {"branches": [tip["id"] for tip in fields["branches"]]})
 
 
 @cache
@@ -95,7 +104,10 @@ def _restore(simplified: list[Any]) -> Any:
     kind, value = simplified
     if kind == "timedelta":
         return dt.timedelta(microseconds=value)
-    try:
-        return value if kind == "json" else _FROM_TEXT[kind](value)
-    except (ValueError, ArithmeticError):  # Redaction has been at it.
+    if kind == "json":
         return value
+    parse, zero = _FROM_TEXT[kind]
+    try:
+        return parse(value)
+    except (ValueError, ArithmeticError):
+        return parse(zero)
