@@ -176,7 +176,23 @@ def anthropic(request, *, prefill=True):
                     expected = anthropic_signature(request, messages[:position], rest[:at], block.get("thinking"))
                     need(signature == expected, f"the prefix of the thinking in message {position} has changed")
     need(not waiting, f"calls {waiting} have no result")
+    _server_tools(messages)
     need(max(sides, default=0) <= (2000 if len(sides) > 20 else 8000), "an image is too large")
+
+
+def _server_tools(messages):
+    """A call that the server runs may wait for its result only while the user says nothing but results."""
+    running = set()
+    for message in messages:
+        content = message["content"]
+        for block in [{"type": "text"}] if isinstance(content, str) else content:
+            if message["role"] == "user":
+                need(not running or block["type"] == "tool_result", f"server calls {running} have no result")
+            elif block["type"] == "server_tool_use":
+                running.add(block["id"])
+            elif block["type"].endswith("_tool_result"):
+                need(block["tool_use_id"] in running, "a server result answers no call")
+                running.remove(block["tool_use_id"])
 
 
 def _image_sides(content):
@@ -185,6 +201,7 @@ def _image_sides(content):
         if block["type"] == "image" and block["source"]["type"] == "base64":
             source = block["source"]
             need(source["media_type"] in ("image/png", "image/jpeg", "image/gif", "image/webp"), "bad media type")
+            need(len(source["data"]) <= 10_000_000, "an image exceeds 10 MB")
             head = base64.b64decode(source["data"][:32])
             is_png = head.startswith(b"\x89PNG") and head[12:16] == b"IHDR"
             need(not is_png or source["media_type"] == "image/png", "the image does not match its media type")

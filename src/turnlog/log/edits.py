@@ -64,12 +64,13 @@ def plan_cut(
         if type(value) is not int or value < 0:
             raise InvalidInput(f"{name} must be an integer of 0 or more, not {value!r}.")
     boundaries = safe_boundaries(messages, open_calls)
-    while pin < len(messages) and messages[pin].role == "system":
-        pin += 1
+    start = min((at for at in boundaries if at >= pin), default=len(messages))
+    # A system message that shares its seq with a summary goes into the cut, and `compaction` carries it over.
+    while start < len(messages) and messages[start].role == "system" and start + 1 in boundaries:
+        start += 1
     keep_from, kept = len(messages), 0
     while keep_from and (kept := kept + estimate_tokens([messages[keep_from - 1]])) <= keep_tokens:
         keep_from -= 1
-    start = min((at for at in boundaries if at >= pin), default=len(messages))
     stop = min((at for at in boundaries if at >= keep_from), default=boundaries[-1])
     return Cut(session_id, tuple(messages[:start]), tuple(messages[start:stop])) if start < stop else None
 
@@ -93,15 +94,21 @@ def exclusion(history: History, seq: int, block: int | tuple[int, int] | None) -
     """The data of the `history/replace` that hides the message at `seq`, or one block of it."""
     messages = history.messages[history.span(seq, seq)]
     if block is None:
-        contents = [tuple(_blank(b) for b in m.content if isinstance(b, ToolCall | ToolResult)) for m in messages]
+        # A summary shares its seq with the system messages that its compaction carried over.
+        carried = [m.role == "system" != messages[-1].role for m in messages]
+        contents = [m.content if stays else _emptied(m) for m, stays in zip(messages, carried, strict=True)]
     else:
-        path = (block,) if isinstance(block, int) else tuple(block)
+        path = tuple(block) if isinstance(block, tuple | list) and block else (block,)
         contents = [*(message.content for message in messages[:-1]), _without(messages[-1].content, path, seq)]
     kept = [msgspec.structs.replace(m, content=c) for m, c in zip(messages, contents, strict=True) if c]
     return {"start": seq, "end": seq, "messages": [_unnumbered(message) for message in kept], "reason": "exclude"}
 
 
-def _without(content: tuple[Block, ...], path: tuple[int, ...], seq: int) -> tuple[Block, ...]:
+def _emptied(message: Message) -> tuple[Block, ...]:
+    return tuple([_blank(block) for block in message.content if isinstance(block, ToolCall | ToolResult)])
+
+
+def _without(content: tuple[Block, ...], path: tuple[Any, ...], seq: int) -> tuple[Block, ...]:
     at, rest = path[0], path[1:]
     block = content[at] if type(at) is int and 0 <= at < len(content) else None
     if block is not None and not rest:

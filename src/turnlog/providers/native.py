@@ -18,7 +18,7 @@ _SCALARS = frozenset([str, int, float, bool, type(None)])
 
 def fields_of(value: Any) -> Any:
     """An SDK object as a dict of the fields that were sent. Anything else is returned as it is."""
-    dump = getattr(value, "model_dump", None)
+    dump = None if isinstance(value, type) else getattr(value, "model_dump", None)
     return value if dump is None else dump(by_alias=True, exclude_unset=True, exclude_none=True, warnings=False)
 
 

@@ -9,7 +9,7 @@ from ..log.blocks import Reasoning, Text, ToolCall
 from ..log.errors import IncompleteStream, InvalidInput, InvalidState, TurnlogError
 from ..sessions.scopes import describe, is_cancellation
 from ..sessions.step import Reply, Step
-from .decoder import Decoder, Delta, Outcome, Unfinished
+from .decoder import Decoder, Delta, Outcome, Unfinished, new_call_id
 from .native import json_object
 from .requesting import sealed
 
@@ -126,8 +126,12 @@ class _Recording:
 
 
 def _finished_blocks(outcome: Outcome) -> list[dict[str, Any]]:
-    """A call that the token limit cut in half must not be run."""
-    content = outcome.content
+    """Each call needs an id of its own to get its own result. One that the token limit cut in half must not run."""
+    content, ids = outcome.content, set()
+    for block in content:
+        if block["type"] == "tool-call":
+            block["id"] = new_call_id() if block["id"] in ids else block["id"]
+            ids.add(block["id"])
     cut_off = outcome.finish == "max-tokens" and content and content[-1]["type"] == "tool-call"
     return content[:-1] if cut_off and json_object(content[-1]["arguments"]) is None else content
 

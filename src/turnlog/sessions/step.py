@@ -11,6 +11,7 @@ from ..log.errors import InvalidState
 from ..log.messages import Message
 from ..log.repair import interrupted_message, missing_result
 from ..log.vocabulary import Usage
+from ..storage.inbox import Letter
 from .recorder import Recorder
 from .scopes import Scope, is_cancellation
 from .stream import Stream
@@ -42,6 +43,7 @@ class OpenTurn(Protocol):
     _finish: str | None
 
     def _check(self) -> None: ...
+    def _note(self, letters: list[Letter]) -> None: ...
 
 
 def answer_open_calls(recorder: Recorder) -> None:

@@ -27,6 +27,7 @@ class Stream:
         self._blocks: dict[int, _OpenBlock] = {}
         self._calls: dict[str, _OpenBlock] = {}
         self._last: _OpenBlock | None = None
+        self._next_position = 0
 
     def add(self, kind: str, delta: str, index: int | None, id: str | None = None, name: str | None = None) -> None:
         block = self._last
@@ -56,12 +57,15 @@ class Stream:
     def _block(self, kind: str, index: int | None, id: str | None, name: str | None) -> _OpenBlock:
         block = self._blocks.get(index) if index is not None else self._calls.get(id) if id is not None else None
         if block is None:
-            key = self._key(max(self._blocks, default=-1) + 1 if index is None else index, kind, id, name)
+            key = self._key(self._next_position if index is None else index, kind, id, name)
             block = self._blocks[key.position] = _OpenBlock(key)
+            self._next_position = max(self._next_position, key.position + 1)
             if id is not None:
                 self._calls[id] = block
         elif block.key.kind != kind:
             raise InvalidEvent(f"block {index} of this stream is {block.key.kind}, so it cannot take a {kind} delta.")
+        elif id and block.key.id and id != block.key.id:
+            raise InvalidEvent(f"block {index} of this stream is call {block.key.id!r}, so it cannot be {id!r} too.")
         elif (id and not block.key.id) or (name and not block.key.name):
             block.key = self._key(block.key.position, kind, block.key.id or id, block.key.name or name)
         self._last = block

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ...log.signatures import unsigned
 from ..decoder import Decoder, Kind, Outcome, fail_on
 from ..native import Json, arguments_object, call_block, native_block, plain, tagged, text_block, without
-from ..parsing import Entries, Parsed, listed, parse_with, result_block, user_entries
+from ..parsing import UNPARSED, Entries, Parsed, listed, parse_with, result_block, user_entries
 from .binding import NAME
 
 _FINISHES = {
@@ -22,7 +23,10 @@ def parse(messages: Iterable[object] | Mapping[str, Any]) -> Parsed:
     """The events for a list of messages, or for a whole request with its `system`."""
     system = messages.get("system") if isinstance(messages, Mapping) else None
     opening = [{"role": "system", "content": system}] if system else []
-    return parse_with(events_of, opening + listed(messages, "messages"), join_replies=True)
+    events, warnings = parse_with(events_of, opening + listed(messages, "messages"), join_replies=True)
+    # A message that was left out, or a result that was made up, changes the prefix of all later thinking.
+    intact = next((event.seq for event in events if event.type == UNPARSED or "error" in event.data), len(events))
+    return Parsed([*events[:intact], *map(unsigned, events[intact:])], warnings)
 
 
 def events_of(message: Json) -> Entries:
@@ -137,7 +141,8 @@ class MessagesDecoder(Decoder):
         elif kind == "input_json_delta":
             self._inputs.setdefault(index, []).append(delta["partial_json"])
         elif kind == "citations_delta":
-            block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
+            block["citations"] = block.get("citations") or []
+            block["citations"].append(delta["citation"])
         elif kind == "signature_delta":
             block["signature"] = (block.get("signature") or "") + delta["signature"]
         else:  # Such as a compaction's: it carries fields of its block.

@@ -12,10 +12,12 @@ from ..encoder import Call, Encoder, Origin
 from ..media import IMAGE_TYPES, PDF, Media, longest_side, omitted
 from ..native import Json, arguments_object, data_of, text_block, without
 from .binding import NAME, Changes, Digest, uncached
+from .server_tools import ServerCalls
 
 _THINKING = ("thinking", "redacted_thinking")
 _PREFIX, _UNKNOWN_PREFIX = "prefix", "changed after it was built"
 _LONGEST_SIDE, _MANY_IMAGES, _LONGEST_SIDE_OF_MANY = 8000, 20, 2000
+_LARGEST_IMAGE = 7_500_000  # 10 MB as base64.
 
 
 class MessagesEncoder(Encoder):
@@ -27,6 +29,7 @@ class MessagesEncoder(Encoder):
         super().__init__(header)
         self._digest: Digest | None = None
         self._changes: Changes | None = None
+        self._server_calls = ServerCalls()
         self._images = self._searched = 0
         self._trimmed = self._redacted = False
 
@@ -35,7 +38,7 @@ class MessagesEncoder(Encoder):
         self._images += sum(_count_images(message.content) for message in fresh)
         changed = before <= _MANY_IMAGES < self._images or origin.trimmed != self._trimmed
         self._changes, self._trimmed = None, origin.trimmed
-        return not (changed and self.items)
+        return self._server_calls.extend(fresh) and not (changed and self.items)
 
     def body(self, items: list[Json], tools: Any, settings: Json) -> Json:
         return without({"system": self._system()}) | super().body(items, tools, settings)
@@ -47,7 +50,8 @@ class MessagesEncoder(Encoder):
     def assistant(self, message: Message, calls: list[Call]) -> list[Json]:
         content: list[Json] = []
         whole = True
-        for block, native in _native(message.content, iter(calls)):
+        for block, converted in _native(message.content, iter(calls)):
+            native = self._server_calls.usable(converted)
             if native is None or (native["type"] == "text" and not native["text"].strip()):
                 whole = False
             elif native["type"] not in _THINKING or self._is_valid(block, [*content, native], message.seq, whole):
@@ -70,7 +74,8 @@ class MessagesEncoder(Encoder):
             usable = found.is_image or found.media_type in (PDF, "")
             return {"type": kind, "source": {"type": "url", "url": found.url}} if usable else None
         limit = _LONGEST_SIDE_OF_MANY if self._images > _MANY_IMAGES else _LONGEST_SIDE
-        if found.media_type != PDF and (found.media_type not in IMAGE_TYPES or longest_side(found) > limit):
+        too_large = longest_side(found) > limit or len(found.body) > _LARGEST_IMAGE
+        if found.media_type != PDF and (found.media_type not in IMAGE_TYPES or too_large):
             return None
         return {"type": kind, "source": {"type": "base64", "media_type": found.media_type, "data": found.base64}}
 

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict, cast
 
 from ...log.blocks import Content
+from ...log.errors import InvalidInput
 from ...sessions.waiting import twin
 from ..recording import Verbs
 from ..requesting import Source, build
-from .incoming import GeminiDecoder, parse
+from .incoming import GeminiDecoder, parse, snake_fields
 from .outgoing import GeminiEncoder
 
 __all__ = ["Request", "arecord", "arequest", "astream", "parse", "record", "request", "stream"]
@@ -36,9 +37,11 @@ def request(
     `config` and `settings` both go into its `config`, as do `tools` and the system prompt.
     """
     given: Any = config or {}
-    if not isinstance(given, Mapping):
+    if hasattr(given, "model_fields_set"):
         given = {name: getattr(given, name) for name in sorted(given.model_fields_set)}
-    settings = {**given, **settings}
+    if not isinstance(given, Mapping):
+        raise InvalidInput(f"config must be a dict or a GenerateContentConfig, not a {type(config).__name__}.")
+    settings = snake_fields({**given, **settings})
     tools, system = settings.pop("tools", tools), settings.pop("system_instruction", system)
     options = {"system": system, "keepTokens": keep_tokens, "keepMessages": keep_messages}
     return cast(Request, build(GeminiEncoder, source, model, tools, prompt, options, settings))

@@ -18,7 +18,7 @@ def parse(messages: Iterable[object] | Mapping[str, Any]) -> Parsed:
     """The events for a list of contents, or for a whole request with its system instruction."""
     contents = listed(messages, "contents")
     if isinstance(messages, Mapping):
-        config = _fields(dict(messages)) | _fields(plain(messages.get("config") or {}))
+        config = snake_fields(dict(messages)) | snake_fields(plain(messages.get("config") or {}))
         if system := plain(config.get("system_instruction")):
             parts = system.get("parts", system) if isinstance(system, dict) else system
             contents.insert(0, {"role": "system", "parts": parts if isinstance(parts, list) else [parts]})
@@ -41,7 +41,7 @@ class _Contents:
         if role == "model" and not self._replying:
             self._waiting = {}
         self._replying = role == "model"
-        parts = [{"text": part} if isinstance(part, str) else _fields(part) for part in content["parts"]]
+        parts = [{"text": part} if isinstance(part, str) else snake_fields(part) for part in content["parts"]]
         blocks = [self._block(part, own=role == "model") for part in parts]
         if role == "model":
             return [("assistant/message", {"content": blocks, "provider": NAME})]
@@ -49,7 +49,7 @@ class _Contents:
 
     def _block(self, part: Json, *, own: bool) -> Json:
         if "function_response" in part:
-            answer = _fields(part["function_response"])
+            answer = snake_fields(part["function_response"])
             waiting = self._waiting.get(answer["name"]) or [answer["name"]]
             return _result(answer.get("id") or waiting.pop(0), answer)
         self._count += 1
@@ -61,7 +61,7 @@ class _Contents:
 
 def _result(call_id: str, answer: Json) -> Json:
     response = answer.get("response") or {}
-    attached = [_block(_fields(part), "", own=False) for part in answer.get("parts") or ()]
+    attached = [_block(snake_fields(part), "", own=False) for part in answer.get("parts") or ()]
     is_error = "error" in response
     text = response.get("error" if is_error else "output")
     if isinstance(text, str) and len(response) == 1:
@@ -82,7 +82,7 @@ def _block(part: Json, spare_id: str, *, own: bool = True) -> Json:
     elif "text" in part or part.keys() <= {SIGNATURE, "thought"}:
         block = text_block(part.get("text", ""))
     elif "inline_data" in part:
-        blob = _fields(part["inline_data"])
+        blob = snake_fields(part["inline_data"])
         kind = "image" if blob["mime_type"].startswith("image/") else "file"
         block = {"type": kind, "mediaType": blob["mime_type"], "data": blob["data"].translate(_URL_SAFE)}
         return tagged(block, NAME, data) if own else block
@@ -96,7 +96,7 @@ def _snake(name: str) -> str:
     return re.sub(r"[A-Z]", lambda capital: "_" + capital[0].lower(), name)
 
 
-def _fields(value: Json) -> Json:
+def snake_fields(value: Json) -> Json:
     """One level of an object, in snake_case. Deeper names may be the user's own."""
     return {_snake(name): item for name, item in value.items() if item is not None}
 
@@ -119,16 +119,16 @@ class GeminiDecoder(Decoder):
         return self._outcome()
 
     def feed(self, event: Json, *, joining: bool = True) -> None:
-        event = _fields(event)
+        event = snake_fields(event)
         fail_on(event.get("error"))
         self._usage, self._model = event.get("usage_metadata", self._usage), event.get("model_version", self._model)
-        if "block_reason" in _fields(event.get("prompt_feedback", {})):
+        if "block_reason" in snake_fields(event.get("prompt_feedback", {})):
             self._finish = "refusal"
-        for candidate in map(_fields, event.get("candidates", ())):
+        for candidate in map(snake_fields, event.get("candidates", ())):
             if candidate.get("index"):
                 continue
             for part in candidate.get("content", {}).get("parts") or ():
-                self._add(_block(_fields(part), new_call_id()), joining=joining)
+                self._add(_block(snake_fields(part), new_call_id()), joining=joining)
             if reason := candidate.get("finish_reason"):
                 self._finish = _FINISHES.get(reason, reason.lower())
 
@@ -152,7 +152,7 @@ class GeminiDecoder(Decoder):
 
     def _outcome(self) -> Outcome:
         content = [b | {"text": self.text(n)} if "text" in b else b for n, b in enumerate(self._blocks)]
-        counts = _fields(self._usage)
+        counts = snake_fields(self._usage)
         thoughts = counts.get("thoughts_token_count")
         prompt = counts.get("prompt_token_count", 0) + counts.get("tool_use_prompt_token_count", 0)
         output = counts.get("candidates_token_count", 0) + (thoughts or 0)

@@ -8,9 +8,9 @@ from ...sessions.waiting import twin
 from ..recording import Verbs
 from ..requesting import Source, build
 from .incoming import ResponsesDecoder, parse
-from .outgoing import ResponsesEncoder
+from .outgoing import ResponsesEncoder, encode
 
-__all__ = ["Request", "arecord", "arequest", "astream", "parse", "record", "request", "stream"]
+__all__ = ["Request", "arecord", "arequest", "astream", "encode", "parse", "record", "request", "stream"]
 
 
 class Request(TypedDict):

@@ -4,13 +4,13 @@ The server keeps nothing, so an item goes back with its id only while the reason
 reasoning only with its encrypted content and the item that followed it.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ...log.blocks import Attachment, Block, Text, ToolCall
+from ...log.blocks import Attachment, Block, Text, ToolCall, ToolResult
 from ...log.messages import Message
 from ...log.values import thaw
-from ..encoder import Call, Encoder
+from ..encoder import Call, Encoder, Origin
 from ..media import IMAGE_TYPES, PDF, Media, omitted
 from ..native import Json, data_of, without
 
@@ -92,9 +92,17 @@ class ResponsesEncoder(Encoder):
         return item.get("type") != "function_call" or id.startswith("fc")
 
 
-def items_of(content: Iterable[Block]) -> list[Json]:
-    """The items that an assistant message's blocks came from, whether or not a request could hold them."""
-    return [item for item, _ in _items(content)]
+def encode(message: Message, blob: Callable[[str], bytes]) -> list[Json]:
+    """One message as input items, with its calls' own ids. Unlike `request`, it does not pair calls with results."""
+    encoder = ResponsesEncoder({})
+    encoder.origin = Origin(blob)
+    if message.role == "system":
+        return [{"role": "system", "content": message.text}]
+    if message.role == "assistant":
+        calls = [Call(call.id, call.name, call, ToolResult(call.id, (), False)) for call in message.tool_calls]
+        return encoder.assistant(message, calls)
+    answered = [Call(r.tool_call_id, "", ToolCall(r.tool_call_id, "", ""), r) for r in message.tool_results]
+    return encoder.results(answered) + encoder.user([b for b in message.content if not isinstance(b, ToolResult)])
 
 
 def _items(content: Iterable[Block]) -> list[tuple[Json, Mapping[str, Any] | None]]:

@@ -1,12 +1,5 @@
-"""A request goes to each official client under `mypy --strict`, with no cast."""
+"""Never run: `make lint` checks that a request goes to each official client with no cast, and a typo does not."""
 
-import subprocess
-import sys
-from pathlib import Path
-
-import pytest
-
-CODE = """
 import anthropic as anthropic_sdk
 import openai
 from google import genai
@@ -15,6 +8,7 @@ import turnlog
 from turnlog.providers import anthropic, gemini, openai_chat, openai_responses
 
 TOOLS = [{"type": "function", "function": {"name": "read"}}]
+
 
 def main(client: openai.OpenAI, claude: anthropic_sdk.Anthropic, google: genai.Client) -> None:
     with turnlog.open("agent.db") as store, store.open_session("support-42") as session:
@@ -29,13 +23,3 @@ def main(client: openai.OpenAI, claude: anthropic_sdk.Anthropic, google: genai.C
             gemini.record(step, google.models.generate_content_stream(**gemini.request(session, model="m")))
             request["mesages"]  # type: ignore[typeddict-item]
             reply.txet  # type: ignore[attr-defined]
-"""
-
-
-def test_the_documented_loop_and_the_examples_pass_strict_type_checking(tmp_path):
-    pytest.importorskip("mypy")
-    (tmp_path / "loop.py").write_text(CODE)
-    examples = [Path(__file__).parents[2] / "examples" / f"{name}_agent.py" for name in ("coding", "async_anthropic")]
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "loop.py", *examples]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout
