@@ -1,14 +1,15 @@
 """A LangGraph agent on `TurnlogSaver`, beside `SqliteSaver` with and without a delta channel.
 
-A turn of `chat` is the shared workload's prompt and answer; one of `tools` also has its tool call and 2 KB
-result. The model takes no time. At 1,000 turns `tools` would take 10 GB in `SqliteSaver`, so it stops at 250.
+A turn of `chat` is the shared workload's prompt and answer, saved at every step as LangGraph does by default.
+One of `tools` also has its tool call and 2 KB result, and is saved only at its end (`durability="exit"`): at
+every step, `SqliteSaver` would need 10 GB. The model takes no time.
+
 LangGraph saves in background threads, so the time in the saver is given twice: as the CPU time of its calls,
 and as the wall time during which at least one was in progress.
 """
 
 import json
 import sqlite3
-import sys
 import tempfile
 import threading
 import time
@@ -17,7 +18,7 @@ from functools import partial, wraps
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
-from .harness import Figures, in_fresh_process, interleaved, print_table
+from .harness import Figures, in_fresh_process, print_table, run_module
 from .workload import turns
 
 CONTENDERS = {
@@ -27,6 +28,16 @@ CONTENDERS = {
     "turnlog-delta": "TurnlogSaver, delta channel",
 }
 WORKLOADS = {"chat": ("prompt", "answer"), "tools": ("prompt", "plan", "result", "answer")}
+DURABILITY = {"chat": "async", "tools": "exit"}
+TARGETS = [
+    ("Disk", "disk", "stock", "100 or more"),
+    ("Disk", "disk", "stock-delta", "5 or more"),
+    ("Saver CPU", "cpu", "stock", "2 or more"),
+    ("Saver wall", "wall", "stock", "2 or more"),
+    ("Saver CPU", "cpu", "stock-delta", ""),
+    ("Saver wall", "wall", "stock-delta", ""),
+    ("Whole run", "whole", "stock", ""),
+]
 THREAD = {"configurable": {"thread_id": "bench"}}
 
 
@@ -54,7 +65,7 @@ class Stopwatch:
             self._running += change
 
 
-def open_saver(contender: str, path: Path) -> tuple[Any, Callable[[], None]]:
+def open_saver(contender: str, path: str) -> tuple[Any, Callable[[], None]]:
     if contender.startswith("stock"):
         from langgraph.checkpoint.sqlite import SqliteSaver
 
@@ -94,8 +105,8 @@ def build(contender: str, saver: Any, script: list[Any], workload: str) -> Any:
     return builder.compile(checkpointer=saver)
 
 
-def converse(contender: str, path: Path, count: int, workload: str) -> Figures:
-    script: list[Any] = turns(count, seed=1)
+def converse(contender: str, path: str, count: str, workload: str) -> Figures:
+    script: list[Any] = turns(int(count), seed=1)
     saver, close = open_saver(contender, path)
     watch = Stopwatch()
     for name in ("get_tuple", "get_delta_channel_history", "put", "put_writes"):
@@ -103,20 +114,23 @@ def converse(contender: str, path: Path, count: int, workload: str) -> Figures:
     graph = build(contender, saver, script, workload)
     start = time.perf_counter()
     for turn in script:
-        graph.invoke({"messages": [{"role": "user", "content": turn["prompt"]}]}, THREAD)
+        graph.invoke(
+            {"messages": [{"role": "user", "content": turn["prompt"]}]}, THREAD, durability=DURABILITY[workload]
+        )
     whole = time.perf_counter() - start
     close()
-    disk = sum(file.stat().st_size for file in path.parent.iterdir())
-    return {"disk": disk / 1e6, "cpu": watch.cpu * 1e3 / count, "wall": watch.wall * 1e3 / count, "whole": whole}
+    disk = sum(file.stat().st_size for file in Path(path).parent.iterdir())
+    per_turn = 1e3 / len(script)
+    return {"disk": disk / 1e6, "cpu": watch.cpu * per_turn, "wall": watch.wall * per_turn, "whole": whole}
 
 
-def reopen(contender: str, path: Path, count: int, workload: str) -> Figures:
+def reopen(contender: str, path: str, count: str, workload: str) -> Figures:
     saver, _ = open_saver(contender, path)
     graph = build(contender, saver, [], workload)
     start = time.perf_counter()
     messages = graph.get_state(THREAD).values["messages"]
     cold = time.perf_counter() - start
-    script: list[Any] = turns(count, seed=1)
+    script: list[Any] = turns(int(count), seed=1)
     said = ["".join(turn[part]) for turn in script for part in WORKLOADS[workload]]
     assert [message.content for message in messages] == said, f"{contender} gave back another conversation"
     return {"cold": cold * 1e3}
@@ -129,21 +143,27 @@ def measure(contender: str, count: int, workload: str) -> Figures:
         return run("converse", contender, path, count, workload) | run("reopen", contender, path, count, workload)
 
 
+def compare(workload: str, count: int) -> None:
+    figures = {name: measure(name, count, workload) for name in CONTENDERS}
+    print_table(
+        f"LangGraph, {count:,} turns of {workload}, durability={DURABILITY[workload]!r}",
+        ["Saver", "Disk (MB)", "Saver CPU (ms/turn)", "Saver wall (ms/turn)", "Whole run (s)", "Cold read (ms)"],
+        [[title, *figures[name].values()] for name, title in CONTENDERS.items()],
+    )
+    print_table(
+        "Times less with TurnlogSaver, on the unchanged graph",
+        ["Figure", "Than", "Times less", "Target at 1,000 turns"],
+        [
+            [title, CONTENDERS[peer], figures[peer][key] / figures["turnlog"][key], target]
+            for title, key, peer, target in TARGETS
+        ],
+    )
+
+
 def main(quick: bool = False) -> None:
-    for workload, count in [("chat", 50), ("tools", 25)] if quick else [("chat", 100), ("chat", 1000), ("tools", 250)]:
-        figures = interleaved(
-            {name: partial(measure, name, count, workload) for name in CONTENDERS}, 3 if count == 100 else 1
-        )
-        print_table(
-            f"LangGraph, {count:,} turns of {workload}",
-            ["Saver", "Disk (MB)", "Saver CPU (ms/turn)", "Saver wall (ms/turn)", "Whole run (s)", "Cold read (ms)"],
-            [[title, *figures[name].values()] for name, title in CONTENDERS.items()],
-        )
+    for workload in WORKLOADS:
+        compare(workload, 25 if quick else 1000)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 2:
-        job = {"converse": converse, "reopen": reopen}[sys.argv[1]]
-        print(json.dumps(job(sys.argv[2], Path(sys.argv[3]), int(sys.argv[4]), sys.argv[5])))
-    else:
-        main(quick="--quick" in sys.argv)
+    run_module(main, [converse, reopen])

@@ -1,7 +1,6 @@
-"""LangGraph agents on a fake model. Run as a module, it starts a turn whose tool never returns."""
+"""LangGraph agents on a fake model."""
 
 import sqlite3
-import sys
 import time
 import warnings
 from typing import Annotated, Any, TypedDict
@@ -15,10 +14,10 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.message import _messages_delta_reducer
 from langgraph.prebuilt import ToolNode, create_react_agent, tools_condition
-from langgraph.types import interrupt
+from langgraph.types import Interrupt, interrupt
 
 import turnlog
-from turnlog.integrations.langgraph import TurnlogSaver
+from tests.support.children import tell
 
 THREAD = {"configurable": {"thread_id": "t"}}
 USAGE = {"input_tokens": 10, "output_tokens": 3, "total_tokens": 13, "input_token_details": {"cache_read": 4}}
@@ -74,8 +73,8 @@ def approve(query: str) -> str:
 
 @tool
 def hang(query: str) -> str:
-    """Never return."""
-    print("hanging", flush=True)
+    """In a child process, never return."""
+    tell("hanging")
     time.sleep(600)
     return ""
 
@@ -128,7 +127,27 @@ def stored_text(store, id: str = "t") -> str:
     return turnlog.to_json([e for e in store.read(id).events if e.type != "tool/deferred"]).decode()
 
 
-if __name__ == "__main__":
-    AGENTS[sys.argv[2]](TurnlogSaver(turnlog.open(sys.argv[1]))).invoke(
-        prompt("lookup hang", "killed"), THREAD, durability="sync"
-    )
+def comparable(value):
+    """Without the ids that LangGraph draws at random."""
+    if isinstance(value, BaseMessage):
+        return type(value), value.model_dump(exclude={"id"} if isinstance(value, ToolMessage) else None)
+    if isinstance(value, Interrupt):
+        return value.value
+    if isinstance(value, dict):
+        return {key: comparable(item) for key, item in value.items()}
+    return list(map(comparable, value)) if isinstance(value, list | tuple) else value
+
+
+def history(graph):
+    return [
+        comparable([s.values, s.next, s.interrupts, s.metadata | {"parents": None}, [t.result for t in s.tasks]])
+        for s in graph.get_state_history(THREAD)
+    ]
+
+
+def said(graph, config=THREAD) -> list[str]:
+    return texts(graph.get_state(config).values["messages"])
+
+
+def shown(store, id: str = "t") -> list[str]:
+    return texts(store.read(id).derive_messages())

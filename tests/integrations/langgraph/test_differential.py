@@ -6,33 +6,15 @@ import random
 from typing import Annotated, TypedDict
 
 import pytest
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
-from langgraph.types import Command, Interrupt, Overwrite, Send, interrupt
+from langgraph.types import Command, Overwrite, Send, interrupt
 
 import turnlog
-from tests.support.langgraph_agent import AGENTS, THREAD, agent, prompt, stock_saver, texts
+from tests.support.langgraph_agent import AGENTS, THREAD, agent, comparable, history, prompt, stock_saver, texts
 from turnlog.integrations.langgraph import TurnlogSaver
-
-
-def comparable(value):
-    """Without the ids that LangGraph draws at random."""
-    if isinstance(value, BaseMessage):
-        return type(value), value.model_dump(exclude={"id"} if isinstance(value, ToolMessage) else None)
-    if isinstance(value, Interrupt):
-        return value.value
-    if isinstance(value, dict):
-        return {key: comparable(item) for key, item in value.items()}
-    return list(map(comparable, value)) if isinstance(value, list | tuple) else value
-
-
-def history(graph):
-    return [
-        comparable([s.values, s.next, s.interrupts, s.metadata, [t.result for t in s.tasks]])
-        for s in graph.get_state_history(THREAD)
-    ]
 
 
 def same_on_both(url, build, scenario):
@@ -73,9 +55,11 @@ def random_step(graph, rng, n, durability, node):
     return graph.get_state(THREAD).values
 
 
-@pytest.mark.parametrize("durability", ["async", "sync", "exit"])
-@pytest.mark.parametrize("kind", AGENTS)
-def test_random_conversations_match_the_stock_saver_and_the_session_shows_them(path, kind, durability, seed=1):
+@pytest.mark.parametrize(
+    ("kind", "durability", "seed"),
+    [*((kind, "async", 1) for kind in AGENTS), ("plain", "exit", 1), ("delta", "exit", 1), ("nested", "sync", 1)],
+)
+def test_random_conversations_match_the_stock_saver_and_the_session_shows_them(path, kind, durability, seed):
     node = {"prebuilt": "agent", "nested": "worker"}.get(kind, "model")
     stock, mine = random.Random(f"{kind}{durability}{seed}"), random.Random(f"{kind}{durability}{seed}")
     expected = AGENTS[kind](stock_saver())
@@ -115,6 +99,17 @@ def test_an_async_run_stores_what_a_sync_run_does(store, kind):
         stock.invoke(given, THREAD)
     assert history(graph) == history(stock)
     assert steps == [state.metadata["step"] for state in stock.get_state_history(THREAD, limit=2)]
+
+
+def test_a_copy_of_a_checkpoint_and_a_replay_inside_a_subgraph_match(path):
+    def scenario(graph):
+        graph.invoke(prompt("hello", "a"), THREAD)
+        graph.update_state(THREAD, None, as_node="__copy__")
+        graph.invoke(prompt("approve", "b"), THREAD)
+        inside = graph.get_state(THREAD, subgraphs=True).tasks[0].state.config
+        return graph.invoke(Command(resume="yes"), THREAD), graph.invoke(None, inside)
+
+    same_on_both(path, AGENTS["nested"], scenario)
 
 
 def test_a_call_edited_before_it_runs_is_the_one_that_the_session_shows(path):

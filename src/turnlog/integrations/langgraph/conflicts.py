@@ -6,6 +6,7 @@ which LangGraph hands back as the parent.
 """
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointMetadata
 
 from ...log.errors import TurnlogError
 from .thread import Record
@@ -27,9 +28,13 @@ def from_graph(config: RunnableConfig) -> bool:
     return "recursion_limit" in config
 
 
-def check_parent(thread_id: str, config: RunnableConfig, latest: Record | None) -> None:
+def check_parent(
+    thread_id: str, config: RunnableConfig, metadata: CheckpointMetadata, id: str, latest: Record | None
+) -> None:
+    """For a checkpoint of the root graph. `id` is its own, since the latest may be stored again."""
     parent = config["configurable"].get("checkpoint_id")
-    if latest is not None and parent != latest.id and type(parent) is not Superseded and from_graph(config):
+    on_purpose = type(parent) is Superseded or metadata.get("source") == "fork" or not from_graph(config)
+    if latest is not None and latest.id not in (parent, id) and not on_purpose:
         raise ThreadConflict(
             f"another run has added to thread {thread_id!r} since this one read it, so this run's step was not "
             "stored. Invoke the graph again to continue from the latest state. To branch on purpose, pass the "

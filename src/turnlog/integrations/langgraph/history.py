@@ -4,6 +4,7 @@ Checkpoints are the truth, and the history follows them. A message enters it as 
 it, so that its text need not be stored anywhere else; the next checkpoint corrects any wrong guess.
 """
 
+from collections.abc import Mapping
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -13,17 +14,14 @@ from ...log.messages import Message
 from ...log.tokens import estimate_tokens
 from ...log.vocabulary import UserMessage
 from ...sessions.session import Session
-from .items import FIELD, Item
+from .items import FIELD, REMOVE_ALL, Item
 from .thread import Thread
-from .values import Encoder, is_wrapper
-
-_REMOVE_ALL = "__remove_all__"
+from .values import Encoder, is_wrapper, unboxed
 
 
 def listed(encoder: Encoder, value: object) -> list[Item]:
     """The messages in a channel's value."""
-    value = value.value if is_wrapper(value, "_DeltaSnapshot", "Overwrite") else value  # type: ignore[attr-defined]
-    return [item.shown for item in encoder.identify(value)[1] if item is not None]
+    return [item.shown for item in encoder.identify(unboxed(value))[1] if item is not None]
 
 
 def updated(encoder: Encoder, messages: list[Item], update: object) -> list[Item]:
@@ -39,7 +37,7 @@ def updated(encoder: Encoder, messages: list[Item], update: object) -> list[Item
     for entry, item in zip(entries, items, strict=True):
         id = entry.id if isinstance(entry, RemoveMessage) else item and item.id
         place = places.get(by_id[id].shown) if id in by_id else None
-        if id == _REMOVE_ALL:
+        if id == REMOVE_ALL:
             result, places = [], {}
         elif item is not None and item.shown in places:
             result[places[item.shown]] = item.shown
@@ -86,7 +84,7 @@ class History:
             data.pop("usage", None)
         if item.seq is None:
             # A reply with nothing in it would otherwise be no message at all.
-            empty = {} if data["content"] else {"providerData": {FIELD: {}}}
+            empty: dict[str, Any] = {} if data["content"] else {"providerData": {FIELD: {}}}
             event = session.append(item.face.type, {**data, **empty, FIELD: item.rest})
             self._pool.add_item(event, session.blob, item)
         else:
@@ -168,7 +166,7 @@ def _copy_of(item: Item) -> dict[str, Any]:
 
 def _origin(message: Message) -> int:
     results = message.tool_results
-    provider_data = (results[0] if results else message).provider_data or {}
+    provider_data: Mapping[str, Any] = (results[0] if results else message).provider_data or {}
     return int(provider_data.get(FIELD, {}).get("copyOf", message.seq))
 
 

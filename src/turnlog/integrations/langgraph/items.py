@@ -11,7 +11,7 @@ from operator import is_
 from typing import Any, TypeAlias
 
 from langchain_core import messages
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, convert_to_messages
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from pydantic import BaseModel
 
@@ -20,6 +20,8 @@ from .faces import Face
 from .objects import fingerprint, open_up, revive, serialized_fingerprint
 
 FIELD = "langgraph"
+REMOVE_ALL = "__remove_all__"
+"""The id with which a `RemoveMessage` empties the list."""
 
 _CLASSES: dict[str, type[BaseMessage]] = {
     name: getattr(messages, name)
@@ -109,6 +111,14 @@ def rest_of(value: object, id: object, face: Face, serde: SerializerProtocol) ->
     return rest | {"value": pack(value, face.content, other=lambda other: open_up(serde.dumps_typed(other)))}
 
 
+def as_message(value: Any) -> BaseMessage | None:
+    """From any form that LangChain accepts."""
+    try:
+        return convert_to_messages([value])[0]
+    except (ValueError, TypeError, KeyError, AttributeError, NotImplementedError):
+        return None
+
+
 def fingerprint_of(value: object, serde: SerializerProtocol) -> bytes:
     if _is_standard(value) and (plain := fingerprint(vars(value))):
         return type(value).__name__.encode() + plain
@@ -128,6 +138,9 @@ class _AllNames(set[str]):
 
     def add(self, name: str) -> None:
         pass
+
+    def __reduce__(self) -> tuple[type[set[str]], tuple[list[str]]]:
+        return set, (list(self),)
 
 
 _NAMES = {cls: _AllNames(defaults) for cls, defaults in _DEFAULTS.items()}

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from hashlib import sha256
 from typing import Any
 
-from langchain_core.messages import BaseMessage, RemoveMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, RemoveMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ...log.errors import CorruptLog
@@ -19,13 +19,13 @@ from ...log.values import to_json
 from ...sessions.session import Session
 from ...sessions.views import SessionView
 from .faces import Face, face_of
-from .items import FIELD, STANDARD, Item, fingerprint_of, rest_of
+from .items import FIELD, STANDARD, Item, as_message, fingerprint_of, rest_of
 
 VALUE = "langgraph/value"
 UNSHOWN = "langgraph/message"
 """A message that is not in the history, or whose face is."""
 SHOWN = ("user/message", "assistant/message", "system/message", "tool/result")
-_ITEMS = (*SHOWN, "context/message", "steering/message", "history/replace", UNSHOWN)
+IN_HISTORY = (*SHOWN, "context/message", "steering/message", "history/replace")
 _WORTH_A_SEEK = 256
 
 
@@ -69,11 +69,8 @@ class Pool:
             return None
         if (item := self.by_fingerprint.get(fingerprint_of(value, self.serde))) is not None:
             return item
-        try:
-            (message,) = convert_to_messages([value])
-        except (ValueError, TypeError, KeyError, AttributeError, NotImplementedError):
-            return None
-        if isinstance(message, RemoveMessage):
+        message = as_message(value)
+        if message is None or isinstance(message, RemoveMessage):
             return None
         id = value.get("id") if isinstance(value, dict) else getattr(value, "id", None)
         face = face_of(message)
@@ -125,7 +122,7 @@ class Pool:
         events: dict[int, Event[Any]] = {}
         while wanted := {seq for seq in wanted if seq not in self.nodes and seq not in events}:
             level = self._read(wanted, VALUE)
-            level |= self._read(wanted - level.keys(), *_ITEMS)
+            level |= self._read(wanted - level.keys(), *IN_HISTORY, UNSHOWN)
             if len(level) < len(wanted):
                 raise CorruptLog(
                     f"a checkpoint of thread {self.source.id!r} refers to seq {min(wanted - level.keys())}, which "

@@ -70,28 +70,25 @@ def messages_at(thread: Thread, record: Record, channel: str) -> list[Item]:
 
 def delta_history(thread: Thread, record: Record | None, channels: Sequence[str]) -> dict[str, DeltaChannelHistory]:
     """Removed checkpoints count too, so that pruning cannot empty a delta channel."""
-    found: dict[str, list[Write]] = {channel: [] for channel in channels}
-    seeds: dict[str, Any] = {}
+    return {channel: _delta_history(thread, record, channel) for channel in channels}
+
+
+def _delta_history(thread: Thread, child: Record | None, channel: str) -> DeltaChannelHistory:
+    writes: list[Write] = []
+    seed: dict[str, Any] = {}
     visited = set()
-    while record is not None and record.parent and len(seeds) < len(found) and record.id not in visited:
-        visited.add(record.id)
-        child, record = record, thread.find(record.ns, record.parent, removed=True)
-        if record is None:
-            break
-        for write in reversed(thread.writes(record)):
-            # A graph stores a step's delta writes before its checkpoint. Later ones are another run's.
-            if (
-                write.channel in found
-                and write.channel not in seeds
-                and (write.seq < child.seq or child.seq < record.seq)
-            ):
-                found[write.channel].append(write)
-        seeds = {name: tree for name, tree in record.values.items() if name in found} | seeds
-    thread.pool.load(refs_in([list(seeds.values()), [write.value for writes in found.values() for write in writes]]))
-    histories: dict[str, DeltaChannelHistory] = {c: {"writes": _pending(thread, w[::-1])} for c, w in found.items()}
-    for channel, tree in seeds.items():
-        histories[channel]["seed"] = decode(thread.pool, tree)
-    return histories
+    while child is not None and child.parent and not seed and child.id not in visited:
+        visited.add(child.id)
+        record = thread.find(child.ns, child.parent, removed=True)
+        if record is not None:
+            for write in reversed(thread.writes(record)):
+                # A graph stores a step's delta writes before its checkpoint. Later ones are another run's.
+                if write.channel == channel and (write.seq < child.seq or child.seq < record.seq):
+                    writes.append(write)
+            if channel in record.values:
+                seed = {"seed": decode(thread.pool, record.values[channel])}
+        child = record
+    return {"writes": _pending(thread, writes[::-1]), **seed}  # type: ignore[typeddict-item]
 
 
 def _pending(thread: Thread, writes: list[Write]) -> list[PendingWrite]:

@@ -1,12 +1,14 @@
 """Answers for the tool calls that a killed or abandoned run left open."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
+from uuid import uuid4
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolCall, ToolMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 
-from .values import is_wrapper
+from .items import REMOVE_ALL, as_message
+from .values import unboxed
 
 _OUTCOME_UNKNOWN = (
     "The run stopped before this call returned, so its outcome is unknown: it may have had all, some or none of "
@@ -14,31 +16,51 @@ _OUTCOME_UNKNOWN = (
 )
 
 
-def missing_results(saver: BaseCheckpointSaver[Any], saved: CheckpointTuple, channel: str) -> list[ToolMessage]:
+def missing_results(saver: BaseCheckpointSaver[Any], saved: CheckpointTuple, channel: str) -> list[BaseMessage]:
     """A new prompt discards the writes of an unfinished step, so the results among them are given again."""
-    values, pending = saved.checkpoint["channel_values"], [v for _, c, v in saved.pending_writes or () if c == channel]
-    if channel in values:
-        messages = list(_messages([values[channel]]))
-    else:
-        history = saver.get_delta_channel_history(config=saved.config, channels=[channel])[channel]
-        messages = list(_messages([history.get("seed"), *(value for _, _, value in history["writes"])]))
-    results = set()
-    while messages and isinstance(last := messages[-1], ToolMessage):
-        results.add(last.tool_call_id)
-        messages.pop()
-    calls = messages[-1].tool_calls if messages and isinstance(messages[-1], AIMessage) else []
-    finished = {message.tool_call_id: message for message in _messages(pending) if isinstance(message, ToolMessage)}
-    return [
-        finished.get(call["id"] or "")
-        or ToolMessage(_OUTCOME_UNKNOWN, tool_call_id=call["id"], name=call["name"], status="error")
+    calls: list[ToolCall] = []
+    since: list[BaseMessage] = []
+    for message in _conversation(saver, saved, channel):
+        if isinstance(message, AIMessage):
+            calls, since = message.tool_calls, []
+        else:
+            since.append(message)
+    answered = _results(since)
+    finished = _results(_messages([value for _, name, value in saved.pending_writes or () if name == channel]))
+    results = [
+        finished.get(call["id"])
+        or ToolMessage(_OUTCOME_UNKNOWN, tool_call_id=call["id"] or "", name=call["name"], status="error")
         for call in calls
-        if call["id"] not in results
+        if call["id"] not in answered
     ]
+    # Results must follow their calls directly, so a prompt that was sent in the meantime moves behind them.
+    prompts = [message for message in since if results and message.id and not isinstance(message, ToolMessage)]
+    moved = [message.model_copy(update={"id": str(uuid4())}) for message in prompts]
+    return [*(RemoveMessage(str(message.id)) for message in prompts), *results, *moved]
+
+
+def _conversation(saver: BaseCheckpointSaver[Any], saved: CheckpointTuple, channel: str) -> Iterable[BaseMessage]:
+    values = saved.checkpoint["channel_values"]
+    if channel in values:
+        return _messages([values[channel]])
+    history = saver.get_delta_channel_history(config=saved.config, channels=[channel])[channel]
+    by_id: dict[object, BaseMessage] = {}
+    for message in _messages([history.get("seed"), *(value for _, _, value in history["writes"])]):
+        if message.id == REMOVE_ALL:
+            by_id.clear()
+        elif isinstance(message, RemoveMessage):
+            by_id.pop(message.id, None)
+        else:
+            by_id[message.id or object()] = message
+    return by_id.values()
 
 
 def _messages(values: list[Any]) -> Iterator[BaseMessage]:
-    for value in values:
-        inner = value.value if is_wrapper(value, "_DeltaSnapshot", "Overwrite") else value
-        for message in inner if isinstance(inner, list) else [inner]:
-            if isinstance(message, BaseMessage) and message.type != "remove":
+    for value in map(unboxed, values):
+        for entry in value if isinstance(value, list) else [value]:
+            if (message := as_message(entry)) is not None:
                 yield message
+
+
+def _results(messages: Iterable[BaseMessage]) -> dict[str | None, ToolMessage]:
+    return {message.tool_call_id: message for message in messages if isinstance(message, ToolMessage)}

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     BaseCheckpointSaver,
@@ -20,13 +20,14 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from ...log.errors import InvalidInput, SessionNotFound
+from ...log.errors import InvalidInput, SessionNotFound, TurnlogError
 from ...sessions.store import SessionStore
 from ...sessions.waiting import twin
 from ..conversations import Conversations, patiently
 from . import reading
 from .conflicts import check_parent, from_graph
 from .early_writes import EarlyWrites, Key, TaskWrites
+from .importing import Addresses, checkpoints_by_thread, copy_checkpoints
 from .recovery import missing_results
 from .thread import Record, Thread
 from .values import decode
@@ -63,8 +64,9 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread_id = _thread_id(config)
         with self._reading(thread_id) as thread:
-            record = thread and reading.addressed(thread, config["configurable"])
-            return thread and record and reading.checkpoint_tuple(thread, thread_id, record)
+            if thread is None or (record := reading.addressed(thread, config["configurable"])) is None:
+                return None
+            return reading.checkpoint_tuple(thread, thread_id, record)
 
     def list(
         self,
@@ -94,10 +96,11 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
                 return {channel: {"writes": []} for channel in channels}
             return reading.delta_history(thread, reading.addressed(thread, config["configurable"]), channels)
 
-    def missing_results(self, config: RunnableConfig) -> builtins.list[ToolMessage]:
+    def missing_results(self, config: RunnableConfig) -> builtins.list[BaseMessage]:
         """A result for each tool call that the thread's last run left unanswered. Send them before the next prompt.
 
         A call that had finished gets its real result. Any other gets an error that says its outcome is unknown.
+        If prompts were sent after the calls, the list also moves them behind the results.
         """
         saved = self.get_tuple(config)
         return [] if saved is None else missing_results(self, saved, self._channel)
@@ -160,17 +163,46 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         for thread_id in self._session_ids() if runs else ():
             self._remove(thread_id, is_of_a_run)
 
-    def get_next_version(self, current: str | int | float | None, channel: None) -> str:
-        """Strings that sort among those of LangGraph's own savers, so that their threads can carry on here."""
-        return f"{int(str(current or 0).partition('.')[0]) + 1:032}"
+    def import_threads(
+        self, source: BaseCheckpointSaver[Any], thread_ids: Sequence[str] | None = None
+    ) -> builtins.list[str]:
+        """Copy threads from another checkpointer, by default all, and return the ids of those copied.
 
-    aget_tuple = twin(get_tuple)
-    aget_delta_channel_history = twin(get_delta_channel_history)
+        Each is copied whole or not at all. One whose id is already in use here is skipped.
+        """
+        if not isinstance(source, BaseCheckpointSaver):
+            raise InvalidInput(f"import_threads takes a LangGraph checkpointer, not {type(source).__name__}.")
+        threads = checkpoints_by_thread(source, None if thread_ids is None else _ids("thread_ids", thread_ids))
+        return [id for id, addresses in threads.items() if self._import(source, id, addresses)]
+
+    def get_next_version(self, current: str | int | float | None, channel: None) -> Any:
+        """Versions that sort among those of other savers, so that their threads can carry on here."""
+        if isinstance(current, int | float):
+            return current + 1
+        return f"{int((current or '0').partition('.')[0]) + 1:032}"
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await twin(self.get_tuple)(config)
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await twin(self.get_delta_channel_history)(config=config, channels=channels)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await twin(self.delete_thread)(thread_id)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await twin(self.copy_thread)(source_thread_id, target_thread_id)
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await twin(self.prune)(thread_ids, strategy=strategy)
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await twin(self.delete_for_runs)(run_ids)
+
     amissing_results = twin(missing_results)
-    adelete_thread = twin(delete_thread)
-    acopy_thread = twin(copy_thread)
-    aprune = twin(prune)
-    adelete_for_runs = twin(delete_for_runs)
+    aimport_threads = twin(import_threads)
 
     async def alist(
         self,
@@ -191,13 +223,34 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
 
     @contextmanager
     def _writing(self, thread_id: str, wait: float) -> Iterator[Writer]:
-        # The outer block queues this process's threads, which would otherwise poll for the session.
-        with self._threads.reading(thread_id), self._threads.writing(thread_id, wait=wait) as (session, thread):
+        """One commit. Use it inside `_reading`, which queues this process's threads so that they need not poll."""
+        with self._threads.writing(thread_id, wait=wait) as (session, thread), session.together():
+            start = session.seq
             try:
                 yield Writer(thread.attach(session, self.serde), session, self._channel)
             except BaseException:
                 thread.forget()
+                if session.seq > start:  # The history may show messages that no record has.
+                    with suppress(TurnlogError):
+                        session.rewind(before=start)
                 raise
+
+    def _import(self, source: BaseCheckpointSaver[Any], thread_id: str, addresses: Addresses) -> bool:
+        def is_used(thread: Thread | None) -> bool:
+            return thread is not None and thread.pool.source.seq > 0
+
+        with self._reading(thread_id) as thread:
+            started = False
+            try:
+                if not is_used(thread):
+                    with self._writing(thread_id, self._wait) as writer:
+                        if started := not is_used(writer.thread):
+                            copy_checkpoints(source, thread_id, addresses, writer)
+            except BaseException:
+                if started:
+                    self.delete_thread(thread_id)
+                raise
+            return started
 
     def _put(
         self,
@@ -209,11 +262,11 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
     ) -> RunnableConfig:
         where = config["configurable"]
         thread_id, ns, id = key = _thread_id(config), where.get("checkpoint_ns") or "", checkpoint["id"]
-        with self._writing(thread_id, wait) as writer:
+        with self._reading(thread_id), self._writing(thread_id, wait) as writer:
             latest = reading.latest(writer.thread, where)
             early = self._early.take(key)
-            if not ns and (latest is None or latest.id != id):
-                check_parent(thread_id, config, latest)
+            if not ns:
+                check_parent(thread_id, config, metadata, id, latest)
             # No node runs between loading a thread and storing its input, so nothing has changed in place.
             changed = new_versions if from_graph(config) and metadata.get("source") == "input" else None
             full_metadata = get_checkpoint_metadata(config, metadata)
@@ -238,7 +291,7 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
 
     def _store_early_writes(self, key: Key, wait: float) -> None:
         if early := self._early.take(key):
-            with self._writing(key[0], wait) as writer:
+            with self._reading(key[0]), self._writing(key[0], wait) as writer:
                 for task in early:
                     writer.writes(key[1], key[2], task)
 

@@ -15,12 +15,14 @@ from ...log.values import to_json
 from ...sessions.session import Session
 from ...sessions.views import SessionView
 from .items import FIELD, Item
-from .pool import SHOWN, Pool
+from .pool import IN_HISTORY, SHOWN, Pool
 
 CHECKPOINT, WRITES, REMOVED = "langgraph/checkpoint", "langgraph/writes", "langgraph/removed"
 _RECORDS = (CHECKPOINT, WRITES, REMOVED)
 _FIRST_SCAN = 64
 _SPARE_BYTES = 8 * 1024 * 1024
+_WARM_AFTER = 8
+"""Uses, by which a thread has loaded all that a step needs."""
 
 
 class Record(NamedTuple):
@@ -51,7 +53,7 @@ class Write(NamedTuple):
 class Thread:
     """The state that `Conversations` caches. Call `attach` before anything else, in every block."""
 
-    types: ClassVar[Collection[str]] = (*_RECORDS, *SHOWN, "history/replace", "history/rewind")
+    types: ClassVar[Collection[str]] = (*_RECORDS, *IN_HISTORY, "history/rewind")
     lazy: ClassVar[bool] = True
 
     def __init__(self) -> None:
@@ -67,9 +69,10 @@ class Thread:
         self._records: dict[tuple[str, str], Record] = {}
         self._by_ns: dict[str, list[Record]] = {}
         self._writes: dict[tuple[str, str], list[Event[Any]]] = {}
+        self._ordered: dict[tuple[str, str], list[Write]] = {}
         self._removed: set[int] = set()
         self._highest = ""
-        self._indexed = self._needed = 0
+        self._indexed = self._needed = self._uses = 0
 
     @property
     def size(self) -> int:
@@ -77,9 +80,11 @@ class Thread:
 
     def attach(self, source: Session | SessionView, serde: SerializerProtocol) -> Self:
         # Start again once most of what is held may be dead. Doubling keeps the rereading linear.
-        if self._needed and self.size > 2 * self._needed + _SPARE_BYTES:
+        if self._uses <= _WARM_AFTER:
+            self._needed = self.size
+        elif self.size > 2 * self._needed + _SPARE_BYTES:
             self.forget()
-        self._needed = self._needed or self.pool.size
+        self._uses += 1
         if self._floor is None:
             self._floor = self.applied = source.seq
         self.pool.source, self.pool.serde = source, serde
@@ -132,18 +137,13 @@ class Thread:
                 return
 
     def writes(self, record: Record) -> list[Write]:
-        """In the order that LangGraph applies them. The first write to a slot stays, unless one replaces it."""
+        """In the order that LangGraph applies them."""
         while (self._floor or 0) > record.first:
             self._scan()
-        slots: dict[tuple[str, int], Write] = {}
-        for event in sorted(self._writes.get((record.ns, record.id), ()), key=lambda event: event.seq):
-            data = event.data
-            task = data["task"]
-            for index, channel, value in data["writes"]:
-                if data.get("replace") or (task, index) not in slots:
-                    order = writes_sort_key(data["path"], task, index)
-                    slots[task, index] = Write(order, task, channel, value, event.seq)
-        return sorted(slots.values(), key=lambda write: write.order)
+        key = record.ns, record.id
+        if key not in self._ordered:
+            self._ordered[key] = _in_order(self._writes.get(key, []))
+        return self._ordered[key]
 
     def first_write(self, ns: str, id: str) -> int | None:
         """The lowest seq of the writes that a checkpoint would have if it were stored now."""
@@ -161,6 +161,7 @@ class Thread:
             self._removed.update(data["seqs"])
         elif event.type == WRITES:
             self._writes.setdefault((data["ns"], data["id"]), []).append(event)
+            self._ordered.pop((data["ns"], data["id"]), None)
         else:
             fields = [data[name] for name in ("ns", "id", "parent", "values", "rest", "metadata")]
             rare = data.get("highest", data["id"]), data.get("behind", False), data.get("first", event.seq)
@@ -188,3 +189,15 @@ class Thread:
             self._by_ns[ns] = records + self._by_ns.get(ns, [])
         self._floor = start
         return True
+
+
+def _in_order(events: list[Event[Any]]) -> list[Write]:
+    """The first write to a slot stays, unless one replaces it."""
+    slots: dict[tuple[str, int], Write] = {}
+    for event in sorted(events, key=lambda event: event.seq):
+        data = event.data
+        task = data["task"]
+        for index, channel, value in data["writes"]:
+            if data.get("replace") or (task, index) not in slots:
+                slots[task, index] = Write(writes_sort_key(data["path"], task, index), task, channel, value, event.seq)
+    return sorted(slots.values(), key=lambda write: write.order)

@@ -38,6 +38,11 @@ def is_wrapper(value: object, *names: str) -> bool:
     return cls.__name__ in names and cls.__module__ == _WRAPPERS[cls.__name__][0]
 
 
+def unboxed(value: Any) -> Any:
+    """A channel's whole value, from a delta channel's snapshot or an `Overwrite`."""
+    return value.value if is_wrapper(value, "_DeltaSnapshot", "Overwrite") else value
+
+
 class Encoder:
     """For one write. It appends the events that its results refer to."""
 
@@ -67,7 +72,7 @@ class Encoder:
             entries, items = self.identify(value)
             if kind is list:
                 return self._messages(entries, items, depth)
-            if items[0] is not None and not isinstance(value, list):
+            if not isinstance(value, list) and items[0] is not None:
                 return self.ref(items[0])
         if kind in (list, tuple, dict) and len(value) > _RUN:
             return self._long(value, depth)
