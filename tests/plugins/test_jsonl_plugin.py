@@ -256,3 +256,19 @@ def test_a_file_that_cannot_be_read_is_named_and_stops_no_other(start, file, fol
         with pytest.raises(turnlog.StorageError, match=r"cannot read .*a\.jsonl"):
             read()
     assert [row.id for row in store.list()] == ["s"]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda content: content.replace(b"\n", b"\r"), "carriage return"),
+        (lambda content: content + content.splitlines(keepends=True)[0], "more than one session"),
+    ],
+)
+def test_a_file_whose_end_looks_like_a_start_is_not_written_afresh(start, file, spoil, cause):
+    file.write_bytes(spoilt := spoil(file.read_bytes()))
+    store, plugin = start()
+    for load in (plugin.restore, lambda: store.open_session("s")):
+        with pytest.raises(turnlog.TurnlogError, match=cause):
+            load()
+    assert file.read_bytes() == spoilt

@@ -86,12 +86,14 @@ class Ending:
             try:
                 record = decode_json(line)
             except ValueError:
-                if not line or stop == len(content):
+                if not line or (stop == len(content) and b"\r" not in line):  # With one, it is many lines.
                     stop = start - 1
                     continue
                 record = None
             self.size, self.last = start + len(line), jsonl.parse_event(record)
-            if self.last is None and not jsonl.is_header(record):
+            if self.last is None and not (jsonl.is_header(record) and not content[:start].strip()):
+                if b"\r" in line:
+                    raise CorruptLog(f"{path} has lines that end in a carriage return alone. Save it with line feeds.")
                 for _ in load_jsonl(path).events:  # This raises, and names the first damaged line.
                     pass
             return
