@@ -1,5 +1,6 @@
 import asyncio
 import random
+from unittest import mock
 
 import pytest
 
@@ -65,6 +66,21 @@ def test_random_families_of_sessions_are_sound(seed):
             if fork and rng.random() < 0.3:
                 store.delete(id)
         assert faults(store) == set()
+
+
+def test_a_chain_of_edited_forks_takes_queries_in_proportion_to_its_length():
+    def queries(length):
+        with turnlog.open(":memory:") as store:
+            store.create("0").close()
+            for n in range(length):
+                with store.fork(str(n), id=str(n + 1)) as fork:
+                    fork.user("kept")
+                    fork.exclude(fork.user("excluded").seq)
+            with mock.patch.object(store._db, "query", wraps=store._db.query) as spy:
+                assert verify(store).ok
+        return spy.call_count
+
+    assert queries(40) < 2.3 * queries(20)
 
 
 def test_what_is_only_unusual_is_a_note(store):

@@ -6,6 +6,7 @@ it is a fold from zero, and a shared prefix is read once.
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -35,19 +36,20 @@ from .stretches import is_sound, stretches
 _ALWAYS = Selection.union([CURSOR_EVENTS, Selection(HISTORY_TYPES, first_chunks=True)])
 
 
-class EventCheck:
-    """`blob_faults` and `unchecked` are shared by the logs of a run."""
+@dataclass
+class Common:
+    """What the logs of a run have in common."""
 
-    def __init__(
-        self,
-        stored: StoredLog,
-        rows: Rows,
-        units: Mapping[str, Unit[Any]],
-        blob_faults: dict[str, str | None],
-        unchecked: set[str],
-    ) -> None:
-        self._stored, self._rows, self._units = stored, rows, units
-        self._blob_faults, self._unchecked = blob_faults, unchecked
+    units: Mapping[str, Unit[Any]]
+    unchecked: set[str] = field(default_factory=set)
+    blob_faults: dict[str, str | None] = field(default_factory=dict)
+    latest_history: dict[tuple[int | None, int], list[Message]] = field(default_factory=dict)
+    """By its log and length. Without it, each fork in a chain would read all its ancestors."""
+
+
+class EventCheck:
+    def __init__(self, stored: StoredLog, rows: Rows, common: Common) -> None:
+        self._stored, self._rows, self._common, self._units = stored, rows, common, common.units
         self._findings: list[Finding] = []
         self._due: dict[int, list[Callable[[], None]]] = defaultdict(list)
         """What to compare with the fold, by the count of events that it covers."""
@@ -106,7 +108,7 @@ class EventCheck:
             if key in self._units:
                 self._expect(check, row.seq + 1, partial(self._compare_row, check, key, row))
             elif self._fits(check, row.seq + 1):
-                self._unchecked.add(key)
+                self._common.unchecked.add(key)
 
     def _expect(self, check: Check, count: int, comparison: Callable[[], None]) -> None:
         if self._fits(check, count):
@@ -166,7 +168,8 @@ class EventCheck:
     def _check_history(self) -> None:
         row = self._rows.row
         start = row.base_count
-        history = History(Prefix(self._stored, row.count).messages, self._base.messages(start), start)
+        inherited = self._common.latest_history.get((row.base, start)) or self._base.messages(start)
+        history = History(Prefix(self._stored, row.count).messages, inherited, start)
         for stop in sorted({*self._indexes, row.count}):
             for entries in self._stored.entries(start, stop):
                 for entry in entries:
@@ -178,12 +181,13 @@ class EventCheck:
             if stop in self._indexes and self._indexes[stop] != _seqs(history.messages):
                 self._wrong("history", "an index of the history differs from a replay", stop)
             start = stop
+        self._common.latest_history = {(row.log, row.count): history.messages}
 
     def _check_blob(self, seq: int, block: Any) -> Any:
         if is_hash(digest := block.get("blob")):
-            if digest not in self._blob_faults:
-                self._blob_faults[digest] = self._fault_of(digest)
-            fault = self._blob_faults[digest]
+            if digest not in self._common.blob_faults:
+                self._common.blob_faults[digest] = self._fault_of(digest)
+            fault = self._common.blob_faults[digest]
             if fault == _ABSENT and "size" not in block:
                 self._findings.append(Finding("note", "blob", f"blob {digest} was never supplied", (seq, seq)))
             elif fault is not None:

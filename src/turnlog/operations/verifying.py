@@ -15,7 +15,7 @@ from ..storage.database import Database
 from ..storage.logs import LogRow
 from ..storage.reading import StoredLog
 from ..storage.scanning import IN_USE, Progress, id_of, rows_where
-from .event_checks import EventCheck
+from .event_checks import Common, EventCheck
 from .findings import Finding, Verified
 from .row_checks import Rows, check_rows, check_store, read_rows
 
@@ -46,7 +46,7 @@ def verify(store: SessionStore, ids: Iterable[str] | None = None, *, progress: P
         except CorruptLog as error:
             run.findings.append(Finding("damage", "database", str(error)))
     ok = all(finding.severity == "note" for finding in run.findings)
-    return Verified(ok, run.sessions, run.events, tuple(run.findings), tuple(sorted(run.unchecked)))
+    return Verified(ok, run.sessions, run.events, tuple(run.findings), tuple(sorted(run.common.unchecked)))
 
 
 averify = twin(verify)
@@ -66,13 +66,12 @@ class _Run:
     """Logs are checked oldest first, so that a fork comes after the log that it points at."""
 
     def __init__(self, store: SessionStore, progress: Progress | None) -> None:
-        self._db, self._units, self._progress = store._db, store.projections._table.units, progress
+        self._db, self._progress = store._db, progress
+        self.common = Common(store.projections._table.units)
         self.sessions = self.events = self.total = 0
         self.findings: list[Finding] = []
-        self.unchecked: set[str] = set()
         self.shared: dict[int | None, int] = {}
         """For each log that is checked only for the sake of its forks, how many of its events they have."""
-        self._blob_faults: dict[str, str | None] = {}
         self._losses: dict[int, list[Finding]] = {}
         """For each log that has any, the damage that a fork of it would inherit."""
 
@@ -105,7 +104,7 @@ class _Run:
             now = logs.get(self._db, row.log) if findings else row
             if now is not None and (now.name, now.rewrites) == (row.name, row.rewrites) and not _shrank(row, now):
                 return findings
-            self._blob_faults.clear()
+            self.common.blob_faults.clear()
         raise StorageError(f"session {id_of(row)!r} kept being rewritten while it was checked. Try again.")
 
     def _check(self, rows: Rows) -> Iterator[Finding]:
@@ -120,7 +119,7 @@ class _Run:
             found = list(check_rows(rows, header))
         yield from inherited + found
         sound = not any(finding.check in ("header", "fork", "events") for finding in inherited + found)
-        check = EventCheck(StoredLog(self._db, row, header), rows, self._units, self._blob_faults, self.unchecked)
+        check = EventCheck(StoredLog(self._db, row, header), rows, self.common)
         yield from check.run(self._advance, sound_base=sound)
 
     def _inherited(self, row: LogRow) -> Iterator[Finding]:
