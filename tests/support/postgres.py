@@ -70,7 +70,8 @@ class Cluster:
         if account := _account():
             os.chown(self.folder, account["user"], account["group"])
         stop = shlex.join([self._pg_ctl, "stop", "-D", str(self.data), "-m", "immediate"])
-        self._janitor = self._watch(f"read _; {stop}; rm -rf {shlex.quote(str(self.folder))}")
+        # Nobody waits for the removal, which takes seconds once there are thousands of tables.
+        self._janitor = self._watch(f"read _; {stop}; rm -rf {shlex.quote(str(self.folder))} &")
         try:
             secret = self._write("password", self.password)
             self._run(self._initdb, "-D", self.data, "-U", USER, "-A", "md5", "--pwfile", secret, *_INITDB_OPTIONS)

@@ -1,35 +1,27 @@
 import subprocess
 import sys
-from functools import partial
 
 import pytest
 
-from turnlog.storage import backends
 from turnlog.testing import BackendSuite
 
 
-def opener(url):
-    return partial(backends.connect, url, create=True, timeout=30)
-
-
 class TestEachBackend(BackendSuite):
-    @pytest.fixture
-    def connect(self, url):
-        return opener(url)
+    """The `url` fixture gives SQLite and PostgreSQL."""
 
 
 class TestThroughPgBouncer(BackendSuite):
     @pytest.fixture
-    def connect(self, cluster, pgbouncer):
-        return opener(cluster.new_url(pgbouncer))
+    def url(self, cluster, pgbouncer):
+        return cluster.new_url(pgbouncer)
 
 
 class TestMemory(BackendSuite):
     shared = False
 
     @pytest.fixture
-    def connect(self):
-        return opener(":memory:")
+    def url(self):
+        return ":memory:"
 
 
 def test_only_the_suite_needs_pytest():

@@ -6,8 +6,8 @@ from .transactions import TransactionTests
 
 
 class BackendSuite(TransactionTests, LogTests, OwnershipTests):
-    """Subclass it under a name that pytest collects, and give it a `connect` fixture.
+    """Subclass it under a name that pytest collects, and give it a `url` fixture: a new store for each test.
 
-    `connect()` returns a new `turnlog.storage.database.Database` on one store, which is empty when the test
-    starts. If a store cannot have a second client, set `shared = False`, and it is called only once.
+    For a backend of your own, override the `connect` fixture instead. `connect()` returns a new
+    `turnlog.storage.database.Database` on that store. If a store cannot have a second client, set `shared = False`.
     """

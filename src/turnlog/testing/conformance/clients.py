@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Barrier
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
@@ -11,6 +12,7 @@ from ...log.errors import TurnlogError
 from ...log.messages import Message
 from ...sessions.session import Session
 from ...sessions.store import SessionStore
+from ...storage import backends
 from ...storage.database import Database
 
 T = TypeVar("T")
@@ -19,6 +21,10 @@ Connect: TypeAlias = Callable[[], Database]
 
 class Clients:
     shared: ClassVar[bool] = True
+
+    @pytest.fixture
+    def connect(self, url: str) -> Connect:
+        return partial(backends.connect, url, create=True, timeout=30)
 
     @pytest.fixture
     def db(self, connect: Connect) -> Iterator[Database]:
