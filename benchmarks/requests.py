@@ -8,17 +8,17 @@ The Agents SDK reads once for a whole run, so "every step" shows turnlog buildin
 import asyncio
 import json
 import shutil
-import sys
 import tempfile
 import time
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .harness import Figures, in_fresh_process, interleaved, print_table
+from .harness import Figures, in_fresh_process, interleaved, print_table, run_module
 from .workload import turns
 
 MORE = 20
+TARGET, TARGET_TURNS = 10, 5000
 PEER = "agents"
 PROVIDERS = ("openai-chat", "openai-responses", "anthropic", "gemini")
 
@@ -111,7 +111,7 @@ def grow(folder: Path, new: list[Any]) -> None:
 
 
 def main(quick: bool = False) -> None:
-    sizes = (100, 1000) if quick else (100, 1000, 5000)
+    sizes = (100, 1000) if quick else (100, 1000, TARGET_TURNS)
     workload, rows = turns(sizes[-1] + 2 * MORE + 1, seed=1), []
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "more.json").write_text(json.dumps(workload[sizes[-1] :]))
@@ -124,8 +124,9 @@ def main(quick: bool = False) -> None:
             peer = found.pop(PEER)
             rows.append([f"{size:,}", "Agents SDK", peer["turn"], "", "", peer["first"]])
             for name, ours in found.items():
-                ratio = f"{peer['turn'] / ours['turn']:.1f}x"
-                rows.append([f"{size:,}", name, ours["turn"], ratio, ours["steps"], ours["first"]])
+                ratio = peer["turn"] / ours["turn"]
+                goal = f" (target {TARGET}{'' if ratio >= TARGET else ', missed'})" if size == TARGET_TURNS else ""
+                rows.append([f"{size:,}", name, ours["turn"], f"{ratio:.1f}x{goal}", ours["steps"], ours["first"]])
     headings = [
         "Turns",
         "Request",
@@ -138,7 +139,4 @@ def main(quick: bool = False) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["measure"]:
-        print(json.dumps(measure(*sys.argv[2:])))
-    else:
-        main("--quick" in sys.argv)
+    run_module(main, [measure])

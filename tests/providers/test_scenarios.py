@@ -299,13 +299,17 @@ def test_illegal_ids_become_distinct_legal_ones_and_every_process_sends_the_same
 @pytest.mark.parametrize("how", ["cancel", "crash"])
 def test_a_stream_that_is_stopped_keeps_its_text_but_not_its_call(store, session, name, how):
     said = Answer("Some words.", [("read", {"path": "a long name"})], "Hm.")
-    with pytest.raises((KeyboardInterrupt, turnlog.SessionClosed)), session.turn("go") as turn, turn.step() as step:
+
+    def stream(step):
         for delta in PROVIDERS[name].stream(step, WIRES[name](checked(name, session), said)[1]):
             if delta.kind == "tool-call" and how == "cancel":
                 raise KeyboardInterrupt
             if delta.kind == "tool-call":
                 session.flush()
                 crash(store, session)
+
+    with pytest.raises((KeyboardInterrupt, turnlog.SessionClosed)), session.turn("go") as turn, turn.step() as step:
+        stream(step)
     session = reopened(store, session) if how == "cancel" else store.resume("s")
     last = session.derive_messages()[-1]
     assert (last.content, last.interrupted) == ((turnlog.Text("Some words."),), True)
