@@ -158,7 +158,7 @@ def main(quick: bool = False) -> None:
                         play(session, turn)
         cases = {f"{count:,}": partial(in_fresh_process, MODULE, "opening", path, count) for count in lengths}
         print_table(
-            "Opening a session over HTTP, in ms",
+            "Opening a session over HTTP, in ms (target: the long one as fast as the short one)",
             ["Turns", "Tail page", "Feed's baseline", "Timeline", "Lineage", "All four"],
             [[name, *figures.values()] for name, figures in interleaved(cases, 3 * rounds).items()],
         )

@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from starlette.testclient import TestClient
 
 import turnlog
-from tests.support.server import PIXEL, client_of, following, hosting
+from tests.support.server import PIXEL, client_of, events_through, following, hosting
 from turnlog.server import Access, create_app
 from turnlog.server.endpoints import ENDPOINTS
 
@@ -96,6 +96,34 @@ def test_lists_feeds_search_and_lineage_show_only_the_callers_sessions(store):
         assert "process" not in alice.delete("/api/sessions/alice's second").text
 
 
+def test_a_fork_for_another_user_opens_nothing_of_its_parent_past_the_fork(store):
+    def picture(session, body):
+        return session.user([turnlog.Image.from_bytes(body, "image/png")]).data["content"][0]["blob"]
+
+    with store.create("parent", labels={"user": "bob"}) as session:
+        shared = picture(session, b"shared")
+        session.user("a private question")
+        private = picture(session, b"private")
+        session.append("session/title", {"title": "private title"})
+        store.fork(session, at=0, id="s", labels={"user": "alice"}).close()
+
+    with mounted(store, "alice") as alice:
+        assert [alice.get(f"/api/sessions/s/blobs/{each}").status_code for each in (shared, private)] == [200, 404]
+        reads = ["page?rewound=true", "page?around=2", "page?before=9", "history", "events?before=9", "lineage"]
+        paths = [*(f"sessions/s/{read}" for read in reads), "sessions", "search?q=private", "sessions?parent=parent"]
+        for reply in (alice.get(f"/api/{path}") for path in paths):
+            assert (reply.status_code, "private" in reply.text) == (200, False)
+        assert alice.get("/api/sessions/-/page?id=parent").status_code == 404
+        assert alice.post("/api/sessions/s/fork", json={"at": 1}).status_code == 400
+        assert alice.post("/api/sessions/s/fork", json={"labels": {"user": "bob"}}).status_code == 400
+        assert alice.post("/api/sessions/s/fork").json()["header"]["labels"] == {"user": "alice"}
+        with following(alice, "/api/sessions/s/follow?after=-1") as frames:
+            assert [event["seq"] for event in events_through(frames, 0)] == [0]
+            store.delete("s")
+            store.create("s", labels={"user": "bob"}).user("private again")
+            assert "private" not in str(list(frames))
+
+
 def test_read_only_access_changes_nothing(store):
     store.create("s").close()
     client = direct(store, Access(read_only=True))
@@ -132,9 +160,9 @@ def test_without_the_extra_export_works_and_the_server_says_what_to_install():
     script = """
 import sys
 sys.modules.update(dict.fromkeys(["starlette", "sse_starlette", "uvicorn"]))
-import turnlog, turnlog.server.standalone
+import turnlog.server
 store = turnlog.open(":memory:")
-print(turnlog.server.standalone.export_html(store, store.create().id)[:15])
+print(turnlog.server.export_html(store, store.create().id)[:15])
 turnlog.server.create_app(store, authorize=print)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)

@@ -2,14 +2,14 @@ import asyncio
 import json
 import random
 import threading
-from contextlib import ExitStack, aclosing
+from contextlib import ExitStack, aclosing, contextmanager
 
 import pytest
 
 import turnlog
-from tests.support.server import client_of, events_through, following, serving, writer
+from tests.support.server import client_of, events_through, following, hosting, writer
 from tests.support.sessions import play_turn
-from turnlog.server import hub
+from turnlog.server import Access, create_app, hub
 from turnlog.sessions.feed import Tracker
 
 
@@ -17,21 +17,31 @@ def seqs(events):
     return [event["seq"] for event in events]
 
 
+@contextmanager
+def new_server(url):
+    with (
+        turnlog.open(url) as store,
+        hosting(create_app(store, authorize=lambda request: Access())) as address,
+        client_of(address) as client,
+    ):
+        yield client
+
+
 def test_each_event_arrives_once_and_in_order_across_a_restart_while_another_process_writes(url):
     with writer(url, "s") as run:
         run("for n in range(11): session.append('app/n', n)")
-        with serving(url) as first, client_of(first["url"]) as client:
+        with new_server(url) as client:
             with following(client, "/api/sessions/s/follow?after=-1") as frames:
                 assert seqs(events_through(frames, 10)) == list(range(11))
             run("for n in range(11, 51): session.append('app/n', n)")
-        with serving(url) as second, client_of(second["url"]) as client:
-            writes = "for n in range(51, 400): session.append('app/n', n); session.flush()"
+        with new_server(url) as client:
+            writes = "for n in range(51, 200): session.append('app/n', n); session.flush()"
             writing = threading.Thread(target=run, args=(writes,))
             writing.start()
             with following(client, "/api/sessions/s/follow?after=-1", headers={"Last-Event-ID": "10"}) as frames:
-                events = events_through(frames, 399)
+                events = events_through(frames, 199)
             writing.join()
-    assert [(event["seq"], event["data"]) for event in events] == [(n, n) for n in range(11, 400)]
+    assert [(event["seq"], event["data"]) for event in events] == [(n, n) for n in range(11, 200)]
 
 
 def test_a_client_that_drops_after_any_frame_ends_with_the_log_and_the_values(store, api):

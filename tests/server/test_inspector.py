@@ -159,6 +159,37 @@ def test_a_long_session_loads_on_scroll_and_a_search_hit_or_a_link_leads_to_its_
     expect(said.last).to_have_text("number329")
 
 
+def test_a_reply_in_flight_can_be_unfolded_and_shows_its_end_however_long(store, page, visit):
+    with store.create("s").turn("go") as turn, turn.step() as step:
+        step.reasoning_delta("first")
+        visit(id="s")
+        page.locator(".streaming summary").hover()
+        page.mouse.down()
+        step.reasoning_delta(" second")
+        expect(page.locator(".streaming .peek")).to_have_text("first second")
+        page.mouse.up()
+        expect(page.locator(".streaming .fold-body")).to_have_text("first second")
+
+        step.text_delta("start " + "word " * 10_000 + "finish")
+        expect(page.locator(".streaming")).to_contain_text("word finish")
+        page.get_by_role("button", name="earlier characters").click()
+        expect(page.locator(".streaming")).to_contain_text("start word")
+
+
+def test_a_transcript_that_is_watched_for_long_lets_go_of_its_oldest_rows(store, page, visit):
+    session, said = store.create("s"), page.locator(".said")
+    visit(id="s")
+    expect(page.locator(".connection")).to_have_text("Live")
+    for stop in range(160, 641, 160):
+        for n in range(stop - 160, stop):
+            session.user(f"{n}")
+        expect(said.last).to_have_text(f"{stop - 1}")
+    numbers = list(map(int, said.all_text_contents()))
+    assert numbers == list(range(numbers[0], 640))
+    assert 300 <= len(numbers) <= 340
+    expect(said.last).to_be_in_viewport()
+
+
 def test_from_the_empty_state_to_filtering_renaming_redacting_and_deleting_by_keyboard(store, page, visit):
     visit()
     expect(page.locator("h1")).to_have_text("No sessions yet")

@@ -6,6 +6,7 @@ import pytest
 import turnlog
 from tests.support.server import PIXEL, writer
 from tests.support.sessions import play_turn
+from turnlog.server.paging import PAGE_BYTES
 
 
 def said(page):
@@ -77,6 +78,24 @@ def test_pages_add_up_to_the_transcript_with_a_mark_for_each_message(store, api,
     )
 
 
+def test_pages_of_large_messages_are_short_and_still_add_up(store, api):
+    session = store.create("s")
+    for n in range(7):
+        session.user(f"{n}" * (PAGE_BYTES * 6 // 10 if n % 3 else 1))
+
+    for name, field, given, cursor in [
+        ("page", "messages", "before", "nextBefore"),
+        ("history", "messages", "stop", "start"),
+        ("events", "events", "before", "nextBefore"),
+    ]:
+        pages = [api.get(f"/api/sessions/s/{name}").json()]
+        while pages[-1][cursor]:
+            pages.append(api.get(f"/api/sessions/s/{name}", params={given: pages[-1][cursor]}).json())
+        assert [[item["seq"] for item in page[field]] for page in pages] == [[4, 5, 6], [1, 2, 3], [0]]
+    for seq in range(7):
+        assert seq in [each["seq"] for each in api.get(f"/api/sessions/s/page?around={seq}").json()["messages"]]
+
+
 def test_a_page_around_a_seq_has_it_in_the_middle(store, api):
     session = store.create("s")
     for n in range(30):
@@ -137,6 +156,29 @@ def test_the_timeline_has_each_turns_times_and_the_size_of_the_context(store, ap
     assert len(sizes) == 21
     for size in sizes:
         assert size["tokens"] == turnlog.estimate_tokens(store.read("s", at=size["seq"]).derive_messages())
+
+
+def test_a_turn_that_is_longer_than_a_page_of_the_timeline_is_marked_as_partial(store, api):
+    session = store.create("s")
+    for prompts in (25, 1):
+        with session.turn():
+            for _ in range(prompts):
+                session.user("more")
+
+    pages, query = [], {"messages": 10}
+    while query.get("before", 0) is not None:
+        page = api.get("/api/sessions/s/timeline", params=query).json()
+        pages.append([(turn["turn"], turn["partial"]) for turn in page["turns"]])
+        query["before"] = page["nextBefore"]
+    assert pages == [[(1, True), (2, False)], [(1, True)], [(1, True)]]
+
+
+def test_lineage_gives_the_nearest_ancestors_and_says_if_there_are_more(store, api):
+    for n in range(52):
+        store.create(f"{n}", parent=f"{n - 1}" if n else None).close()
+    whole, cut = (api.get(f"/api/sessions/{n}/lineage").json() for n in (50, 51))
+    assert (whole["ancestors"][0]["id"], whole["moreAncestors"]) == ("0", False)
+    assert (cut["ancestors"][0]["id"], cut["ancestors"][-1]["id"], cut["moreAncestors"]) == ("1", "50", True)
 
 
 def test_lineage_has_ancestors_and_children_and_survives_a_cycle(store, api):

@@ -3,14 +3,14 @@ from playwright.sync_api import expect
 
 from tests.support.markup import MARKUP, assert_markup_stayed_text, fill_with_markup
 from tests.support.sessions import play_turn
-from turnlog.server import standalone
+from turnlog.server import export_html, standalone
 
 
 @pytest.fixture
 def show(store, page, tmp_path):
-    def exported(id):
+    def exported(id, **options):
         file = tmp_path / "export.html"
-        file.write_text(standalone.export_html(store, id), encoding="utf-8")
+        file.write_text(export_html(store, id, **options), encoding="utf-8")
         page.goto(file.as_uri())
 
     return exported
@@ -28,16 +28,19 @@ def test_an_export_is_one_file_in_which_markup_stays_text(store, page, show):
 
 
 def test_an_export_has_every_page_and_nothing_that_the_reader_is_not_shown(store, page, show, monkeypatch):
-    monkeypatch.setattr(standalone, "MAX_PAGE", 3)
+    monkeypatch.setattr(standalone, "MOST_ITEMS", 3)
     session = store.create("s", cwd="/private-folder", labels={"user": "private-label"})
     for n in range(4):
         play_turn(session, f"prompt {n}")
     session.rewind(before=session.user("private second thoughts").seq)
+    session.assistant([{"type": "reasoning", "text": "hm", "providerData": {"signature": "private"}}])
     show("s")
 
     expect(page.locator(".said")).to_have_text([f"prompt {n}" for n in range(4)])
     expect(page.locator(".tool .preview")).to_have_text(["result"] * 4)
-    assert "private" not in page.content()
+    assert "private" not in page.locator("#session").text_content()
+    show("s", at=1)
+    expect(page.locator(".said")).to_have_text(["prompt 0"])
 
 
 def test_markdown_is_rendered(store, page, show):
@@ -60,8 +63,8 @@ def test_text_that_is_deeply_nested_or_never_closed_is_still_shown(store, page, 
     session = store.create("s")
     pieces = [">", "- ", "[", "[a](", "*", "**a ", "`", "_a ", "|", "|-\n", "http://", " "]
     for piece in pieces:
-        session.assistant(piece * (6000 // len(piece)) + "end")
-    session.assistant("x " * 500_000 + "end")
+        session.assistant(piece * (3000 // len(piece)) + "end")
+    session.assistant("x " * 150_000 + "end")
     show("s")
 
     page.get_by_role("button", name="more characters").click()

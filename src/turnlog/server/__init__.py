@@ -1,4 +1,4 @@
-"""The HTTP API, the live feed and the inspector. All but `standalone` needs the `server` extra."""
+"""The HTTP API, the live feed and the inspector. All but `export_html` needs the `server` extra."""
 
 from collections.abc import Iterable
 from importlib.util import find_spec
@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 from ..log.errors import TurnlogError
 from ..sessions.store import SessionStore
 from .access import Access, Authorize
+from .standalone import export_html
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
-__all__ = ["Access", "create_app"]
+__all__ = ["Access", "create_app", "export_html"]
 
 
 def create_app(

@@ -1,5 +1,6 @@
 """The endpoints that change nothing. Each runs on a worker thread, and its docstring is its OpenAPI description."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -14,11 +15,12 @@ from ..storage import logs
 from ..storage.listing import Status
 from . import transcript, wire
 from .call import Call
+from .paging import take
 from .timeline import timeline as read_timeline
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _MOST_RELATIVES = 50
-_WINDOW, _MOST_SCANNED = 4096, 200_000
+_FIRST_WINDOW, _LAST_WINDOW, _MOST_SCANNED = 8, 4096, 200_000
 
 
 def sessions(call: Call, given: wire.ListQuery) -> wire.Sessions:
@@ -47,13 +49,13 @@ def page(call: Call, given: wire.PageQuery) -> wire.TranscriptPage:
         stop = transcript.stop_after(view, given.around, given.messages // 2)
     else:
         raise InvalidInput("give `before` or `around`, but not both.")
-    found, marks = transcript.marked_page(view, stop, given.messages, rewound=given.rewound)
+    found = transcript.marked_page(view, stop, given.messages, rewound=given.rewound)
     reply = wire.TranscriptPage(
         view.header,
         view.incarnation,
         call.access.read_only,
         found.messages,
-        marks,
+        found.marks,
         found.next_before,
         stop,
         view.last_seq,
@@ -70,23 +72,18 @@ def history(call: Call, given: wire.HistoryQuery) -> wire.HistoryPage:
     view = call.view(given.at)
     everything = view.derive_messages()
     stop = len(everything) if given.stop is None else min(given.stop, len(everything))
-    start = max(0, stop - given.messages)
-    messages = everything[start:stop]
-    return wire.HistoryPage(messages, [estimate_tokens([m]) for m in messages], start, len(everything), view.last_seq)
+    messages = take(reversed(everything[:stop]), given.messages)[0][::-1]
+    tokens = [estimate_tokens([message]) for message in messages]
+    return wire.HistoryPage(messages, tokens, stop - len(messages), len(everything), view.last_seq)
 
 
 def events(call: Call, given: wire.EventsQuery) -> wire.EventsPage:
     """The last raw events, or those `before` a seq. Without chunks, a page can be short and not the last."""
     view = call.view(given.at)
-    start = stop = _stop(view, given.before)
-    found: list[Event[Any]] = []
-    while start and len(found) < given.limit and stop - start < _MOST_SCANNED:
-        start, end = max(0, start - (given.limit if given.chunks else _WINDOW)), start
-        found[:0] = view.events.select(start=start, stop=end, chunks=given.chunks)
-    if len(found) > given.limit:
-        found = found[-given.limit :]
-        start = found[0].seq
-    return wire.EventsPage(found, start or None, view.last_seq)
+    stop = _stop(view, given.before)
+    floor = max(0, stop - _MOST_SCANNED)
+    found, older = take(_newest_first(view, floor, stop, chunks=given.chunks), given.limit)
+    return wire.EventsPage(found[::-1], (floor or None) if older is None else found[-1].seq, view.last_seq)
 
 
 def timeline(call: Call, given: wire.TimelineQuery) -> wire.Timeline:
@@ -100,13 +97,16 @@ def lineage(call: Call, given: wire.Nothing) -> wire.Lineage:
     header = call.view().header
     ancestors: dict[str, wire.Relative] = {}
     with suppress(SessionNotFound):
-        while (parent := header.parent_session) not in (None, call.id, *ancestors) and len(ancestors) < _MOST_RELATIVES:
+        while (parent := header.parent_session) not in (None, call.id, *ancestors) and len(
+            ancestors
+        ) <= _MOST_RELATIVES:
             view = call.view(id=parent)
             header = view.header
             ancestors[view.id] = wire.Relative(view.id, _title(call, view), header.inherited_event_count)
     rows = call.sessions(wire.ListFilter(limit=_MOST_RELATIVES, parent=call.id))
     children = [wire.Relative(row.id, row.values.get("title"), row.header.inherited_event_count) for row in rows]
-    return wire.Lineage([*ancestors.values()][::-1], children, rows.next_cursor is not None)
+    nearest = [*ancestors.values()][:_MOST_RELATIVES]
+    return wire.Lineage(nearest[::-1], children, len(ancestors) > len(nearest), rows.next_cursor is not None)
 
 
 def blob(call: Call, given: wire.BlobQuery) -> Response:
@@ -126,6 +126,15 @@ def status_of(view: SessionView) -> Status:
         return "idle" if row.state == logs.IDLE else "suspended"
     with db.reading() as tx:
         return "running" if row.owner is not None and db.is_alive(tx, row.owner) else "interrupted"
+
+
+def _newest_first(view: SessionView, start: int, stop: int, *, chunks: bool) -> Iterator[Event[Any]]:
+    """The windows grow, since a few large events can fill a page and a long stream may add nothing to it."""
+    window = _FIRST_WINDOW
+    while stop > start:
+        first = max(start, stop - window)
+        yield from reversed(list(view.events.select(start=first, stop=stop, chunks=chunks)))
+        stop, window = first, min(2 * window, _LAST_WINDOW)
 
 
 def _stop(view: SessionView, before: int | None) -> int:

@@ -7,14 +7,15 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ..log.blocks import Attachment, Block, ToolResult, as_blocks
 from ..log.errors import BlobNotFound
 from ..log.printable import safe, safe_json
-from ..log.values import to_json
-from ..sessions.listing import MAX_PAGE
+from ..log.values import thaw, to_json
 from ..sessions.store import SessionStore
 from .transcript import marked_page, open_stream
+from .wire import MOST_ITEMS
 
 _STATIC = Path(__file__).with_name("static")
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.+)";\n', re.MULTILINE)
@@ -34,14 +35,17 @@ _PAGE = """<!doctype html>
 """
 
 
-def export_html(store: SessionStore, id: str) -> str:
-    """The whole transcript with its images and files. Rewound messages, labels and the cwd are left out."""
-    view = store.read(id)
-    pages = [marked_page(view, view.seq, MAX_PAGE, rewound=False)]
-    while stop := pages[-1][0].next_before:
-        pages.append(marked_page(view, stop, MAX_PAGE, rewound=False))
-    messages = [message for page, _ in reversed(pages) for message in page.messages]
-    marks = [mark for _, some in reversed(pages) for mark in some]
+def export_html(store: SessionStore, id: str, *, at: int | None = None) -> str:
+    """The transcript, whole or through seq `at`, with its images and files.
+
+    Rewound messages, provider data, labels and the cwd are left out: the page does not show them.
+    """
+    view = store.read(id, at=at)
+    pages = [marked_page(view, view.seq, MOST_ITEMS, rewound=False)]
+    while stop := pages[-1].next_before:
+        pages.append(marked_page(view, stop, MOST_ITEMS, rewound=False))
+    messages = [message for page in reversed(pages) for message in page.messages]
+    marks = [mark for page in reversed(pages) for mark in page.marks]
     contents = [message.content for message in messages]
     contents += [as_blocks(each["content"]) for mark in marks for each in mark.data.get("messages", ())]
     blobs = {}
@@ -50,7 +54,11 @@ def export_html(store: SessionStore, id: str) -> str:
             blobs[digest] = view.blob(digest)
     values = store.projections.snapshot(view, ["title", "stats", "usage"]).values
     data = {"id": id, "createdAt": view.header.created_at, "values": values, "blobs": blobs}
-    data |= {"messages": messages, "marks": marks, "stream": open_stream(view)}
+    data |= {
+        "messages": _without_provider_data(thaw(messages)),
+        "marks": _without_provider_data(thaw(marks)),
+        "stream": open_stream(view),
+    }
     style = "".join(map(_read, ("theme.css", "transcript.css", "standalone.css")))
     script = "".join(_modules("standalone.js", set()))
     return _PAGE.format(
@@ -61,6 +69,14 @@ def export_html(store: SessionStore, id: str) -> str:
         data=safe_json(to_json(data)).decode().replace("<", "\\u003c"),
         script=script,
     )
+
+
+def _without_provider_data(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_provider_data(each) for each in value]
+    if isinstance(value, dict):
+        return {name: _without_provider_data(each) for name, each in value.items() if name != "providerData"}
+    return value
 
 
 def _hashes(blocks: Iterable[Block]) -> Iterator[str]:

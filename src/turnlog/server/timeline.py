@@ -1,7 +1,6 @@
 """Where the time and the context went, over a bounded stretch of the log."""
 
 from collections.abc import Iterable
-from itertools import islice
 from typing import Any
 
 from ..log.events import Event
@@ -10,33 +9,37 @@ from ..projections.builtin import BUILTIN_UNITS
 from ..projections.fold import Routes
 from ..sessions.views import SessionView
 from .call import as_of
+from .paging import PAGE_BYTES, take
 from .wire import ContextSize, Span, Timeline, TurnTimes
 
 _TYPES = HISTORY_TYPES | {"turn/start", "turn/end", "step/start", "tool/call"}
+_MOST_READ = 8 * PAGE_BYTES
 _CONTEXT = next(unit for unit in BUILTIN_UNITS if unit.key == "context")
 
 
 def timeline(view: SessionView, stop: int, messages: int) -> Timeline:
     """About the last `messages` before `stop`, rewound ones too: their time was spent all the same."""
-    older = next(islice(view._stored.entries_before(stop), messages, None), None)
+    _, older = take(view._stored.entries_before(stop), messages, _MOST_READ)
     start = 0 if older is None else older.seq + 1
     events = list(view.events.select(*_TYPES, start=start, stop=stop))
     before = as_of(view, start - 1)
-    # A turn that is cut off at the start is left to the page before, unless it is all that there is.
+    # A turn that is cut off at the start is left to the page before, unless it is most of this one.
     first = next((n for n, event in enumerate(events) if event.type == "turn/start"), None)
-    if older is not None and first is not None:
+    if older is not None and first is not None and first <= len(events) // 2:
         turns, start = _turns(events[first:], None), events[first].seq
     else:
         turns = _turns(events, before._cursor.turn if before._cursor.in_turn else None)
+    if turns and turns[-1].reason is None and stop < view.seq:
+        turns[-1].partial = True
     sizes = [size for size in _context(before, events) if size.seq >= start]
     return Timeline(turns, sizes, start or None, view.last_seq)
 
 
 def _turns(events: list[Event[Any]], open_turn: int | None) -> list[TurnTimes]:
-    def begin(number: int, event: Event[Any]) -> list[TurnTimes]:
-        return [TurnTimes(number, event.seq, event.time, event.time, None, [])]
+    def begin(number: int, event: Event[Any], *, partial: bool = False) -> list[TurnTimes]:
+        return [TurnTimes(number, event.seq, event.time, event.time, None, [], partial)]
 
-    turns = begin(open_turn, events[0]) if open_turn is not None and events else []
+    turns = begin(open_turn, events[0], partial=True) if open_turn is not None and events else []
     step: Event[Any] | None = None
     calls: dict[str, Event[Any]] = {}
     for event in events:

@@ -1,14 +1,14 @@
 """What a reader is shown of a stretch of the log, finished on this side so that no client folds events."""
 
 from collections.abc import Iterator
-from itertools import islice, takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..log.events import Event
+from ..log.history import in_call_order
 from ..log.messages import Message
 from ..log.vocabulary import CHUNK, MESSAGE_TYPES
-from ..sessions.listing import Page, read_page
 from ..sessions.views import SessionView
+from .paging import PAGE_BYTES, size_of, take
 from .wire import StreamedBlock
 
 _SHOWN: dict[str, tuple[str, ...]] = dict.fromkeys(MESSAGE_TYPES, ("source",)) | {
@@ -25,19 +25,31 @@ _SHOWN: dict[str, tuple[str, ...]] = dict.fromkeys(MESSAGE_TYPES, ("source",)) |
 }
 
 
-def marked_page(view: SessionView, stop: int, count: int, *, rewound: bool) -> tuple[Page, list[Event[Any]]]:
+class MarkedPage(NamedTuple):
+    messages: list[Message]
+    marks: list[Event[Any]]
+    next_before: int | None
+
+
+def marked_page(view: SessionView, stop: int, count: int, *, rewound: bool) -> MarkedPage:
     """The last `count` messages before `stop`, and the marks among them. Pages that follow on share no mark."""
-    page = read_page(view._stored, stop, count, rewound=rewound)
-    start = page.next_before or 0
-    spans = [(start, stop)] if rewound else list(_standing(view, start, stop))[::-1]
+    rewinds: list[Event[Any]] = []
+    messages, older = take(_backwards(view, stop, None if rewound else rewinds), count)
+    start = 0 if older is None else messages[-1].seq
+    edges = [start, *(seq for r in reversed(rewinds) if r.seq >= start for seq in (r.data["before"], r.seq)), stop]
+    spans = zip(edges[::2], edges[1::2], strict=True)
     events = (event for first, end in spans for event in view.events.select(*_SHOWN, start=first, stop=end))
-    return page, [Event(e.type, e.seq, e.time, {k: e.data[k] for k in _SHOWN[e.type] if k in e.data}) for e in events]
+    marks = [Event(e.type, e.seq, e.time, {k: e.data[k] for k in _SHOWN[e.type] if k in e.data}) for e in events]
+    return MarkedPage(in_call_order(reversed(messages)), marks, None if older is None else start)
 
 
 def stop_after(view: SessionView, seq: int, count: int) -> int:
-    """Where a page ends if it is to hold `count` messages after `seq`."""
-    later = islice(view.events.select(*MESSAGE_TYPES, start=seq + 1), count, None)
-    return next((event.seq for event in later), view.seq)
+    """Where a page ends if it is to hold `count` messages after `seq`, and still have room for that one."""
+    size = 0
+    for n, event in enumerate(view.events.select(*MESSAGE_TYPES, start=seq + 1)):
+        if n == count or (size := size + size_of(event)) > PAGE_BYTES // 2:
+            return event.seq
+    return view.seq
 
 
 def open_stream(view: SessionView) -> list[StreamedBlock]:
@@ -51,10 +63,12 @@ def open_stream(view: SessionView) -> list[StreamedBlock]:
     ]
 
 
-def _standing(view: SessionView, start: int, stop: int) -> Iterator[tuple[int, int]]:
-    """The spans of a range that no rewind has undone, newest first. It steps over the rest without reading it."""
-    while stop > start:
-        entries = takewhile(lambda entry: entry.seq >= start, view._stored.entries_before(stop))
-        rewind = next((e for e in entries if not isinstance(e, Message) and e.type == "history/rewind"), None)
-        yield start if rewind is None else rewind.seq, stop
-        stop = start if rewind is None else rewind.data["before"]
+def _backwards(view: SessionView, stop: int, rewinds: list[Event[Any]] | None) -> Iterator[Message]:
+    """Messages, newest first. Given `rewinds`, it adds each one there, and steps over what it undid unread."""
+    entries = view._stored.entries_before(stop)
+    while (entry := next(entries, None)) is not None:
+        if isinstance(entry, Message):
+            yield entry
+        elif entry.type == "history/rewind" and rewinds is not None:
+            rewinds.append(entry)
+            entries = view._stored.entries_before(min(entry.data["before"], entry.seq))

@@ -205,7 +205,10 @@ class Span(Json):
 
 
 class TurnTimes(Json):
-    """`reason` is null while the turn is open. Times are epoch milliseconds."""
+    """`reason` is null while the turn is open. Times are epoch milliseconds.
+
+    A `partial` turn goes on in another page, and its times here cover this page's share.
+    """
 
     turn: int
     seq: int
@@ -213,6 +216,7 @@ class TurnTimes(Json):
     end: int
     reason: str | None
     spans: list[Span]
+    partial: bool = False
 
 
 class ContextSize(Json):
@@ -237,10 +241,11 @@ class Relative(Json):
 
 
 class Lineage(Json):
-    """Ancestors, oldest first, and the children that were updated last."""
+    """The nearest ancestors, oldest first, and the children that were updated last."""
 
     ancestors: list[Relative]
     children: list[Relative]
+    more_ancestors: bool
     more_children: bool
 
 

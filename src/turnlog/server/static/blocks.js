@@ -19,7 +19,7 @@ export function blockView(block, env, key, render = markdown) {
     case "text":
       return clipped(block.text, render);
     case "reasoning": {
-      const summary = [h("b", "Reasoning"), h("span.peek", oneLine(block.text) || "not readable")];
+      const summary = [h("b", "Reasoning"), h("span.peek", oneLine(block.text).replaceAll("**", "") || "kept private by the provider")];
       return fold(".reasoning", summary, () => clipped(block.text, render), env.opened, key);
     }
     case "image":
@@ -58,7 +58,7 @@ export function toolView(tool, env, key) {
     h("b", call?.name ?? "Result"),
     h("span.peek", call ? gist(call.arguments) : result.toolCallId),
     label && badge(tone, label),
-    started && finished && !label && h("small", duration(Math.max(0, finished.time - started.time))),
+    finished?.time > started?.time && !label && h("small", duration(finished.time - started.time)),
   ];
   const body = () => [
     call && [h("h5", "Arguments", h("small", call.id)), argumentsView(call.arguments)],
@@ -94,17 +94,22 @@ function fieldsOf(text) {
   }
 }
 
+/** A command is often a list of words. */
+function wordsOf(value) {
+  return Array.isArray(value) && value.length > 0 && value.every((each) => typeof each === "string") ? value.join(" ") : value;
+}
+
 function gist(text) {
   const values = fieldsOf(text)?.map(([, value]) => value);
-  const strings = values?.filter((value) => typeof value === "string");
+  const strings = values?.map(wordsOf).filter((value) => typeof value === "string");
   return values?.length === 0 ? "" : oneLine(strings?.length ? strings.join(" · ") : text);
 }
 
 function argumentsView(text) {
   const fields = fieldsOf(text);
   // Parsing would round a long number, and a reader must see what the model really sent.
-  if (!fields?.length || fields.length > 100 || fields.some(([, value]) => typeof value !== "string")) {
-    return clipped(text);
-  }
-  return h("dl.fields", fields.map(([name, value]) => [h("dt", name), h("dd", clipped(value))]));
+  const inexact = /\d[\d.]{15}|\d[eE][+-]?\d{3}/.test(text) && fields?.some(([, value]) => typeof value !== "string");
+  if (!fields?.length || fields.length > 100 || inexact) return clipped(text);
+  const valueView = (value) => (typeof value === "string" ? clipped(value) : jsonView(value));
+  return h("dl.fields", fields.map(([name, value]) => [h("dt", name), h("dd", valueView(value))]));
 }

@@ -33,7 +33,7 @@ export function contextPlot(sizes, link) {
 
 /** Newest first. Each bar spans its own turn, so a long turn does not flatten the rest. */
 export function turnBars(turns, link) {
-  const bar = ({ turn, seq, start, end, reason, spans }) => {
+  const bar = ({ turn, seq, start, end, reason, spans, partial }) => {
     const share = (ms) => `${(100 * ms) / Math.max(end - start, 1)}%`;
     const piece = ({ kind, name, failed, ...span }) =>
       h(`i.in-${kind}${failed ? ".failed" : ""}`, {
@@ -41,9 +41,10 @@ export function turnBars(turns, link) {
         style: { left: `min(${share(span.start - start)}, 100% - 3px)`, width: share(span.end - span.start) },
       });
     const spent = (kind) => duration(spans.reduce((sum, span) => sum + (span.kind === kind) * (span.end - span.start), 0));
-    const title = `Turn ${turn}, ${reason ?? "open"}: model ${spent("model")}, tools ${spent("tool")}`;
+    const title = `${partial ? `Part of turn ${turn}` : `Turn ${turn}, ${reason ?? "open"}`}: model ${spent("model")}, tools ${spent("tool")}`;
     const track = h("span.track", spans.map(piece));
-    return h("a.turn-bar", { href: link(seq), title }, h("span", `${turn}`), track, h("span", duration(end - start)));
+    const length = h("span", partial && "> ", duration(end - start));
+    return h("a.turn-bar", { href: link(seq), title }, h("span", `${turn}`), track, length);
   };
   return h(".turn-bars", turns.toReversed().map(bar));
 }

@@ -9,12 +9,14 @@ import { href } from "./route.js";
 import { jsonView } from "./text.js";
 
 const BUILT_IN = ["title", "stats", "usage", "context", "tools", "todos", "outline"];
+const MOST_ANCESTORS = 5;
 
 export function detailsPanel(id) {
   const opened = new Set();
-  const [totals, todos, charts, family, projections] = [".totals", "", "", "", ".projections"].map((name) => h(name));
+  const [totals, projections] = [h(".totals"), h(".projections")];
+  const [todos, charts, family, about] = Array.from({ length: 4 }, () => h("div"));
   const close = h(".narrow.close", iconButton("cross", "Close", () => document.body.classList.remove("flip-details")));
-  const sections = [close, totals, todos, charts, family, section("Projections", projections)];
+  const sections = [close, totals, todos, charts, family, section("Projections", projections), about];
 
   function showValues(values) {
     const { stats, usage, context } = values;
@@ -39,7 +41,8 @@ export function detailsPanel(id) {
   }
 
   /** Draw what must be asked for, and return a function that does so again. */
-  function visit({ get, env }) {
+  function visit({ get, env }, header) {
+    put(about, aboutView(header));
     const pages = [];
     const turnTo = (label, change) => {
       const onclick = () => {
@@ -50,12 +53,13 @@ export function detailsPanel(id) {
     };
     async function drawCharts() {
       const { turns, context, nextBefore } = await get("timeline", { before: pages.at(-1) });
-      const legend = h("span.legend", h("i.in-model"), "model", h("i.in-tool"), "tools");
+      const failed = turns.some(({ spans }) => spans.some((span) => span.failed)) && [h("i.failed"), "failed"];
+      const legend = h("span.legend", h("i.in-model"), "model", h("i.in-tool"), "tools", failed);
       const scrolled = charts.querySelector(".turn-bars")?.scrollTop;
       put(
         charts,
         context.length > 0 && section("Context size", contextPlot(context, env.link)),
-        turns.length > 0 && section(["Time per turn", legend], turnBars(turns, env.link)),
+        turns.some(({ start, end }) => end > start) && section(["Time per turn", legend], turnBars(turns, env.link)),
         h(
           ".paging",
           nextBefore != null && turnTo("Earlier", () => pages.push(nextBefore)),
@@ -82,18 +86,27 @@ function todo({ content, status }) {
   return h(`li${done ? ".done" : ""}`, { title: status }, icon(done ? "check" : "clock"), h("span", content));
 }
 
-function lineage(id, { ancestors, children, moreChildren }) {
-  if (ancestors.length + children.length === 0) return null;
+function aboutView({ cwd, labels = {} }) {
+  const pairs = [...(cwd ? [["cwd", cwd]] : []), ...Object.entries(labels)];
+  const pair = ([name, value]) => [h("dt", name), h("dd", h("code", value))];
+  return pairs.length > 0 && section("Folder and labels", h("dl.fields", pairs.map(pair)));
+}
+
+function lineage(id, { ancestors: known, children, moreAncestors, moreChildren }) {
+  if (known.length + children.length === 0) return null;
+  const ancestors = known.slice(-MOST_ANCESTORS);
+  const earlier = known.length - ancestors.length;
   const indent = (depth) => ({ style: { marginLeft: `${Math.min(depth, 5) * 12}px` } });
   const link = (relative, note) =>
     h("a", { href: href({ id: relative.id }), title: relative.id }, h("span", relative.title ?? relative.id), h("small", note));
   const origin = ({ inherited }) => (inherited ? `from #${inherited - 1}` : "child");
   const tree = h(
     "ul.lineage",
+    earlier > 0 && h("li", h("small", `${moreAncestors ? "Over " : ""}${counted(earlier, "earlier session")}`)),
     ancestors.map((each, n) => h("li", indent(n), icon("fork"), link(each, n === ancestors.length - 1 ? "parent" : ""))),
     h("li.here", indent(ancestors.length), icon("fork"), "This session"),
     children.map((each) => h("li", indent(ancestors.length + 1), icon("fork"), link(each, origin(each)))),
-    moreChildren && h("li", indent(ancestors.length + 1), `Only the latest ${counted(children.length, "session")}`),
+    moreChildren && h("li", indent(ancestors.length + 1), h("small", `Only the latest ${counted(children.length, "session")}`)),
   );
   return section("Lineage", tree);
 }

@@ -57,7 +57,8 @@ export async function historyPane(visit) {
   return {
     ...list,
     async onTail() {
-      shown = await visit.get("history", { messages: Math.min(shown.messages.length + 20, 1000) });
+      const messages = list.pinned() ? null : Math.min(shown.messages.length + 20, 1000);
+      shown = await visit.get("history", { messages });
       draw();
     },
   };

@@ -24,7 +24,7 @@ const INLINE = new RegExp(
 );
 
 export function markdown(text) {
-  return h(".markdown", blocksOf(text.split(/\r?\n/), 0));
+  return h(".markdown", { dir: "auto" }, blocksOf(text.split(/\r?\n/), 0));
 }
 
 /** A link if `url` is one that cannot run anything, else plain text. */

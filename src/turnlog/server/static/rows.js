@@ -2,10 +2,10 @@
 // Besides what blocks.js needs, `env` gives `link(seq)` and may give `actions(seq)`.
 
 import { badge, blockView, toolView } from "./blocks.js";
-import { fold, h, icon } from "./dom.js";
+import { fold, h, icon, put, reconcile } from "./dom.js";
 import { clock, dateTime, oneLine, short, totalTokens } from "./format.js";
 import { markdown } from "./markdown.js";
-import { clipped, plain } from "./text.js";
+import { ending, plain } from "./text.js";
 
 const ENDINGS = new Map([
   ["aborted", ["warn", "stop", "Stopped", "The turn was cancelled."]],
@@ -54,14 +54,32 @@ export function transcriptRows({ messages, marks }, env) {
   }));
 }
 
-/** The reply that is still arriving. */
-export function streamView(blocks, env) {
-  const views = blocks.map(({ index, kind, text, name }) => {
-    if (kind === "text") return blockView({ type: "text", text }, env);
-    const summary = [h("b", kind === "reasoning" ? "Reasoning" : (name ?? kind)), h("span.peek", oneLine(text.slice(-90)))];
-    return fold(".reasoning", summary, () => clipped(text), env.opened, `stream.${index}`);
-  });
-  return h("article.message.assistant.streaming", h("header", h("b", "Assistant"), badge("busy", "Unfinished")), views);
+/** The reply that is still arriving. `show(blocks)` keeps each block's element, so that a fold can be clicked. */
+export function streamView(env) {
+  const body = h(".blocks");
+  const header = h("header", h("b", "Assistant"), badge("busy", "Unfinished"));
+  const article = h("article.message.assistant.streaming", header, body);
+  const element = h("div");
+  const parts = new Map();
+  function show(blocks) {
+    if (blocks.length === 0) article.remove();
+    else if (!article.parentNode) element.append(article);
+    const row = (block) => ({ key: block.index, version: `${block.kind} ${block.name}`, render: () => begin(block) });
+    reconcile(body, blocks.map(row));
+    for (const { index, text } of blocks) parts.get(index)(text);
+  }
+  function begin({ index, kind, name }) {
+    const [box, peek] = [h("div"), h("span.peek")];
+    let drawn = null;
+    parts.set(index, (text) => {
+      if (text === drawn) return;
+      put(box, ending((drawn = text), kind === "text" ? markdown : plain));
+      put(peek, oneLine(text.slice(-90)));
+    });
+    const summary = [h("b", kind === "reasoning" ? "Reasoning" : (name ?? kind)), peek];
+    return kind === "text" ? box : fold(".reasoning", summary, () => box, env.opened, `stream.${index}`);
+  }
+  return { element, show };
 }
 
 /** Among marks that include rewound ones, those that a later rewind undid. */

@@ -57,7 +57,9 @@ export function scroller(name, source) {
     older.hidden = !source.hasOlder();
     const nothing = [{ key: "empty", render: () => h("p.nothing", empty) }];
     reconcile(rows, described.length || source.hasOlder() ? described : nothing);
-    if (above) box.scrollTop = lastTop = box.scrollHeight - below;
+    if (pinned) box.scrollTop = box.scrollHeight;
+    else if (above) box.scrollTop = box.scrollHeight - below;
+    lastTop = box.scrollTop;
   }
 
   /** Bring the row for `seq` into view, or else the last one before it. */

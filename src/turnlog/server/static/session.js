@@ -55,7 +55,7 @@ export function sessionView(id) {
       showValues(tail.values);
       if (route.seq == null) pane.toEnd();
       else pane.reveal(route.seq);
-      const redraw = details.visit(visit);
+      const redraw = details.visit(visit, tail.header);
       if (route.at == null) follow(visit, tail, redraw);
     } catch (error) {
       if (signal.aborted) return;
@@ -87,7 +87,11 @@ export function sessionView(id) {
       }
     }, 40);
     // An owner that is killed writes nothing, so only asking shows that it has gone.
-    const timer = setInterval(() => tail.status === "running" && !document.hidden && refresh(), 2000);
+    let checked = seq;
+    const timer = setInterval(() => {
+      if (tail.status === "running" && seq === checked && !document.hidden) refresh();
+      checked = seq;
+    }, 2000);
     signal.addEventListener("abort", () => clearInterval(timer));
 
     listen(() => sessionUrl(id, "follow", { after: seq }), signal, {

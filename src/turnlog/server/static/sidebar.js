@@ -77,7 +77,9 @@ export function sidebar({ tools, onList, onRefused }) {
         rows = order?.map((id) => known.get(id)) ?? sessions;
         more = nextCursor != null;
         element.classList.remove("offline");
+        const first = list.children.length === 0;
         draw();
+        if (first) reveal();
         if (unfiltered) onList(rows);
       },
       onLost: () => element.classList.add("offline"),
@@ -102,6 +104,10 @@ export function sidebar({ tools, onList, onRefused }) {
     put(end, capped || (shown.length === 0 && (filtered ? "No title or id matches." : "No sessions yet.")));
   }
 
+  function reveal() {
+    if (hits.children.length === 0) list.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
+  }
+
   async function search() {
     const { words, label } = typed();
     if (words.length === 0) return;
@@ -122,16 +128,18 @@ export function sidebar({ tools, onList, onRefused }) {
   refilter();
   return {
     element,
-    focus: () => box.select(),
+    focus() {
+      document.body.classList.add("show-sidebar");
+      box.select();
+    },
     select(id) {
       selected = id;
       draw();
+      reveal();
     },
     step(by) {
       const links = [...list.children];
-      const next = links[links.findIndex((link) => link.ariaCurrent) + by];
-      next?.click();
-      next?.scrollIntoView({ block: "nearest" });
+      links[links.findIndex((link) => link.ariaCurrent) + by]?.click();
     },
   };
 }
@@ -151,8 +159,9 @@ function rowView({ id, header, status, updatedAt, values }) {
   );
 }
 
-function hitView({ sessionId, seq, snippet, match: [start, stop], title }) {
+function hitView({ sessionId, seq, time, type, snippet, match: [start, stop], title }) {
   const part = (from, to) => [...snippet].slice(from, to).join("");
   const text = h("span.snippet", part(0, start), h("mark", part(start, stop)), part(stop));
-  return h("a.row.hit", { href: href({ id: sessionId, seq }) }, h("b", title ?? sessionId), text);
+  const facts = h("span.facts", h("span", `${type} #${seq}`), h("time", { title: dateTime(time) }, ago(time)));
+  return h("a.row.hit", { href: href({ id: sessionId, seq }) }, h("b", title ?? sessionId), text, facts);
 }

@@ -15,7 +15,9 @@ function showExport({ id, createdAt, values: { title, stats, usage }, blobs, str
   const rows = h(".rows");
   reconcile(rows, transcriptRows(transcript, env));
   const heading = h("header.cover", h("h1", title ?? id), h("p", facts.filter(Boolean).join(" · ")));
-  document.body.append(h("main.column", heading, rows, stream.length > 0 && streamView(stream, env)));
+  const unfinished = streamView(env);
+  unfinished.show(stream);
+  document.body.append(h("main.column", heading, rows, unfinished.element));
   document.getElementById(location.hash.slice(1))?.scrollIntoView();
 }
 

@@ -79,12 +79,12 @@ export function toolbar(id, options, reload) {
         reload();
       };
       put(option, name && h("label.option", h("input", { type: "checkbox", checked: options[name], onchange }), label));
-      const labels = Object.entries(header.labels ?? {}).map(([key, value]) => h("span.badge.still", `${key}=${value}`));
-      put(facts, h("code", id), h("span", dateTime(header.createdAt)), header.cwd && h("code", header.cwd), labels);
+      put(facts, h("code", id), h("span", dateTime(header.createdAt)));
+      const forking = route.at == null ? "Fork" : "Fork here";
       put(
         actions,
         !readOnly && [
-          h("button", { type: "button", onclick: this.commands.f }, icon("fork"), route.at == null ? "Fork" : "Fork here"),
+          h("button", { type: "button", onclick: this.commands.f, "aria-label": forking }, icon("fork"), h("span", forking)),
           iconButton("edit", "Rename (r)", this.commands.r),
           iconButton("trash", "Delete", () => remove(id, title)),
         ],

@@ -6,12 +6,14 @@ import { streamView, transcriptRows } from "./rows.js";
 import { scroller } from "./scroller.js";
 
 const ENDS_A_STREAM = /^(?:assistant\/message|step\/|turn\/|history\/rewind)/;
+const MOST_KEPT = 600;
 
 export async function transcriptPane(visit, tail) {
   const { env, route } = visit;
   const page = (query) => visit.get("page", { rewound: visit.rewound, ...query });
   let shown = tail;
   let unseen = [];
+  let reply = replyAfter(tail);
   let frame = null;
 
   if (route.seq != null && route.seq < (tail.nextBefore ?? 0)) shown = await page({ around: route.seq });
@@ -34,27 +36,22 @@ export async function transcriptPane(visit, tail) {
     latest: visit.latest,
   });
 
+  const stream = streamView(env);
+  const later = h("button.more", { type: "button", onclick: () => loadLater().catch(complain) }, "Load later messages");
+  put(list.foot, later, stream.element);
+
   function draw(above = false) {
+    later.hidden = !detached;
+    drawStream();
     list.draw(transcriptRows(shown, env), { above, empty: "No messages yet." });
-    drawFoot();
   }
 
-  function drawFoot() {
-    const later = () => loadLater().catch(complain);
-    if (detached) return put(list.foot, h("button.more", { type: "button", onclick: later }, "Load later messages"));
-    const blocks = new Map(tail.stream.map((block) => [block.index, { ...block }]));
-    for (const { type, data } of unseen) {
-      if (ENDS_A_STREAM.test(type)) break;
-      if (type !== "assistant/chunk") continue;
-      if (!blocks.has(data.index)) blocks.set(data.index, { ...data, text: "" });
-      blocks.get(data.index).text += data.delta;
-    }
-    put(list.foot, blocks.size > 0 && streamView([...blocks.values()], env));
+  function drawStream() {
+    stream.show(detached ? [] : [...reply.blocks.values()]);
   }
 
   async function loadLater() {
-    const later = await page({ around: shown.stop, messages: 100 });
-    await extend(later);
+    await extend(await page({ around: shown.stop, messages: 100 }));
     detached = shown.stop < tail.stop;
     draw();
   }
@@ -71,19 +68,45 @@ export async function transcriptPane(visit, tail) {
   return {
     ...list,
     onEvents(events) {
-      unseen = unseen.concat(events.filter((event) => event.seq > tail.asOfSeq));
+      for (const event of events) {
+        if (event.seq <= tail.asOfSeq) continue;
+        unseen.push(event);
+        reply.add(event);
+      }
       frame ??= requestAnimationFrame(() => {
         frame = null;
-        drawFoot();
+        drawStream();
       });
     },
     async onTail(newer) {
       if (!detached) await extend(newer);
       tail = newer;
       unseen = unseen.filter((event) => event.seq > tail.asOfSeq);
+      reply = replyAfter(tail);
+      unseen.forEach(reply.add);
+      if (shown.messages.length > MOST_KEPT && list.pinned()) shown = lastOf(shown, MOST_KEPT / 2);
       draw();
     },
   };
+}
+
+/** The blocks of the reply in flight at a tail page. `add` takes the events after it. */
+function replyAfter(tail) {
+  const blocks = new Map(tail.stream.map((block) => [block.index, { ...block }]));
+  let ended = false;
+  function add({ type, data }) {
+    ended ||= ENDS_A_STREAM.test(type);
+    if (ended || type !== "assistant/chunk") return;
+    if (!blocks.has(data.index)) blocks.set(data.index, { ...data, text: "" });
+    blocks.get(data.index).text += data.delta;
+  }
+  return { blocks, add };
+}
+
+function lastOf({ messages, marks, stop }, count) {
+  const nextBefore = Math.min(...messages.slice(-count).map(({ seq }) => seq));
+  const kept = ({ seq }) => seq >= nextBefore;
+  return { messages: messages.filter(kept), marks: marks.filter(kept), nextBefore, stop };
 }
 
 function joined(older, newer) {

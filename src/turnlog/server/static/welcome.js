@@ -17,10 +17,11 @@ export function emptyView() {
   return card(
     "No sessions yet",
     h("p", "This page is live: a session shows here as soon as any process writes it to this store."),
+    h("p", "The examples use the default store. If you serve another, name it in place of ", h("code", "turnlog.db"), "."),
     h("h2", "Record one"),
     h("pre.code", FIRST_SESSION),
     h("h2", "Or import the ones you have"),
-    h("pre.code", "turnlog import ~/.claude/projects ~/.codex/sessions"),
+    h("pre.code", "turnlog --store turnlog.db import ~/.claude/projects ~/.codex/sessions"),
   );
 }
 

@@ -1,0 +1,29 @@
+"""Where a page ends: at a number of items, or sooner if they are large."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from ..log.events import Event
+from ..log.messages import Message
+from ..log.tokens import estimate_tokens
+from ..log.values import to_json
+
+PAGE_BYTES = 2 * 1024 * 1024
+
+_Item = TypeVar("_Item", bound=Message | Event[Any])
+
+
+def take(items: Iterable[_Item], count: int, most_bytes: int = PAGE_BYTES) -> tuple[list[_Item], _Item | None]:
+    """The items of one page, and the next if there is one. The item that passes `most_bytes` is the last, and whole."""
+    taken: list[_Item] = []
+    size = 0
+    for item in items:
+        if len(taken) == count or size > most_bytes:
+            return taken, item
+        taken.append(item)
+        size += size_of(item)
+    return taken, None
+
+
+def size_of(item: Message | Event[Any]) -> int:
+    return 4 * estimate_tokens([item]) if isinstance(item, Message) else len(to_json(item))
