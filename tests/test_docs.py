@@ -1,7 +1,8 @@
 """The code in the docs runs.
 
 A page's `python` blocks run in order, in one namespace and an empty folder, and so do the `$ turnlog`
-lines of its `console` blocks. If `tests/docs/PAGE.py` exists, its `prepare(request)` supplies what the
+lines of its `console` blocks. A block with a `title` is written to that file.
+If `tests/docs/PAGE.py` exists, its `prepare(request)` supplies what the
 page takes for granted, such as a model client, and may return names for the namespace.
 """
 
@@ -20,7 +21,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^```(python|console)(?: title=\"(.+?)\")?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(\w+)(?: title=\"(.+?)\")?\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem)
@@ -40,7 +41,7 @@ def test_a_pages_code_runs(page, tmp_path, monkeypatch, request):
             result = eval(compile(code, str(page), "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), vars(module))
             if inspect.iscoroutine(result):
                 asyncio.run(result)
-        else:
+        elif language == "console":
             for line in re.findall(r"^\$ (turnlog .*)", code, re.MULTILINE):
                 done = subprocess.run(line, shell=True, capture_output=True, text=True, check=False)
                 assert done.returncode == 0, f"{line}\n{done.stderr}"

@@ -2,6 +2,9 @@
 
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
 
 PROGRAM = """
 from typing import assert_type
@@ -43,3 +46,12 @@ def test_mypy_accepts_a_users_program_and_finds_exactly_its_misspellings(tmp_pat
     )
     found = [int(line.split(":")[1]) for line in done.stdout.splitlines() if ": error:" in line]
     assert found == [n for n, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")], done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_requests_fit_the_official_sdks_types_in_the_documented_loop_and_the_examples():
+    files = ["tests/providers/typed_loop.py", "examples/coding_agent.py", "examples/async_anthropic_agent.py"]
+    command = [sys.executable, "-m", "mypy", "--strict", *files]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout

@@ -77,6 +77,7 @@ from .sessions.store import SessionStore, aopen, open
 from .sessions.tool_run import ToolRun
 from .sessions.turn import Turn
 from .sessions.views import SessionView
+from .sessions.waiting import twin
 
 __version__ = "0.1.0"
 
@@ -177,4 +178,5 @@ __all__ = [
     "replacements_of",
     "thaw",
     "to_json",
+    "twin",
 ]

@@ -4,7 +4,7 @@ import pytest
 
 import turnlog
 from tests.support.faults import sql
-from tests.support.random_sessions import history_seqs, random_activity
+from tests.support.random_sessions import history_seqs, random_activity, random_turn
 from tests.support.sessions import call, play_turn, texts
 from turnlog import Image, Text
 from turnlog.log import history
@@ -179,3 +179,25 @@ def test_many_rewinds_past_edits_replay_in_reasonable_time(store, path):
     sql(path, "DELETE FROM marks")
     assert store.read("s").derive_messages() == expected == store.create(seed=session.events).derive_messages()
     assert texts(expected) == list(map(str, range(60)))
+
+
+def test_a_fork_of_a_live_session_has_the_history_that_a_reader_of_it_finds(store):
+    rng = random.Random(7)
+    session = store.create()
+    for _ in range(40):
+        random_turn(session, rng)
+        if rng.random() < 0.3 and (cut := session.plan_compaction(keep_tokens=20)):
+            session.compact(cut, "so far")
+        session.assistant([call(f"open-{session.seq}")])
+        parent, session = session, store.fork(session, at=rng.choice([None, None, session.seq // 2]))
+        parent.user("only in the parent")
+        if rng.random() < 0.3:
+            session.rewind(before=rng.randrange(session.seq))
+        assert session.derive_messages() == store.read(session.id).derive_messages()
+
+
+def test_a_fork_of_a_closed_session_does_not_bring_back_what_was_redacted(store):
+    with store.create() as session:
+        session.user("the key is sk-0123456789abcdef")
+    store.redact("sk-0123456789abcdef")
+    assert "sk-0123456789abcdef" not in store.fork(session).derive_messages()[0].text

@@ -1,7 +1,9 @@
 """What may enter a log. Whatever passes here can be stored, loaded and derived from."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from .attachments import Blobs, detach_blobs
 from .boundary import clean_text, snapshot
@@ -14,7 +16,7 @@ from .vocabulary import HISTORY_TYPES
 MAX_TYPE_LENGTH = 256
 
 
-class Draft(NamedTuple):
+class Draft(msgspec.Struct, frozen=True, gc=False):
     """An admitted event that has no seq or time yet."""
 
     type: str

@@ -40,6 +40,11 @@ class History:
         self._dead = 0
         self._results = _Results()
 
+    def copy(self) -> "History":
+        copied = History(self.earlier, self.messages)
+        copied._edits, copied._dead = self._edits.copy(), self._dead
+        return copied
+
     def extend(self, entries: Iterable[Entry]) -> None:
         messages = self.messages
         for entry in entries:
@@ -125,26 +130,34 @@ def _call_id(message: Message) -> str | None:
 
 
 class _Results:
-    """Puts results in the order of the last reply's calls. It looks at each message once, however many follow a reply."""
+    """Puts results in the order of the last reply's calls, looking at each message once."""
 
     def __init__(self) -> None:
-        self._seen = self._reply = 0
-        self._first: dict[str | None, int] = {}
-        self._last: dict[str | None, int] = {}
-        """Where each id stands among the calls. Some models repeat an id."""
+        self._start = 0
+        """The position after the reply."""
+        self._unanswered: dict[str | None, list[int]] = {}
+        """Each id's places among the calls, last first. If an id repeats, its nth result answers its nth call."""
+        self._ranks: list[int] = []
+        """For each message from `_start` on, the place of the call that it answers, or -1."""
         self._furthest = -1
 
     def place(self, messages: list[Message], result: Message) -> None:
-        for at in range(len(messages) - 1, self._seen - 1, -1):
+        ranks = self._ranks
+        for at in range(len(messages) - 1, self._start + len(ranks) - 1, -1):
             if messages[at].role == "assistant":
-                calls = [(call.id, rank) for rank, call in enumerate(messages[at].tool_calls)]
-                self._first, self._last = dict(reversed(calls)), dict(calls)
-                self._seen, self._reply, self._furthest = at, at, -1
+                self._start, self._unanswered, self._furthest = at + 1, {}, -1
+                ranks.clear()
+                for rank, call in reversed(list(enumerate(messages[at].tool_calls))):
+                    self._unanswered.setdefault(call.id, []).append(rank)
                 break
-        own, position = _call_id(result), len(messages)
-        self._furthest = max([self._furthest, *(self._last.get(_call_id(m), -1) for m in messages[self._seen :])])
-        if (rank := self._first.get(own)) is not None and rank < self._furthest:
-            ids = ((at, _call_id(messages[at])) for at in range(self._reply + 1, position))
-            position = next((at for at, id in ids if id != own and self._last.get(id, -1) > rank), position)
-        messages.insert(position, result)
-        self._seen, self._furthest = len(messages), max(self._furthest, self._last.get(own, -1))
+        ranks += map(self._rank, messages[self._start + len(ranks) :])
+        own = self._rank(result)
+        at = next(n for n, rank in enumerate(ranks) if rank > own) if 0 <= own < self._furthest else len(ranks)
+        ranks.insert(at, own)
+        messages.insert(self._start + at, result)
+
+    def _rank(self, message: Message) -> int:
+        places = self._unanswered.get(_call_id(message))
+        rank = places.pop() if places else -1
+        self._furthest = max(self._furthest, rank)
+        return rank

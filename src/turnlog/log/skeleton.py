@@ -8,12 +8,13 @@ from typing import Any
 from .blocks import Block, ToolCall, ToolResult
 from .events import Event, Selection
 from .history import Entry, History
-from .messages import Message, message_of, replacements_of
-from .tokens import estimate_tokens
+from .messages import Message, replacements_of
+from .tokens import estimate_tokens, event_tokens
 from .values import thaw
-from .vocabulary import HISTORY_TYPES, MESSAGE_TYPES
+from .vocabulary import HISTORY_TYPES, MESSAGE_TYPES, Role
 
 _SEQ = attrgetter("seq")
+_ROLES: dict[str, Role] = {"user": "user", "system": "system", "assistant": "assistant"}
 
 
 class Skeleton:
@@ -34,16 +35,14 @@ class Skeleton:
     def add(self, event: Event[Any]) -> int:
         """Take an event of the `HISTORY_TYPES`. Returns how it changed the estimated size."""
         if event.type in MESSAGE_TYPES:
-            message = message_of(event)
-            if message is None:
-                return 0
-            self._entries.append(Message(message.role, _bones(message), event.seq))
-            self._tokens[event.seq] = estimate_tokens([message])
-            return self._tokens[event.seq]
+            tokens = event_tokens(event)
+            if tokens:
+                self._entries.append(_bare(event))
+                self._tokens[event.seq] = tokens
+            return tokens
         if event.type == "history/replace":
-            messages = replacements_of(event)
-            self._tokens[event.seq] = estimate_tokens(messages)
-            bones = [{"role": message.role, "content": thaw(_bones(message))} for message in messages]
+            self._tokens[event.seq] = estimate_tokens(replacements_of(event))
+            bones = [{"role": m["role"], "content": thaw(_bones(m["content"]))} for m in event.data["messages"]]
             event = Event(event.type, event.seq, event.time, {**event.data, "messages": bones})
         live = self.live()
         span, added = self.history.plan(event)
@@ -77,7 +76,16 @@ class Skeleton:
         return history.messages
 
 
-def _bones(message: Message) -> tuple[Block, ...]:
-    calls = [ToolCall(call.id, "", "") for call in message.tool_calls]
-    first = message.content[0] if message.content else None
-    return (ToolResult(first.tool_call_id, (), False), *calls) if isinstance(first, ToolResult) else tuple(calls)
+def _bare(event: Event[Any]) -> Message:
+    origin = event.type.partition("/")[0]
+    if origin == "tool":
+        return Message("user", (ToolResult(event.data["callId"], (), False),), event.seq)
+    role = _ROLES.get(origin)  # The others are put inside an envelope.
+    return Message(role or "user", _bones(event.data["content"]) if role else (), event.seq)
+
+
+def _bones(content: Any) -> tuple[Block, ...]:
+    calls = [ToolCall(block["id"], "", "") for block in content if block["type"] == "tool-call"]
+    if content and content[0]["type"] == "tool-result":
+        return (ToolResult(content[0]["toolCallId"], (), False), *calls)
+    return tuple(calls)

@@ -15,6 +15,7 @@ class LiveHistory:
         self._writer = writer
         self.lock = threading.RLock()
         self._history: History | None = None
+        self._inherited: tuple[int, History] | None = None
         if not writer.count:
             self._history, writer.history_backlog = History(self._earlier), []
 
@@ -32,7 +33,8 @@ class LiveHistory:
                 count, prefix = writer.count, None if self.loaded else writer.prefix()
             history, self._history = self._history, None  # If this fails half way, start over next time.
             if prefix is not None:
-                history = prefix.history()
+                inherited, self._inherited = self._inherited, None
+                history = prefix.history() if inherited is None else prefix.continued(*inherited)
                 history.earlier = self._earlier
             else:
                 assert history is not None
@@ -41,6 +43,14 @@ class LiveHistory:
             if (index := history.take_index()) is not None:
                 writer.add_mark(history_mark(count, index))
             yield history
+
+    def inherit(self, parent: "LiveHistory", count: int) -> None:
+        """Spare a fork of `parent`'s first `count` events from reading them, if that is all of them."""
+        if parent.loaded and not self.loaded:
+            with parent.current() as history:
+                # What a closed session remembers may have been redacted since.
+                if parent._writer.count == count and not parent._writer.finished:
+                    self._inherited = count, history.copy()
 
     def catch_up(self) -> None:
         with self.current():

@@ -64,6 +64,12 @@ class Prefix:
         earlier.cache_clear()
         return history
 
+    def continued(self, count: int, history: History) -> History:
+        """The whole history, from that of the first `count` events."""
+        history.earlier = self.messages
+        history.extend(entries_of(self.read(count, self.count, _HISTORY_EVENTS)))
+        return history
+
     def _replay(self, count: int, earlier: Callable[[int], list[Message]]) -> History:
         durable = min(count, self._durable)
         start, seqs = self.stored.history_before(durable)

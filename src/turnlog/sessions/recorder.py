@@ -84,10 +84,11 @@ class Recorder:
         if self.notifying or self.seam.event.current or not self.writer.extend_run(key, delta):
             self.append(Draft(CHUNK, key.chunk(delta), len(delta), {}))
 
-    def deliver(self) -> bool:
-        """Append what `store.send` has left. True if there was anything."""
+    def deliver(self, see: Callable[[list[Letter]], None]) -> bool:
+        """Append what `store.send` has left, after showing every letter to `see`. True if there was anything."""
         with self.order:
             letters = self.writer.letters.copy()
+            see(letters)
             for letter in letters:
                 if isinstance(letter.body, Post):
                     self.append(admit_letter(letter.body), letter=letter)

@@ -11,15 +11,16 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from ..log.admission import Draft, admit_seed
-from ..log.chunks import Run
+from ..log.chunks import Item, Run, pack_into
 from ..log.errors import BlobNotFound, InvalidEvent, StorageError
 from ..log.events import Event
 from ..log.header import SessionHeader
 from ..log.repair import Recovery, repair
 from ..log.skeleton import Skeleton
 from ..log.values import freeze
-from ..log.vocabulary import EDIT_TYPES, HISTORY_TYPES
+from ..log.vocabulary import CHUNK, EDIT_TYPES, HISTORY_TYPES
 from ..storage import commits, deletion, logs
+from ..storage.blobs import BlobUse
 from ..storage.commits import Commit, Receipt
 from ..storage.database import Database, Transaction
 from ..storage.logs import LogRow
@@ -35,6 +36,7 @@ Checked: TypeAlias = tuple[Draft, int, list[int] | None]
 """An event that fits its log, with its time, and the index of the live history if one is due after it."""
 
 _PIECE = 8 * 1024 * 1024
+_MOST_AT_ONCE = 512
 
 
 def append_closers(writer: Writer, reason: str) -> Recovery | None:
@@ -103,18 +105,9 @@ class NewLog:
 
     def feed_checked(self, events: Iterable[Checked | Run]) -> None:
         """The data of these need not be frozen yet, if nobody else has it."""
-        writer = self.writer
-        exposed = not all(unit.trusted for unit in writer.cells.driven())
-        for item in events:
-            if isinstance(item, Run):
-                writer.add_run(item)
-                self.last_time = item.times[-1]
-            else:
-                draft, self.last_time, index = item
-                writer.add(draft._replace(data=freeze(draft.data)) if exposed else draft, self.last_time)
-                if index is not None:
-                    writer.add_mark(history_mark(writer.count, index))
-            if writer.buffered >= (SEAL_SIZE if writer.cursor.stream_start is None else 4 * SEAL_SIZE):
+        writer, events = self.writer, iter(events)
+        while self._take(events):
+            if writer.buffered >= self._full_size():
                 self._cut()
                 if self.size >= _PIECE:
                     self.stage()
@@ -151,9 +144,44 @@ class NewLog:
             with suppress(StorageError), self.db.writing() as tx:
                 deletion.delete(self.db, tx, self.writer.stored.row.log)
 
+    def _full_size(self) -> int:
+        return SEAL_SIZE if self.writer.cursor.stream_start is None else 4 * SEAL_SIZE
+
+    def _take(self, events: Iterator[Checked | Run]) -> bool:
+        """Add the next events, up to about the end of a segment. False if there were none."""
+        writer = self.writer
+        exposed = not all(unit.trusted for unit in writer.cells.driven())
+        seq, size, room = writer.count, 0, SEAL_SIZE - writer.buffered
+        last_seq = seq + _MOST_AT_ONCE
+        items: list[Item] = []
+        blobs: list[BlobUse] = []
+        for item in events:
+            if isinstance(item, Run):
+                items.append(item)
+                seq, size = seq + len(item.deltas), size + len("".join(item.deltas))
+            else:
+                draft, at, index = item
+                event: Event[Any] = Event(draft.type, seq, at, freeze(draft.data) if exposed else draft.data)
+                if draft.type == CHUNK:
+                    pack_into(items, event)
+                else:
+                    items.append(event)
+                if draft.blobs:
+                    blobs += [BlobUse(seq, *use) for use in draft.blobs.items()]
+                    size += sum(len(body or b"") for body in draft.blobs.values())
+                seq, size = seq + 1, size + draft.size
+                if index is not None:
+                    writer.add_mark(history_mark(seq, index))
+            if size >= room or seq >= last_seq:
+                break
+        if items:
+            self.last_time = items[-1].times[-1] if isinstance(items[-1], Run) else items[-1].time
+            writer.add_all(items, size, blobs)
+        return bool(items)
+
     def _cut(self) -> None:
         self.size += self.writer.buffered
-        commit = self.writer.cut(touch=False)
+        commit = self.writer.cut(bulk=True)
         if commit is not None:
             self._commits.append(commit)
             self.writer.landed(Receipt(0, []))

@@ -176,7 +176,7 @@ class Session(Reader):
                 draft = self._admit(event_type, plan(history))
                 span, added = history.plan(Event(event_type, self.seq, 0, draft.data))
                 delta = estimate_tokens(added) - estimate_tokens(history.messages[span])
-            return self._recorder.append(draft._replace(data=draft.data | {"tokenDelta": delta}))
+            return self._recorder.append(Draft(draft.type, draft.data | {"tokenDelta": delta}, draft.size, draft.blobs))
 
     def _closing(self) -> Steps[None]:
         recorder = self._recorder

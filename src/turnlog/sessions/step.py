@@ -153,7 +153,7 @@ class Step(Scope):
         try:
             yield from recorder.flushing()
             self._turn._check()
-            while recorder.deliver():
+            while recorder.deliver(self._turn._note):
                 yield from recorder.flushing()
                 self._turn._check()
         except BaseException as error:

@@ -301,7 +301,10 @@ class SessionStore(Upkeep):
         old = parent.header
         labels = old.labels if labels is None else labels
         header = _header(_new_id() if id is None else id, old.cwd, old.id, labels, None, parent.count)
-        return self._keeper.create(header, parent=parent)
+        fork = self._keeper.create(header, parent=parent)
+        if isinstance(source, Session | Opening):
+            fork._recorder.history.inherit(source._recorder.history, parent.count)
+        return fork
 
     def _durable(self, source: Reader) -> StoredLog:
         """The stored log of a session or a view, with every event that it has now."""

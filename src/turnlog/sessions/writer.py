@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from ..log.admission import Draft, admit
-from ..log.chunks import BlockKey, Item, Run, pack_into
+from ..log.chunks import BlockKey, Item, Run, end_of, pack_into
 from ..log.errors import BufferFull, InvalidState, OwnershipLost, SessionClosed, TurnlogError
 from ..log.events import Event, Selection, now_ms
 from ..log.header import SessionHeader
@@ -168,19 +168,27 @@ class Writer:
             self.count += 1
             return True
 
-    def add_run(self, run: Run) -> None:
-        """Append chunks that have their own times. Only those that some fold needs become events."""
+    def add_all(self, items: list[Item], size: int, blobs: list[BlobUse]) -> None:
+        """Append events that have their seqs and times, to a log that nobody watches. `size` is that of their data.
+
+        If this raises, the writer must be given up.
+        """
         with self.lock:
-            for n, delta in enumerate(run.deltas):
-                last = self._open_run
-                if last is not None and last.key == run.key and not self.cells.every_chunk:
-                    rest = run.deltas[n:]
-                    last.times += run.times[n:]
-                    last.deltas += rest
-                    self._size += sum(map(len, rest)) + _CHUNK_SIZE * len(rest)
-                    self.count += len(rest)
-                    return
-                self.add(Draft(CHUNK, run.key.chunk(delta), len(delta), {}), run.times[n])
+            cursor, apply, first_only = self.cursor.copy(), self.cells.apply, not self.cells.every_chunk
+            for item in items:
+                if isinstance(item, Run):
+                    size += _CHUNK_SIZE * len(item.deltas)
+                    for event in item.events(0, end_of(item), first_only=first_only):
+                        cursor.apply(event)
+                        apply(event, None)
+                else:
+                    size += _EVENT_SIZE
+                    cursor.apply(item)
+                    apply(item, None)
+            self._items += items
+            self._blobs += blobs
+            self._size += size
+            self.cursor, self.count = cursor, end_of(items[-1])
 
     def add_mark(self, mark: marks.Mark) -> None:
         with self.lock:
@@ -227,8 +235,11 @@ class Writer:
     def has_work(self) -> bool:
         return not self.finished and (bool(self._items) or self._closing or self.checkpointer.is_behind(self.count))
 
-    def cut(self, *, touch: bool = True) -> Commit | None:
-        """The next commit, or None if there is nothing to write. One thread at a time may call it."""
+    def cut(self, *, bulk: bool = False) -> Commit | None:
+        """The next commit, or None if there is nothing to write. One thread at a time may call it.
+
+        In `bulk`, the list's time is left alone, and compression gives up 4% of size to save 40% of its time.
+        """
         if self._flight is not None:
             return self._flight.commit
         with self.lock:
@@ -253,9 +264,12 @@ class Writer:
         commit = Commit(
             start=self.durable,
             stop=stop,
-            segments=[batch.pack(loose=merge is Merge.NONE or (merging and batch is batches[0])) for batch in batches],
+            segments=[
+                batch.pack(fast=bulk, loose=merge is Merge.NONE or (merging and batch is batches[0]))
+                for batch in batches
+            ],
             head=head.pack(),
-            columns=self._columns(head, items if touch else [], closing=closing),
+            columns=self._columns(head, [] if bulk else items, closing=closing),
             merge_from=merge_from if merging else None,
             blobs=blobs,
             marks=new_marks,

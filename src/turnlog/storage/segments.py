@@ -61,14 +61,14 @@ class Batch:
         self.messages: list[msgspec.Raw] = []
         self.runs: list[StoredRun] = []
 
-    def pack(self, *, loose: bool = False) -> Segment:
+    def pack(self, *, loose: bool = False, fast: bool = False) -> Segment:
         """A `loose` segment will soon be merged, so it is compressed only if it is large."""
         runs = join_runs(self.runs)
         unshared = [run.seq for run in runs if isinstance(run.text, str)]
         if unshared:
             lines = [line for line in map(_LINE.decode, self.messages) if line.seq > unshared[0]]
             share_text(runs, {x.seq: _ANY.decode(x.data)["content"] for x in lines if x.type == "assistant/message"})
-        packed = _pack_loosely if loose else _pack_tightly
+        packed = _pack_loosely if loose else pack if fast else _pack_tightly
         others, messages, chunks = [
             packed(encode(part)) if part else None for part in (self.others, self.messages, runs)
         ]

@@ -26,7 +26,13 @@ class Tokens(msgspec.Struct, frozen=True, rename="camel", gc=False):
         return self.input_tokens + self.output_tokens + self.cache_read_tokens + self.cache_write_tokens
 
     def __add__(self, other: "Tokens") -> "Tokens":
-        return Tokens(*map(int.__add__, msgspec.structs.astuple(self), msgspec.structs.astuple(other)))
+        return Tokens(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+        )
 
     @classmethod
     def of(cls, usage: Any) -> "Tokens":
