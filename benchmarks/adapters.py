@@ -1,9 +1,7 @@
 """The Agents SDK and Pydantic AI adapters, beside each framework's own store."""
 
 import asyncio
-import json
-import statistics
-import sys
+import gc
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
@@ -14,10 +12,11 @@ from typing import Any
 import turnlog
 
 from . import workload
-from .harness import Figures, in_fresh_process, interleaved, print_table
+from .harness import Figures, in_fresh_process, interleaved, print_table, run_module
 
 SAMPLES = 30
 """The turns that are timed, after the history has reached its length."""
+RUNS = 4
 
 
 def _items(turn: dict[str, Any], n: int) -> list[list[Any]]:
@@ -36,13 +35,21 @@ def _items(turn: dict[str, Any], n: int) -> list[list[Any]]:
     ]
 
 
-async def _median_ms(calls: list[Callable[[], Awaitable[object]]]) -> float:
-    times = []
+async def _mean_ms(calls: list[Callable[[], Awaitable[object]]]) -> float:
+    """A median would leave out the merges and garbage collections that each store causes now and then."""
+    gc.collect()
+    start = time.perf_counter()
     for call in calls:
-        start = time.perf_counter()
         await call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1000
+    return (time.perf_counter() - start) / len(calls) * 1000
+
+
+async def _whole_runs(run: Callable[[Any, bool], Awaitable[None]], turns: list[Any], contender: str) -> Figures:
+    await run(turns[0], False)  # A framework's first run imports much of it.
+    figures = {"run": await _mean_ms([partial(run, turn, False) for turn in turns[1 : 1 + RUNS]])}
+    if contender != "stock":
+        figures["recorded"] = await _mean_ms([partial(run, turn, True) for turn in turns[-RUNS:]])
+    return figures
 
 
 def _megabytes(folder: Path) -> float:
@@ -75,11 +82,11 @@ async def _agents(contender: str, count: int, folder: Path) -> Figures:
             """It would keep a deep copy of every request, which takes longer than either store."""
             return super()._record_call(*args, **options | {"input": []})
 
-    async def whole_run(turn: dict[str, Any]) -> None:
+    async def whole_run(turn: dict[str, Any], recorded: bool) -> None:
         call = function_call("bash", "".join(turn["arguments"]), call_id=turn["callId"])
         model = Script([[call], [assistant_message("".join(turn["answer"]))]])
         agent = Agent("bench", model=model, tools=[function_tool(lambda command: turn["result"], name_override="bash")])
-        if contender == "recorded":
+        if recorded:
             async with session.recording() as hooks:
                 result = await Runner.run(agent, turn["prompt"], session=session, hooks=hooks)
         else:
@@ -93,13 +100,13 @@ async def _agents(contender: str, count: int, folder: Path) -> Figures:
     close()
     figures = {"disk": _megabytes(folder)}
     session, close = connect()
-    figures["cold"] = await _median_ms([session.get_items])
+    figures["cold"] = await _mean_ms([session.get_items])
     one, three, runs = (slice(count + n * SAMPLES, count + (n + 1) * SAMPLES) for n in range(3))
     joined = [[[item for batch in writes for item in batch]] for writes in batches[one]]
-    figures["one"] = await _median_ms([partial(read_then_write, writes) for writes in joined])
-    figures["three"] = await _median_ms([partial(read_then_write, writes) for writes in batches[three]])
+    figures["one"] = await _mean_ms([partial(read_then_write, writes) for writes in joined])
+    figures["three"] = await _mean_ms([partial(read_then_write, writes) for writes in batches[three]])
     assert await session.get_items() == [item for writes in batches[: runs.start] for batch in writes for item in batch]
-    figures["run"] = await _median_ms([partial(whole_run, turn) for turn in turns[runs][:5]])
+    figures |= await _whole_runs(whole_run, turns[runs], contender)
     close()
     return figures
 
@@ -128,11 +135,11 @@ async def _pydantic(contender: str, count: int, folder: Path) -> Figures:
         conversation.messages += messages
         await conversations.save(conversation)
 
-    async def whole_run(turn: dict[str, Any]) -> None:
+    async def whole_run(turn: dict[str, Any], recorded: bool) -> None:
         replies = iter(messages_of(turn)[1::2])
         agent = Agent(FunctionModel(lambda messages, info: next(replies)))
         agent.tool_plain(name="bash")(lambda command: turn["result"])
-        if contender == "recorded":
+        if recorded:
             async with conversations.recording("chat") as recording:
                 result = await agent.run(turn["prompt"], conversation=recording.conversation, capabilities=[recording])
         else:
@@ -140,49 +147,55 @@ async def _pydantic(contender: str, count: int, folder: Path) -> Figures:
             await conversations.save(result)
         assert result.output == "".join(turn["answer"])
 
-    turns = workload.turns(count + 8, 1)
+    turns = workload.turns(count + 5 + 1 + 2 * RUNS, 1)
     batches = [messages_of(turn) for turn in turns[: count + 5]]
     with turnlog.open(folder / "chat.db") as store:
         conversations: Any = InMemoryConversationStore() if contender == "stock" else TurnlogConversationStore(store)
         history = [message for batch in batches[:count] for message in batch]
         await conversations.save(Conversation(conversation_id="chat", messages=history))
-        figures = {"one": await _median_ms([partial(load_then_save, batch) for batch in batches[count:]])}
+        figures = {"one": await _mean_ms([partial(load_then_save, batch) for batch in batches[count:]])}
         assert (await conversations.load("chat")).messages == [message for batch in batches for message in batch]
-        figures["run"] = await _median_ms([partial(whole_run, turn) for turn in turns[count + 5 :]])
+        figures |= await _whole_runs(whole_run, turns[count + 5 :], contender)
     return figures
 
 
-_FRAMEWORKS = {"agents": _agents, "pydantic": _pydantic}
+def measure(framework: str, contender: str, turns: str) -> Figures:
+    with tempfile.TemporaryDirectory() as folder:
+        return asyncio.run({"agents": _agents, "pydantic": _pydantic}[framework](contender, int(turns), Path(folder)))
 
 
-def _compare(framework: str, stock: str, columns: dict[str, str], turns: int, rounds: int) -> None:
-    names = {"stock": stock, "plain": "turnlog", "recorded": "turnlog, recording"}
-    contenders = {key: partial(in_fresh_process, "benchmarks.adapters", framework, key, turns) for key in names}
-    found = interleaved(contenders, rounds)
-    rows: list[list[object]] = [[names[key], *(found[key][column] for column in columns)] for key in names]
-    rows.append([f"{stock} / turnlog", *(found["stock"][column] / found["plain"][column] for column in columns)])
-    title = {"agents": "OpenAI Agents SDK", "pydantic": "Pydantic AI"}[framework]
-    print_table(f"{title}, at {turns:,} turns", ["Store", *columns.values()], rows)
+def _compare(title: str, framework: str, stock: str, measures: dict[str, str], turns: int, rounds: int) -> None:
+    contenders = {
+        key: partial(in_fresh_process, "benchmarks.adapters", "measure", framework, key, turns)
+        for key in ("stock", "turnlog")
+    }
+    theirs, ours = interleaved(contenders, rounds).values()
+    theirs["recorded"] = theirs["run"]
+    targets = dict.fromkeys(["one", "three"], "3") if framework == "agents" else {}
+    print_table(
+        f"{title}, at {turns:,} turns",
+        ["", stock, "turnlog", "Ratio", "Target at 1,000 turns"],
+        [
+            [name, theirs[key], ours[key], theirs[key] / ours[key], targets.get(key, "")]
+            for key, name in measures.items()
+        ],
+    )
 
 
 def main(quick: bool = False) -> None:
     turns, rounds = (50, 1) if quick else (1000, 3)
+    runs = {"run": "Whole run (ms)", "recorded": "Whole run, recorded by turnlog (ms)"}
     agents = {
         "one": "Read, then one write (ms)",
         "three": "Read, then a run's three writes (ms)",
         "cold": "First read in a process (ms)",
-        "run": "Whole run (ms)",
+        **runs,
         "disk": "Disk (MB)",
     }
-    _compare("agents", "SQLiteSession", agents, turns, rounds)
-    _compare(
-        "pydantic", "InMemoryConversationStore", {"one": "Load, then save (ms)", "run": "Whole run (ms)"}, turns, 1
-    )
+    _compare("OpenAI Agents SDK", "agents", "SQLiteSession", agents, turns, rounds)
+    pydantic = {"one": "Load, then save (ms)", **runs}
+    _compare("Pydantic AI", "pydantic", "InMemoryConversationStore", pydantic, turns, 1)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 4:
-        with tempfile.TemporaryDirectory() as folder:
-            print(json.dumps(asyncio.run(_FRAMEWORKS[sys.argv[1]](sys.argv[2], int(sys.argv[3]), Path(folder)))))
-    else:
-        main("--quick" in sys.argv)
+    run_module(main, [measure])

@@ -1,16 +1,21 @@
 import asyncio
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 from agents import (
     AgentsException,
     GuardrailFunctionOutput,
+    InputGuardrail,
+    InputGuardrailTripwireTriggered,
     OutputGuardrailTripwireTriggered,
     RunHooks,
     Runner,
     SQLiteSession,
+    handoff,
     output_guardrail,
 )
+from agents.extensions.handoff_filters import remove_all_tools
+from agents.testing import ScriptedModel, assistant_message
 
 import turnlog
 from tests.support.agents_sdk import SEAL, killed, make_agent, run
@@ -113,6 +118,32 @@ def test_what_a_guardrail_keeps_from_the_stock_session_stays_out(store, streamed
     stock = SQLiteSession("chat")
     assert asyncio.run(items(TurnlogSession("chat", store), True)) == asyncio.run(items(stock, False))
     stock.close()
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_an_input_guardrail_that_trips_late_keeps_the_tools_result_out(store, streamed):
+    async def late(context, agent, given):
+        async for event in store.afollow("chat"):
+            if event.type == "tool/result":
+                break
+        return GuardrailFunctionOutput(None, True)
+
+    agent = make_agent(input_guardrails=[InputGuardrail(late)])
+    with pytest.raises(InputGuardrailTripwireTriggered):
+        asyncio.run(run(TurnlogSession("chat", store), agent, "weather hang", streamed=streamed))
+    assert [item.get("content") for item in next_request(store)] == ["weather hang", "go on"]
+
+
+def test_a_step_that_a_handoffs_filter_leaves_out_stays_out(store):
+    def items(session, recorded):
+        agent = make_agent()
+        other = agent.handoffs[0].clone(model=ScriptedModel([[assistant_message("Hello.", item_id="msg_1")]]))
+        agent.handoffs = [handoff(other, input_filter=remove_all_tools)]
+        asyncio.run(run(session, agent, "weather transfer_to_other", recorded=recorded))
+        return asyncio.run(session.get_items())
+
+    with closing(SQLiteSession("chat")) as stock:
+        assert items(TurnlogSession("chat", store), True) == items(stock, False)
 
 
 def test_two_runs_do_not_interleave(store):

@@ -76,9 +76,12 @@ class Drafts:
         waiting = any(field(item, "call_id") not in ("", *self._started) for item in self._reply)
         return waiting and self._started.keys() == self._outputs.keys()
 
-    def withdraw(self) -> None:
-        if self._events:
-            self._session.rewind(before=self._events[0][0].seq)
+    async def withdraw(self) -> None:
+        """The SDK is done with the step, and has chosen to leave out whatever it has not saved."""
+        unsaved = self._events
+        self._reply, self._events, self._started, self._outputs = [], [], {}, {}
+        if unsaved:
+            await self._session.arewind(before=unsaved[0][0].seq)
 
     def restore(self) -> None:
         """A run that fails may save its step without a call that has started. The model must still hear of it."""

@@ -9,6 +9,7 @@ from agents import (
     Agent,
     ApplyPatchTool,
     ComputerTool,
+    InputGuardrailTripwireTriggered,
     ItemHelpers,
     LocalShellTool,
     ModelResponse,
@@ -25,7 +26,6 @@ from openai.types.responses import ResponseFunctionToolCall
 from ...log.blocks import ToolCall
 from ...log.errors import InvalidState
 from ...sessions.store import SessionStore
-from ...sessions.waiting import twin
 from ..runs import Run
 from ..usage import usage_data
 from .drafts import Drafts
@@ -63,6 +63,7 @@ class Recording(RunHooks[Any]):
         if not self._run.open:
             raise InvalidState(f"the recording of session {self._run.session.id!r} has ended. Run inside its block.")
         await self._hooks.on_llm_start(context, agent, system_prompt, input_items)
+        await self._drafts.withdraw()
         await self._run.next_step()
         self._waiting, self._final = True, False
 
@@ -137,8 +138,9 @@ class Recording(RunHooks[Any]):
         if self._waiting:
             run.stop()
         # A final step that the SDK has not saved is one that an output guardrail has not passed.
-        if (self._final and not run.cancelled) or (run.outcome is None and self._drafts.paused):
-            await twin(self._drafts.withdraw)()
+        refused = isinstance(run.outcome, InputGuardrailTripwireTriggered) or (self._final and not run.cancelled)
+        if refused or (run.outcome is None and self._drafts.paused):
+            await self._drafts.withdraw()
         else:
             self._drafts.restore()
 
