@@ -65,6 +65,21 @@ def test_a_quiet_owner_outlives_its_lease(cluster, pgbouncer):
         assert store.get_live("s").user("still mine")
 
 
+def test_an_owner_whose_lease_lapsed_keeps_the_sessions_that_nobody_took(cluster, postgres_url):
+    with turnlog.open(f"{postgres_url}&lease=9999") as store, turnlog.open(postgres_url) as other:
+        taken, kept = store.create("taken"), store.create("kept")
+        with cluster.connect(postgres_url) as admin:  # As when the server's clock jumps forward.
+            admin.execute("UPDATE owners SET expires = now()")
+        other.resume("taken")
+        play_turn(kept)
+        with pytest.raises(turnlog.OwnershipLost):
+            play_turn(taken)
+        store._db._lease._renew()
+        with pytest.raises(turnlog.SessionBusy):
+            other.resume("kept")
+        assert (other.read("taken").seq, other.read("kept").seq) == (0, kept.seq)
+
+
 def test_a_store_that_is_dropped_unclosed_gives_up_its_lease(cluster, postgres_url):
     store = turnlog.open(postgres_url)
     store._db.owner()

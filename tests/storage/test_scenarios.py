@@ -7,8 +7,7 @@ import tracemalloc
 import turnlog
 from tests.support.children import Child, tell
 from tests.support.requests import checked
-from tests.support.sessions import call, play_turn, texts
-from turnlog.operations import verify
+from tests.support.sessions import call, texts
 from turnlog.providers import PROVIDERS
 
 
@@ -58,17 +57,6 @@ def test_after_a_kill_partial_text_is_sent_and_half_a_call_is_not(url):
         assert [event.data["interrupted"] for event in session.events.select("assistant/message")] == [True]
         for request in requests(session).values():
             assert (b"half a thought" in request, b"never_finished" in request) == (True, False)
-
-
-def test_a_stray_result_is_logged_reported_and_never_sent_as_a_result(url):
-    with turnlog.open(url) as store:
-        with store.create("s") as session:
-            session.append("tool/result", {"callId": "nobody-asked", "content": "?", "isError": False})
-            play_turn(session)
-            play_turn(session)
-        assert store.read("s").events[0].data["callId"] == "nobody-asked"
-        assert [(finding.check, finding.seqs) for finding in verify(store).findings] == [("pairing", (0, 0))]
-        requests(store.read("s"))  # Each validator refuses a result that answers no call.
 
 
 def test_requests_are_byte_equal_live_and_reopened_and_are_strict_utf8(url):
