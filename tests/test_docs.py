@@ -1,7 +1,7 @@
 """The code in the docs runs.
 
 A page's `python` blocks run in order, in one namespace and an empty folder, and so do the `$ turnlog`
-lines of its `console` blocks. A block with a `title` is written to that file.
+and `$ python` lines of its `console` blocks. A block with a `title` is written to that file.
 If `tests/docs/PAGE.py` exists, its `prepare(request)` supplies what the
 page takes for granted, such as a model client, and may return names for the namespace.
 """
@@ -42,6 +42,9 @@ def test_a_pages_code_runs(page, tmp_path, monkeypatch, request):
             if inspect.iscoroutine(result):
                 asyncio.run(result)
         elif language == "console":
+            for script in re.findall(r"^\$ python (\w+\.py)$", code, re.MULTILINE):
+                done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=False)
+                assert not done.stderr
             for line in re.findall(r"^\$ (turnlog .*)", code, re.MULTILINE):
                 done = subprocess.run(line, shell=True, capture_output=True, text=True, check=False)
                 assert done.returncode == 0, f"{line}\n{done.stderr}"
@@ -52,3 +55,10 @@ def test_a_pages_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+    sections = re.findall(r"\]\((?!\w+:)([^)#]*)#([^)]+)", prose)
+    assert [link for link in sections if link[1] not in anchors(page.parent / (link[0] or page.name))] == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
