@@ -74,6 +74,13 @@ def test_what_no_person_typed_and_no_model_wrote_is_told_apart(store, file):
     assert (events[-1].type, events[-1].data, events[-1].time) == ("claude-code/from-the-future", lines[-1], T0 + 6000)
 
 
+def test_what_an_editor_put_before_a_prompt_is_kept_and_is_not_the_title(store, file):
+    opened = "<ide_opened_file>a.py</ide_opened_file>"
+    imported(store, file, Claude().user([text(opened), text("Fix it")]))
+    assert story(store, "s") == [f"user: {opened}", "user: Fix it"]
+    assert value(store, "s", "title") == "Fix it"
+
+
 def test_a_call_with_no_result_is_answered_in_its_place(store, file):
     imported(store, file, Claude().user("one").call("m1", "a").user("two").call("m2", "b"))
     assert story(store, "s") == [

@@ -112,6 +112,15 @@ def test_what_was_redacted_or_pruned_does_not_come_back(store, file, format):
     assert logs(store) == before
 
 
+@pytest.mark.parametrize("format", samples())
+def test_what_was_redacted_does_not_come_back_when_the_file_grows(store, file, format):
+    records = samples()[format]
+    prompt = next(n for n, record in enumerate(records, 1) if b'"one"' in lines_of([record]))
+    for count in (prompt, len(records)):
+        imported(store, file, lines_of(records[:count]).replace(b'"one"', b'"hunter2-hunter2"'))
+        assert bool(store.redact("hunter2-hunter2").sessions) == (count == prompt)
+
+
 def test_our_own_export_comes_back_exactly_with_its_fork_shared(url, tmp_path):
     with turnlog.open(":memory:") as origin:
         with origin.create("parent", labels={"user": "1"}) as parent:

@@ -1,6 +1,7 @@
-import io
 import json
 import random
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -9,9 +10,9 @@ from tests.support.cli import cli, cli_json
 from tests.support.random_sessions import random_activity
 from tests.support.sessions import play_turn, texts
 from tests.support.stores import PICTURE, digest, facts, picture, populate, query, register
+from tests.support.transcripts import write
 from turnlog.importers import import_paths
 from turnlog.operations import export, export_file
-from turnlog.operations.jsonl import read_sessions
 
 
 def exported(store, id):
@@ -20,10 +21,15 @@ def exported(store, id):
 
 def load(data):
     """The store that a file loads into, and what was said of its lines."""
-    store, bad = turnlog.open(":memory:"), []
-    outcomes = store.import_sessions(read_sessions(io.BytesIO(data), bad.append))
-    assert [outcome.error for outcome in outcomes if outcome.error] == []
-    return store, bad
+    store = turnlog.open(":memory:")
+    with tempfile.TemporaryDirectory() as folder:
+        report = import_paths(store, write(Path(folder, "s.jsonl"), data))
+    assert report.failures == ()
+    return store, sorted(warning for session in report.sessions for warning in session.warnings)
+
+
+def numbers(warnings):
+    return [int(warning.split()[1]) for warning in warnings]
 
 
 @pytest.fixture
@@ -99,14 +105,14 @@ def test_the_deepest_event_comes_back(store):
 def test_a_damaged_line_costs_one_event_and_the_rest_keep_their_seqs(lines, old, new):
     lines[3] = lines[3].replace(old, new)
     store, bad = load(b"".join(lines))
-    assert [each.number for each in bad] == [4]
+    assert numbers(bad) == [4]
     assert [(m.seq, m.text) for m in store.read("s").derive_messages()] == [(n, f"m{n}") for n in (0, 1, 3, 4, 5)]
     assert store.read("s").events[2].type == "turnlog/lost"
 
 
 def test_lines_that_were_removed_are_reported(lines):
     store, bad = load(b"".join(lines[:2] + lines[4:]))
-    assert list(map(str, bad)) == ["line 3 is damaged: seqs 1 to 2 are missing before it"]
+    assert bad == ["line 3 is damaged: seqs 1 to 2 are missing before it"]
     assert store.read("s").seq == 6
 
 
@@ -116,19 +122,42 @@ def test_an_edit_of_a_lost_message_is_lost_with_it(store):
         session.user("kept")
     header, _, *rest = exported(store, "s").splitlines(keepends=True)
     other, bad = load(b"".join([header, b"garbage\n", *rest]))
-    assert [each.number for each in bad] == [2, 3]
+    assert numbers(bad) == [2, 3]
     assert texts(other.read("s").derive_messages()) == ["kept"]
 
 
 def test_a_damaged_header_does_not_give_its_events_to_the_session_before(lines):
     second = [lines[0].replace(b"createdAt", b"created"), *lines[1:]]
     store, bad = load(b"".join(lines[:3] + second))
-    assert (store.read("s").seq, [each.number for each in bad]) == (2, [4])
+    assert (store.read("s").seq, numbers(bad)) == (2, [4])
 
 
-def test_a_file_of_a_later_version_is_refused(lines):
-    with pytest.raises(turnlog.UnsupportedFormat, match="version 2"):
-        load(b"".join(lines).replace(b'"version":1', b'"version":2'))
+def test_a_file_of_a_later_version_is_refused(lines, tmp_path):
+    file = write(tmp_path / "s.jsonl", b"".join(lines).replace(b'"version":1', b'"version":2'))
+    with turnlog.open(":memory:") as other:
+        (failure,) = import_paths(other, file).failures
+    assert "version 2" in failure.error
+
+
+@pytest.mark.parametrize(
+    ("change", "bad_lines", "lost"),
+    [
+        (lambda lines: [*lines[:7], *lines[4:]], [8, 9, 10], []),
+        (lambda lines: [*lines[:4], lines[4].replace(b'"seq":3', b'"seq":6'), *lines[5:]], [5], [3]),
+        (lambda lines: [*lines[:4], lines[4].replace(b'"3"', b"3"), *lines[5:]], [5], [3]),
+        (lambda lines: [*lines[:4], b"junk\n", *lines[5:]], [5], [3]),
+        (lambda lines: [*lines[:4], *lines[5:]], [5], [3]),
+    ],
+    ids=["repeated", "seq", "delta", "junk", "removed"],
+)
+def test_damage_in_a_stream_costs_only_its_own_chunks(change, bad_lines, lost):
+    with turnlog.open(":memory:") as store, store.create("s") as session:
+        for n in range(10):
+            session.append("assistant/chunk", {"index": 0, "kind": "text", "delta": str(n)})
+        other, bad = load(b"".join(change(exported(store, "s").splitlines(keepends=True))))
+        assert sorted(numbers(bad)) == bad_lines
+        assert [event.seq for event in other.read("s").events if event != session.events[event.seq]] == lost
+        assert other.read("s").seq == 10
 
 
 def test_a_fork_stays_shared_when_its_parent_is_there(store, tmp_path):

@@ -178,6 +178,10 @@ class _ClaudeCode(Turns):
             self._begin_exchange(parent)
         if author == "user":
             self.start_turn()
+            # An editor puts what it has open before the prompt, where it would become the session's title.
+            if typed := next((n for n, block in enumerate(content) if not _is_injected(block)), 0):
+                self.message("user/message", {"content": content[:typed], "source": {"kind": "context"}})
+                content = content[typed:]
         self.message("user/message", {"content": content, "source": {"kind": author}})
         if author == "interrupt":
             self.end_turn("aborted")
@@ -222,7 +226,10 @@ def _is_prompt(line: Any) -> bool:
 def _author(line: Any, content: list[Any]) -> str:
     if line.get("isMeta"):
         return "meta"
-    texts = [block["text"] if block["type"] == "text" else "" for block in content]
-    if texts and texts[0].startswith(_INTERRUPT):
+    if content and content[0]["type"] == "text" and content[0]["text"].startswith(_INTERRUPT):
         return "interrupt"
-    return "command" if texts and all(text.startswith(_NOT_TYPED) for text in texts) else "user"
+    return "command" if content and all(map(_is_injected, content)) else "user"
+
+
+def _is_injected(block: Any) -> bool:
+    return block["type"] == "text" and bool(block["text"].startswith(_NOT_TYPED))

@@ -45,7 +45,8 @@ class _Parting(NamedTuple):
     count: int  # type: ignore[assignment]
     rest: Iterator[Checked]
     event: Checked | None
-    replies: bool
+    related: bool
+    """Whether what they agree on shows that they were once the same session."""
 
 
 def place(loader: Loader, source: Source) -> Placed:
@@ -74,7 +75,7 @@ def place(loader: Loader, source: Source) -> Placed:
         if parting.count == count:
             total = loader.extend(header.id, count, parting.rest)
             return Placed(stored.header, total, total - count, reading, note)
-        if parting.replies:
+        if parting.related:
             id = _other_id(source, header.id, parting.count)
             header = replace(source.header, id=id, parent_session=header.id, inherited_event_count=parting.count)
             fork = reading, parting.rest
@@ -122,14 +123,16 @@ def _same_origin(stored: SessionHeader, wanted: SessionHeader, source: Source) -
 
 def _compare(stored: StoredLog, reading: Reading, source: Source) -> _Parting:
     ours, theirs = _one_by_one(reading), stored.events(0, stored.row.count, EVERYTHING)
-    count, replies = 0, False
+    count, related = 0, False
     for event in ours:
         other = next(theirs, None)
         if other is None or not _same(event, other, timed=source.timed, rewritten=bool(stored.row.rewrites)):
-            return _Parting(count, chain([event], ours), event, replies)
+            # A copy made from the start would bring back what redaction took out.
+            redacted = other is not None and other.type == "session/redacted" and count > 0
+            return _Parting(count, chain([event], ours), event, related or redacted)
         count += 1
-        replies = replies or (source.timed and other.type == "assistant/message")
-    return _Parting(count, ours, None, replies)
+        related = related or (source.timed and other.type == "assistant/message")
+    return _Parting(count, ours, None, related)
 
 
 def _is_superseded(ending: list[Checked], stored: StoredLog, start: int) -> bool:

@@ -5,31 +5,29 @@ A file stands alone. It has a fork's inherited events, and each blob where it is
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import Any
 
 import msgspec
 
 from ..log.attachments import inline_blobs
 from ..log.boundary import MAX_EVENT_SIZE
-from ..log.errors import BlobNotFound, InvalidEvent, InvalidInput, UnsupportedFormat
-from ..log.events import Event, typed_payload
+from ..log.errors import BlobNotFound, InvalidInput, UnsupportedFormat
+from ..log.events import Event
 from ..log.header import FORMAT_VERSION, SessionHeader, is_time
 from ..log.printable import safe_json
 from ..log.values import decode_frozen, thaw, to_json
 from ..log.view import LogView
-from ..log.vocabulary import CHUNK, HISTORY_TYPES
+from ..log.vocabulary import HISTORY_TYPES
 from ..sessions.bulk import NewSession
 from .files import in_pieces
 from .lines import BadLine, LineSource, read_lines
-from .mending import Mender
 
 OnDamage = Callable[[BadLine], object]
 
 _FORMAT = "turnlog"
 _MAX_LINE_SIZE = 6 * MAX_EVENT_SIZE + 4096
 """JSON may need six bytes for a character."""
-_MOST_LOST = 1_000_000
 _ENCODE = msgspec.json.Encoder().encode
 
 
@@ -63,30 +61,37 @@ def _with_blobs(log: LogView, events: Iterable[Event[Any]], written: set[str]) -
             yield event
 
 
-def read_sessions(stream: LineSource, on_damage: OnDamage) -> Iterator[NewSession]:
-    """The sessions of a file, or of several joined. Use each one's events before asking for the next.
-
-    Each bad line goes to `on_damage`, and a `turnlog/lost` event takes the place of each missing one.
-    """
-    headers, bad_lines = 0, set[int]()
-
-    def report(bad: BadLine) -> None:
-        bad_lines.add(bad.number)
-        on_damage(bad)
+def sections(stream: LineSource, on_damage: OnDamage) -> Iterator[tuple[SessionHeader, Iterator[tuple[int, Any]]]]:
+    """Each header of a file, or of several joined, with the lines after it. Use those before asking for the next."""
+    headers = 0
 
     def section(line: tuple[int, Any]) -> int:
         nonlocal headers
         headers += is_header(line[1])
         return headers
 
-    for _, lines in groupby(read_lines(stream, report, max_size=_MAX_LINE_SIZE), section):
+    for _, lines in groupby(read_lines(stream, on_damage, max_size=_MAX_LINE_SIZE), section):
         number, record = next(lines)
         try:
             header = parse_header(record)
         except InvalidInput as error:
             on_damage(BadLine(number, f"{error}, so the events after it were left out"))
         else:
-            yield NewSession(header, _events(header, lines, report, bad_lines))  # noqa: B031 - the rest of the group
+            yield header, lines  # noqa: B031 - the rest of the group
+
+
+def read_sessions(stream: LineSource, on_damage: OnDamage) -> Iterator[NewSession]:
+    """The sessions of a file that should be whole. Each one's events stop at the first that is not the one due."""
+
+    def events(lines: Iterable[tuple[int, Any]]) -> Iterator[Event[Any]]:
+        for seq, (number, record) in enumerate(lines):
+            event = parse_event(record)
+            if event is None or event.seq != seq:
+                on_damage(BadLine(number, f"it is not the event with seq {seq}"))
+                return
+            yield event
+
+    return (NewSession(header, events(lines)) for header, lines in sections(stream, on_damage))
 
 
 def parse_header(record: object) -> SessionHeader:
@@ -108,46 +113,8 @@ def parse_header(record: object) -> SessionHeader:
 
 def parse_event(record: Any) -> Event[Any] | None:
     """None if a decoded line does not have the four fields of an event."""
-    with suppress(TypeError, KeyError):
+    try:
         event: Event[Any] = Event(record["type"], record["seq"], record["time"], record["data"])
-        if type(event.seq) is int and event.seq >= 0:
-            return event
-    return None
-
-
-def _events(
-    header: SessionHeader, lines: Iterable[tuple[int, Any]], on_damage: OnDamage, bad_lines: set[int]
-) -> Iterator[Event[Any]]:
-    def parsed() -> Iterator[tuple[int, Any]]:
-        for number, record in lines:
-            if (event := parse_event(record)) is None:
-                on_damage(BadLine(number, "it is not an event"))
-            else:
-                yield number, event
-        yield 0, None
-
-    mender, lost, previous = Mender(header.created_at), 0, 0
-    for (number, event), (_, following) in pairwise(parsed()):
-        if gap := event.seq - mender.count:
-            # A jump that the next line does not follow is a damaged seq, which must not cost the lines after it.
-            if gap < 0 or lost + gap > _MOST_LOST or (following and mender.count <= following.seq <= event.seq):
-                on_damage(BadLine(number, f"it has seq {event.seq}, where {mender.count} was due"))
-                continue
-            if bad_lines.isdisjoint(range(previous + 1, number)):
-                on_damage(BadLine(number, f"seqs {mender.count} to {event.seq - 1} are missing before it"))
-            lost += gap
-            yield from mender.fill(event.seq)
-        try:
-            if event.type == CHUNK and is_time(event.time):
-                typed_payload(CHUNK, event.data)  # Most events are chunks, and the store will walk them anyway.
-                mender.passed(event)
-            else:
-                mender.admit(event)
-        except InvalidEvent as error:
-            on_damage(BadLine(number, str(error).rstrip(".")))
-        else:
-            previous = number
-            yield event
-    if 0 < header.inherited_event_count - mender.count <= _MOST_LOST:
-        on_damage(BadLine(max(previous, 1), f"inherited events are missing from seq {mender.count} on"))
-        yield from mender.fill(header.inherited_event_count)
+    except (TypeError, KeyError):
+        return None
+    return event if type(event.type) is str and type(event.seq) is int and event.seq >= 0 else None

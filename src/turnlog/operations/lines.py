@@ -14,8 +14,8 @@ import msgspec
 from ..log.boundary import MAX_DEPTH, MAX_EVENT_SIZE
 
 MAX_LINE_SIZE = 2 * MAX_EVENT_SIZE
-MAX_NESTING = MAX_DEPTH + 32
-"""A record may wrap the deepest data that an event can hold."""
+MAX_NESTING = MAX_DEPTH + 1
+"""Of the line of an event with the deepest data that it can hold."""
 
 _SHALLOW = 8
 _SKIP_SIZE = 1024 * 1024
