@@ -20,6 +20,12 @@ _Provider: TypeAlias = Literal["openai-chat", "openai-responses", "anthropic", "
 Format: TypeAlias = Literal["jsonl", "messages", "markdown", _Provider]
 
 _OUR_HEADER = {"provider", "model", "tools", "settings", "options"}
+_OPTIONS = {
+    "reasoningContent": "reasoning_content",
+    "backend": "backend",
+    "keepTokens": "keep_tokens",
+    "keepMessages": "keep_messages",
+}
 
 
 def export(
@@ -97,6 +103,8 @@ def _request(view: SessionView, format: str, model: str | None) -> Iterator[byte
     # An imported header may name the same provider, and describe its tools in another agent's terms.
     if header.get("provider") == format and header.keys() <= _OUR_HEADER:
         extras = {**(header.get("settings") or {}), "tools": header.get("tools"), "system": system}
+        logged = options if isinstance(options, dict) else {}
+        extras |= {name: logged[key] for key, name in _OPTIONS.items() if key in logged}
     else:
         extras = {"system": system if isinstance(system, str | None) else text_of(as_blocks(system))}
     extras["model"] = model or header.get("model") or _last_model(view)

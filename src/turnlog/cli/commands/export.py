@@ -26,11 +26,11 @@ def command(
 
     store = open_store(ctx)
     if format == "html":
-        from ...server.standalone import export_html
+        from ...server import export_html
 
-        if at is not None or model is not None:
-            raise InvalidInput("the html format takes neither --at nor --model.")
-        pieces = iter([export_html(store, id).encode()])
+        if model is not None:
+            raise InvalidInput("the html format takes no model. Only a provider's request has one.")
+        pieces = iter([export_html(store, id, at=at).encode()])
     else:
         pieces = exporting.export(store, id, format, at=at, model=model)
     if output is not None:
