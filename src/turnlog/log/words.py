@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from operator import add
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -22,8 +22,10 @@ _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2600-\u27bf\u3005-\u3007\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff"
     "\uac00-\ud7af\uf900-\ufaff\U0001f300-\U0001faff\U00020000-\U0003ffff"
 )
-_WORD, _RUN = f"[^\\W_{_UNSPACED}]+", f"[{_UNSPACED}]+"
-_ACCENT = "[\u0300-\u036f\ufe0f]"
+# The scripts of India write vowels as marks, which `\w` does not match.
+_WORD, _RUN = f"(?:[^\\W_{_UNSPACED}]+|[\u0900-\u0963\u0966-\u0dff]+)++", f"[{_UNSPACED}]+"
+_ACCENT = "[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u0670\ufe0f]"
+"""Also the optional vowels of Hebrew and Arabic."""
 _ASCII_WORDS = bytes(ord(char.lower()) if char.isalnum() else 32 for char in map(chr, range(128))).ljust(256)
 _BEFORE, _AFTER = 60, 120
 
@@ -76,9 +78,7 @@ class Query:
             found.append(match)
         start, stop = found[0].span()
         if not text.isascii() and folded != text.lower():  # Folding may have moved the match.
-            places = range(len(text) + 1)
-            start = bisect_right(places, start, key=lambda place: len(_fold(text[:place]))) - 1
-            stop = bisect_left(places, stop, key=lambda place: len(_fold(text[:place])))
+            start, stop = _unfolded(text, start, bisect_right) - 1, _unfolded(text, stop, bisect_left)
         stop = min(stop, start + _AFTER)
         before, middle, after = (
             re.sub(r"\s+", " ", part)
@@ -87,6 +87,18 @@ class Query:
         before = "…" * (start > _BEFORE) + before.lstrip()
         after = after.rstrip() + "…" * (stop + _AFTER < len(text))
         return Snippet(before + middle + after, (len(before), len(before) + len(middle)))
+
+
+def _unfolded(text: str, offset: int, bisect: Callable[..., int]) -> int:
+    """Where an offset into the folded text falls in `text`."""
+    start, piece = 0, ""
+    # No piece starts with a character that could combine with the one before, so each folds on its own.
+    for found in re.finditer(r"(?s).{1,4096}[^\0-\x7f\u4e00-\u9fff]*", text):
+        start, piece = found.start(), found[0]
+        if (size := len(_fold(piece))) > offset or found.end() == len(text):
+            break
+        offset -= size
+    return start + bisect(range(len(piece) + 1), offset, key=lambda place: len(_fold(piece[:place])))
 
 
 def _phrase(words: list[str]) -> re.Pattern[str]:
