@@ -185,6 +185,19 @@ def test_a_stream_is_stored_in_linear_space_and_dropping_its_chunks_keeps_histor
     assert store.prune(chunks=True).sessions == ()
 
 
+def test_a_stream_that_commits_cut_apart_is_dropped_in_one_go(store):
+    rng = random.Random(1)
+    with store.create("s") as session, session.turn("go") as turn, turn.step() as step:
+        for n in range(1, 900):
+            step.text_delta(noise(rng, rng.randrange(2, 40)))
+            if n % 300 == 0:
+                session.flush()
+        step.reply()
+    assert ids(store.prune(chunks=True).sessions) == ["s"]
+    assert sum(bool(chunk.data["delta"]) for chunk in store.read("s").events.select("assistant/chunk")) == 1
+    assert store.prune(chunks=True).sessions == ()
+
+
 def test_chunks_stay_where_a_live_or_unpicked_fork_sees_them_and_in_an_open_stream(store):
     rng = random.Random(1)
 

@@ -40,13 +40,25 @@ def thinned(db: Database, row: LogRow, start: int) -> tuple[list[Segment], int]:
     for old, _ in own_segments(db, row, start):
         if old.chunks is not None:
             inside = [cut for cut in cuts if old.start < cut < old.stop]
-            items = OpenSegment(old).items()
+            items = _joined(OpenSegment(old).items())
             thin: list[Item] = [_thin(item, inside, start, stop) if isinstance(item, Run) else item for item in items]
             chunks = old.chunks if thin == items else rebuild(thin).chunks or b""
             if len(chunks) < len(old.chunks):
                 segments.append(old._replace(chunks=chunks))
                 saved += len(old.chunks) - len(chunks)
     return segments, saved
+
+
+def _joined(items: list[Item]) -> list[Item]:
+    """With the runs that a commit cut apart in one piece, so that the outcome does not depend on when it came."""
+    joined: list[Item] = []
+    for item in items:
+        if isinstance(item, Run) and joined and isinstance(last := joined[-1], Run) and last.key == item.key:
+            last.times += item.times
+            last.deltas += item.deltas
+        else:
+            joined.append(item)
+    return joined
 
 
 def _thin(run: Run, cuts: list[int], start: int, stop: int) -> Run:
