@@ -39,8 +39,7 @@ def marked_page(view: SessionView, stop: int, count: int, *, rewound: bool) -> M
     edges = [start, *(seq for r in reversed(rewinds) if r.seq >= start for seq in (r.data["before"], r.seq)), stop]
     spans = zip(edges[::2], edges[1::2], strict=True)
     events = (event for first, end in spans for event in view.events.select(*_SHOWN, start=first, stop=end))
-    marks = [Event(e.type, e.seq, e.time, {k: e.data[k] for k in _SHOWN[e.type] if k in e.data}) for e in events]
-    return MarkedPage(in_call_order(reversed(messages)), marks, None if older is None else start)
+    return MarkedPage(in_call_order(reversed(messages)), [*map(_mark, events)], None if older is None else start)
 
 
 def stop_after(view: SessionView, seq: int, count: int) -> int:
@@ -61,6 +60,11 @@ def open_stream(view: SessionView) -> list[StreamedBlock]:
         StreamedBlock(index, chunks[0]["kind"], "".join([chunk["delta"] for chunk in chunks]), chunks[0].get("name"))
         for index, chunks in sorted(blocks.items())
     ]
+
+
+def _mark(event: Event[Any]) -> Event[Any]:
+    shown = {name: event.data[name] for name in _SHOWN[event.type] if name in event.data}
+    return Event(event.type, event.seq, event.time, shown)
 
 
 def _backwards(view: SessionView, stop: int, rewinds: list[Event[Any]] | None) -> Iterator[Message]:
