@@ -49,7 +49,7 @@ def test_a_message_whose_delivery_was_lost_in_a_crash_is_delivered_again_once(st
     session.user("hi")
     session.flush()
     with store._keeper.committer._turn:
-        assert session._recorder.deliver()
+        assert session._recorder.deliver(lambda letters: None)
         session._writer.abandon(turnlog.SessionClosed("crashed"))
     crash(store, session)
     assert steering(store.resume("s")) == ["careful"]
