@@ -16,7 +16,7 @@ from .harness import Figures, in_fresh_process, interleaved, print_table, run_mo
 
 SAMPLES = 30
 """The turns that are timed, after the history has reached its length."""
-RUNS = 4
+RUNS = 3
 
 
 def _items(turn: dict[str, Any], n: int) -> list[list[Any]]:

@@ -42,7 +42,7 @@ def reloaded(path):
         return asyncio.run(TurnlogSession("chat", cold).get_items())
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("url", "seed"), [("sqlite", 0), ("postgresql", 1)], indirect=["url"])
 def test_real_runs_agree_with_the_stock_session(url, seed):
     rng, stock, agents = random.Random(seed), SQLiteSession("chat"), [make_agent(), make_agent()]
 

@@ -181,3 +181,15 @@ def test_a_title_set_during_a_run_loses_nothing_that_the_run_has_recorded(store)
         asyncio.run(recorded(store, "fail", agent=agent))
     assert [part.content for part in next_request(store) if part.part_kind == "user-prompt"] == ["hi", "fail", "go on"]
     assert asyncio.run(TurnlogConversationStore(store).read_record("chat")).title == "Weather"
+
+
+def test_store_cancel_stops_a_run_before_its_tool(store):
+    agent = make_agent()
+
+    @agent.instructions
+    async def cancel():
+        await store.acancel("chat")
+
+    with pytest.raises(turnlog.TurnCancelled):
+        asyncio.run(recorded(store, "weather", agent=agent))
+    assert "never started" in returns(next_request(store))["weather"].content

@@ -51,7 +51,7 @@ async def described(conversations):
     ]
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("url", "seed"), [("sqlite", 0), ("postgresql", 1)], indirect=["url"])
 def test_it_agrees_with_the_in_memory_store(url, seed):
     rng, agent, stock = random.Random(seed), make_agent(retries=9), InMemoryConversationStore()
 
@@ -61,8 +61,10 @@ def test_it_agrees_with_the_in_memory_store(url, seed):
             given = {"deferred_tool_results": waiting.build_results(approve_all=True)}
         else:
             given = {"user_prompt": rng.choice(["hi", "slow weather", "photo", "retry", "weather approved"])}
-            last = theirs.messages[-1] if theirs.messages else None
-            given = {} if isinstance(last, ai.ModelResponse) and last.tool_calls else given
+            # A branch can end between a call and its result, and Pydantic AI takes no new prompt there.
+            kinds = [part.part_kind for message in theirs.messages for part in message.parts]
+            unanswered = kinds.count("tool-call") > kinds.count("tool-return") + kinds.count("retry-prompt")
+            given = {} if unanswered else given
         async with ours.recording(id) if rng.random() < 0.5 else nullcontext() as recording:
             conversation = await ours.load(id) or Conversation(conversation_id=id)
             result = await agent.run(conversation=conversation, capabilities=[recording] if recording else [], **given)

@@ -19,6 +19,7 @@ from ...log.values import to_json
 from ...sessions.session import Session
 from ...sessions.views import SessionView
 from ..calls import MESSAGE_TYPES, PASSED_OVER
+from ..collector import collector_paused
 from ..lossless import unpack
 from .items import ITEMS, NATIVE_CALLS, field, items_of
 
@@ -96,7 +97,8 @@ class History:
         self._listed += [item for each in reversed(unlisted) for item in each.items]
         self._listed_through = head
         items = self._listed if limit is None else self._listed[max(len(self._listed) - limit, 0) :]
-        copies: list[Any] = msgspec.to_builtins(items) if self._all_json else deepcopy(items)
+        with collector_paused():
+            copies: list[Any] = msgspec.to_builtins(items) if self._all_json else deepcopy(items)
         return copies
 
     def _fold(self, event: Event[Any], blob: Callable[[str], bytes]) -> None:

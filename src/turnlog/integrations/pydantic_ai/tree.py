@@ -17,6 +17,7 @@ from pydantic_ai.conversation_store import ConversationEntry, ConversationRecord
 
 from ...log.events import Event
 from ..calls import MESSAGE_TYPES, PASSED_OVER
+from ..collector import collector_paused
 from .values import messages_from, unpack_fields, unpack_record
 
 ENTRY, RECORD = "pydantic-ai/entry", "pydantic-ai/record"
@@ -113,6 +114,7 @@ def position_of(node: Node | None) -> int:
     return 0 if node is None else node.position
 
 
+@collector_paused()
 def entries_of(nodes: Iterable[Node]) -> list[ConversationEntry]:
     """New objects each time."""
     pairs = [(node, pickle.loads(node.fields)) for node in nodes]
