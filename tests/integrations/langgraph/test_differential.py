@@ -3,6 +3,7 @@
 import asyncio
 import operator
 import random
+import time
 from typing import Annotated, TypedDict
 
 import pytest
@@ -13,7 +14,20 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, Overwrite, Send, interrupt
 
 import turnlog
-from tests.support.langgraph_agent import AGENTS, THREAD, agent, comparable, history, prompt, stock_saver, texts
+from tests.support.langgraph_agent import (
+    AGENTS,
+    THREAD,
+    DeltaState,
+    agent,
+    comparable,
+    history,
+    prompt,
+    said,
+    shown,
+    stock_saver,
+    stored_text,
+    texts,
+)
 from turnlog.integrations.langgraph import TurnlogSaver
 
 
@@ -187,6 +201,41 @@ def test_plain_dict_messages_and_a_fan_out_with_a_failure_match(path):
     same_on_both(path, build, scenario)
     with turnlog.open(path) as store:
         assert texts(store.read("t").derive_messages()) == ["again", "yes"] * 3
+
+
+@pytest.mark.parametrize("state", [MessagesState, DeltaState])
+def test_parallel_nodes_are_shown_in_the_graphs_order_whichever_finishes_first(store, state):
+    def first(values):
+        while shown(store)[-1] != "second":
+            time.sleep(0.005)
+        return {"messages": [AIMessage("first")]}
+
+    builder = StateGraph(state).add_node(first).add_node("second", lambda values: {"messages": AIMessage("second")})
+    graph = builder.add_edge(START, "first").add_edge(START, "second").compile(checkpointer=TurnlogSaver(store))
+    graph.invoke(prompt("go", "a"), THREAD, durability="sync")
+    assert shown(store) == said(graph) == ["go", "first", "second"]
+
+
+def test_steps_that_are_saved_together_at_exit_are_shown_in_order_and_stored_once(store):
+    class Slow(TurnlogSaver):
+        def put_writes(self, config, writes, task_id, task_path=""):
+            time.sleep(0.1 if "tools" in task_path else 0)
+            super().put_writes(config, writes, task_id, task_path)
+
+    graph = AGENTS["delta"](Slow(store))
+    graph.invoke(prompt("lookup", "a"), THREAD, durability="exit")
+    assert shown(store) == said(graph)
+    assert [stored_text(store).count(f'"{text}"') for text in said(graph)[1:]] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("memory", [None, True])
+def test_a_subgraph_with_a_delta_channel_that_is_saved_at_exit_matches(path, memory):
+    def build(saver):
+        builder = StateGraph(MessagesState).add_node("worker", agent(memory, DeltaState), input_schema=MessagesState)
+        return builder.add_edge(START, "worker").compile(checkpointer=saver)
+
+    inputs = [prompt("lookup", "a"), prompt("lookup approve", "b"), Command(resume="yes"), prompt("hello", "c")]
+    same_on_both(path, build, lambda graph: [graph.invoke(given, THREAD, durability="exit") for given in inputs])
 
 
 def test_a_subgraph_with_its_own_memory_matches_and_stays_out_of_the_history(path):

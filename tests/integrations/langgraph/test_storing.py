@@ -147,7 +147,7 @@ def test_a_state_that_cannot_be_stored_changes_nothing(store):
     cycle.append(cycle)
     config = put(saver, {"messages": [HumanMessage("kept")]})
     for bad, error in [(object(), TypeError), (cycle, turnlog.InvalidInput)]:
-        with pytest.raises(error, match="serializable|cycle"):
+        with pytest.raises(error, match=r"serializable|cycle"):
             put(saver, {"messages": [HumanMessage("kept"), HumanMessage("refused")], "bad": bad}, config)
         assert saver.get_tuple(THREAD).config == config
         assert (shown(store), store.live()) == (["kept"], [])

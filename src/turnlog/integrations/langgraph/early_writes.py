@@ -1,7 +1,8 @@
-"""Writes that overtook their checkpoint. LangGraph saves both in the background, in any order.
+"""Writes that wait for a checkpoint. LangGraph saves both in the background, in any order.
 
-Nothing can read such a write until the checkpoint is stored, so it waits here and joins that commit.
-Messages then reach the log in the order of the conversation.
+A write may overtake its own checkpoint. And a run with `durability="exit"` saves the delta writes of all its
+steps at once, ahead of its only checkpoint. Neither kind means anything until that checkpoint is stored, so it
+waits here and joins that commit. Messages then reach the log in the order of the conversation.
 """
 
 import threading
@@ -19,6 +20,11 @@ class TaskWrites(NamedTuple):
     task: str
     path: str
     writes: Sequence[tuple[str, Any]]
+
+    @property
+    def is_of_a_later_step(self) -> bool:
+        """Than the checkpoint that it is stored on. LangGraph gives it a path that sorts after any task's."""
+        return self.path.startswith("~~")
 
 
 class EarlyWrites:

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
 
+from ..usage import usage_data
+
 _DATA_URL = re.compile(r"data:([\w.+/-]+);base64,(.*)", re.DOTALL)
 _TEXT_FIELDS = {"text": "text", "reasoning": "reasoning", "thinking": "reasoning"}
 _ATTACHMENTS = {"image": "image", "image_url": "image", "file": "file", "document": "file", "audio": "file"}
@@ -86,17 +88,13 @@ def _call(call: Mapping[str, Any]) -> dict[str, str]:
 def _usage(usage: Mapping[str, Any]) -> dict[str, int]:
     inputs, outputs = usage.get("input_token_details") or {}, usage.get("output_token_details") or {}
     counts = {
-        "inputTokens": usage.get("input_tokens"),
-        "outputTokens": usage.get("output_tokens"),
-        "cacheReadTokens": inputs.get("cache_read"),
-        "cacheWriteTokens": inputs.get("cache_creation"),
-        "reasoningTokens": outputs.get("reasoning"),
+        "total_input": usage.get("input_tokens"),
+        "output": usage.get("output_tokens"),
+        "read": inputs.get("cache_read"),
+        "written": inputs.get("cache_creation"),
+        "reasoning": outputs.get("reasoning"),
     }
-    known = {name: count for name, count in counts.items() if type(count) is int}
-    if "inputTokens" in known:  # LangChain's count includes cached tokens, and turnlog's does not.
-        cached = known.get("cacheReadTokens", 0) + known.get("cacheWriteTokens", 0)
-        known["inputTokens"] = max(known["inputTokens"] - cached, 0)
-    return known
+    return usage_data(**{name: count if type(count) is int else 0 for name, count in counts.items()})
 
 
 def _block(part: object) -> dict[str, Any] | None:

@@ -4,9 +4,7 @@ A stored value is JSON in which `{"$": seq}` stands for an earlier event: a mess
 `langgraph/value`. Whatever is in the pool has all that it refers to there as well.
 """
 
-import gc
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from hashlib import sha256
 from typing import Any
 
@@ -18,14 +16,15 @@ from ...log.events import Event
 from ...log.values import to_json
 from ...sessions.session import Session
 from ...sessions.views import SessionView
+from ..calls import MESSAGE_TYPES
+from ..collector import collector_paused
 from .faces import Face, face_of
 from .items import FIELD, STANDARD, Item, as_message, fingerprint_of, rest_of
 
 VALUE = "langgraph/value"
 UNSHOWN = "langgraph/message"
 """A message that is not in the history, or whose face is."""
-SHOWN = ("user/message", "assistant/message", "system/message", "tool/result")
-IN_HISTORY = (*SHOWN, "context/message", "steering/message", "history/replace")
+IN_HISTORY = (*MESSAGE_TYPES, "history/replace")
 _WORTH_A_SEEK = 256
 
 
@@ -155,23 +154,6 @@ class Pool:
                 spans.append([seq, seq + 1])
         found = (self.source.events.select(*types, start=start, stop=stop) for start, stop in spans)
         return {event.seq: event for events in found for event in events if event.seq in seqs}
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """For making thousands of objects, none of them garbage.
-
-    Collections meanwhile would promote them to the oldest generation, and so set off a pass over the
-    whole heap every few turns. That would take several times as long as making them.
-    """
-    if not gc.isenabled():  # Whoever turned it off, perhaps another thread in here, turns it on again.
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def refs_in(tree: Any) -> Iterator[int]:

@@ -11,7 +11,7 @@ from .conflicts import Superseded
 from .items import Item
 from .pool import refs_in
 from .thread import Record, Thread, Write
-from .values import decode
+from .values import decode, unboxed
 
 _TASK_NAMESPACE = re.compile(r"[^|]*:[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(\||$)")
 
@@ -63,9 +63,9 @@ def checkpoint_tuple(thread: Thread, thread_id: str, record: Record) -> Checkpoi
     )
 
 
-def messages_at(thread: Thread, record: Record, channel: str) -> list[Item]:
-    value = decode(thread.pool, record.values.get(channel), as_items=True)
-    return [item for item in value if isinstance(item, Item)] if isinstance(value, list) else []
+def messages_in(thread: Thread, tree: Any) -> list[Item]:
+    value = unboxed(decode(thread.pool, tree, as_items=True))
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, Item)]
 
 
 def delta_history(thread: Thread, record: Record | None, channels: Sequence[str]) -> dict[str, DeltaChannelHistory]:
@@ -81,10 +81,9 @@ def _delta_history(thread: Thread, child: Record | None, channel: str) -> DeltaC
         visited.add(child.id)
         record = thread.find(child.ns, child.parent, removed=True)
         if record is not None:
-            for write in reversed(thread.writes(record)):
-                # A graph stores a step's delta writes before its checkpoint. Later ones are another run's.
-                if write.channel == channel and (write.seq < child.seq or child.seq < record.seq):
-                    writes.append(write)
+            # A graph stores a step's delta writes before its checkpoint. Later ones are another run's.
+            stop = child.seq if child.seq > record.seq else thread.applied
+            writes += [write for write in thread.writes(record)[::-1] if write.channel == channel and write.seq < stop]
             if channel in record.values:
                 seed = {"seed": decode(thread.pool, record.values[channel])}
         child = record

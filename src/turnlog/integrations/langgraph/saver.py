@@ -35,7 +35,7 @@ from .writing import Writer
 
 
 class TurnlogSaver(BaseCheckpointSaver[str]):
-    """For sync and async graphs. It owns a session only while it writes, and a write is durable on return.
+    """For sync and async graphs. It owns a session only while it writes, and a checkpoint is durable on return.
 
     `channel` is the key of the state whose messages the session shows. A write waits up to `wait` seconds
     for another process that has the session open. `serde` handles your own classes, as in any saver.
@@ -59,7 +59,7 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         super().__init__(serde=serde)
         self.store, self._channel, self._wait = store, channel, wait
         self._threads = Conversations(store, Thread)
-        self._early = EarlyWrites()
+        self._early, self._before_child = EarlyWrites(), EarlyWrites()
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread_id = _thread_id(config)
@@ -262,15 +262,18 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
     ) -> RunnableConfig:
         where = config["configurable"]
         thread_id, ns, id = key = _thread_id(config), where.get("checkpoint_ns") or "", checkpoint["id"]
+        parent = where.get("checkpoint_id")
         with self._reading(thread_id), self._writing(thread_id, wait) as writer:
             latest = reading.latest(writer.thread, where)
-            early = self._early.take(key)
+            early, on_parent = self._early.take(key), self._before_child.take((thread_id, ns, str(parent)))
             if not ns:
                 check_parent(thread_id, config, metadata, id, latest)
             # No node runs between loading a thread and storing its input, so nothing has changed in place.
             changed = new_versions if from_graph(config) and metadata.get("source") == "input" else None
             full_metadata = get_checkpoint_metadata(config, metadata)
-            writer.checkpoint(ns, where.get("checkpoint_id"), checkpoint, full_metadata, latest, changed)
+            for task in sorted(on_parent, key=lambda task: task.path):
+                writer.writes(ns, str(parent), task)
+            writer.checkpoint(ns, parent, checkpoint, full_metadata, latest, changed)
             for task in early:
                 writer.writes(ns, id, task)
         self._store_early_writes(key, self._wait)
@@ -279,6 +282,9 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
     def _put_writes(self, config: RunnableConfig, task: TaskWrites, wait: float) -> None:
         where = config["configurable"]
         thread_id, ns, id = key = _thread_id(config), where.get("checkpoint_ns") or "", str(where["checkpoint_id"])
+        if task.is_of_a_later_step and from_graph(config):
+            self._before_child.add(key, task)
+            return
         with self._reading(thread_id) as thread:
             if not from_graph(config) or (thread and thread.find(ns, id)):
                 with self._writing(thread_id, wait) as writer:

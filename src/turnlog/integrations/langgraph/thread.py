@@ -14,8 +14,9 @@ from ...log.events import Event
 from ...log.values import to_json
 from ...sessions.session import Session
 from ...sessions.views import SessionView
+from ..calls import MESSAGE_TYPES
 from .items import FIELD, Item
-from .pool import IN_HISTORY, SHOWN, Pool
+from .pool import IN_HISTORY, Pool
 
 CHECKPOINT, WRITES, REMOVED = "langgraph/checkpoint", "langgraph/writes", "langgraph/removed"
 _RECORDS = (CHECKPOINT, WRITES, REMOVED)
@@ -97,7 +98,7 @@ class Thread:
         if event.type in _RECORDS:
             if record := self._index(event):
                 self._by_ns.setdefault(record.ns, []).append(record)
-        elif self.shown is not None and event.type in SHOWN and FIELD in event.data:
+        elif self.shown is not None and event.type in MESSAGE_TYPES and FIELD in event.data:
             self.shown.append(self.pool.add_item(event, blob))
         else:
             self.shown = None

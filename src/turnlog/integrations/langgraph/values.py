@@ -15,10 +15,11 @@ from langchain_core.messages import BaseMessage
 from ...log.errors import InvalidInput
 from ...log.values import to_json
 from ...sessions.session import Session
+from ..collector import collector_paused
 from ..lossless import pack, unpack
 from .items import FIELD, Item
 from .objects import fingerprint, open_up, revive, serialized_fingerprint
-from .pool import UNSHOWN, Pool, collector_paused, refs_in
+from .pool import UNSHOWN, Pool, refs_in
 
 _RUN = 16
 _LONG_STRING = 200

@@ -1,5 +1,6 @@
 """The events of one write to a thread. A record comes after all that it refers to, so any prefix is whole."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from ...sessions.session import Session
 from .early_writes import TaskWrites
 from .history import History, listed, updated
 from .items import Item
-from .reading import load_all, messages_at
+from .reading import load_all, messages_in
 from .thread import CHECKPOINT, REMOVED, WRITES, Record, Thread
 from .values import Encoder, decode
 
@@ -51,6 +52,8 @@ class Writer:
         if not ns and not behind:
             if parent is not None and parent is not latest:
                 self._history.rewind(parent.seq + 1)
+            elif parent is not None and self._channel not in values:
+                self._put_in_order(parent)
             self._history.show(self._messages(encoder, {k: v for k, v in values.items() if k not in same}))
         elif ns and self._is_in_current_step(metadata):
             self._extend(self._messages(encoder, values))
@@ -102,6 +105,15 @@ class Writer:
             return updated(encoder, messages, given[self._channel])
         return messages
 
+    def _put_in_order(self, parent: Record) -> None:
+        """Parallel tasks' messages were shown as they came, and a delta channel has no value to correct that."""
+        writes = [write.value for write in self.thread.writes(parent) if write.channel == self._channel]
+        if len(writes) > 1:
+            shown = self._history.shown
+            added = [item.shown for tree in writes for item in messages_in(self.thread, tree)]
+            if added and Counter(added) == Counter(shown[-len(added) :]):
+                self._history.show(shown[: -len(added)] + added)
+
     def _is_in_current_step(self, metadata: Mapping[str, Any]) -> bool:
         latest = self.thread.latest("")
         return latest is not None and (metadata.get("parents") or {}).get("") == latest.id
@@ -110,7 +122,7 @@ class Writer:
         if not record.ns:
             self._history.show(wanted)
         elif self._is_in_current_step(decode(self.thread.pool, record.metadata)):
-            seen = {item.shown for item in messages_at(self.thread, record, self._channel)}
+            seen = {item.shown for item in messages_in(self.thread, record.values.get(self._channel))}
             if seen and seen == set(self._history.shown[: len(seen)]):
                 self._extend(wanted)
 
