@@ -15,6 +15,7 @@ from agents import (
     output_guardrail,
 )
 from agents.extensions.handoff_filters import remove_all_tools
+from agents.extensions.memory import EncryptedSession
 from agents.testing import ScriptedModel, assistant_message
 
 import turnlog
@@ -205,3 +206,15 @@ def test_recordings_do_not_nest(store):
 
     with pytest.raises(turnlog.InvalidState, match="already being recorded"):
         asyncio.run(main())
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("earlier_runs", [0, 1])
+def test_recording_an_encrypted_session_is_refused_before_it_logs_plain_text(store, streamed, earlier_runs):
+    session, agent = EncryptedSession("chat", TurnlogSession("chat", store), "a key"), make_agent()
+    for _ in range(earlier_runs):
+        asyncio.run(run(session, agent, "weather", recorded=False))
+    with pytest.raises(turnlog.InvalidState, match="is encrypted"):
+        asyncio.run(run(session, agent, "weather", streamed=streamed))
+    logged = turnlog.to_json(store.read("chat").events).decode()
+    assert [word for word in ("weather", "drizzle", "The answer") if word in logged] == []

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ...log.blocks import ToolCall
+from ...log.errors import InvalidState
 from ...log.events import Event
 from ..calls import Appender
 from ..runs import Run
@@ -61,6 +62,7 @@ class Drafts:
 
     def save(self, items: Sequence[Any]) -> None:
         """Append what the SDK saves, less the drafts that it begins with."""
+        refuse_encrypted(self._session.id, items)
         appender, rest = Appender(self._session), items
         for event, drafted in self._confirm(appender, items):
             appender.note(event)
@@ -124,6 +126,12 @@ class Drafts:
                 self._about = {}
                 self._run.replied()
         return appended
+
+
+def refuse_encrypted(id: str, items: Sequence[Any]) -> None:
+    """A recording sees replies and results before `EncryptedSession` does, and would log them as plain text."""
+    if any(isinstance(item, dict) and "__enc__" in item for item in items):
+        raise InvalidState(f"session {id!r} is encrypted, and a recording would log plain text. Run it without one.")
 
 
 def _call_item(call: ToolCall) -> dict[str, Any]:

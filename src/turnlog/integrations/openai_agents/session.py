@@ -14,6 +14,7 @@ from ...sessions.waiting import twin
 from .. import runs
 from ..calls import all_or_nothing
 from ..conversations import Conversations, patiently
+from .drafts import refuse_encrypted
 from .history import History
 from .items import without_orphans
 from .recording import Recording, recorded
@@ -70,6 +71,7 @@ class TurnlogSession:
     async def recording(self, hooks: RunHooks[Any] | None = None) -> AsyncIterator[Recording]:
         """Hold the session for a run. Pass what this gives to the runner as `hooks`; it also calls your `hooks`."""
         runs.refuse_nesting(self.store, self.session_id)
+        refuse_encrypted(self.session_id, await twin(self._last_item)())
         async with (
             self._conversations.holding(self.session_id, wait=self._wait, labels=self._labels) as session,
             recorded(runs.Run(session), self.store, hooks) as recording,
@@ -79,6 +81,10 @@ class TurnlogSession:
     def _read(self, limit: int | None) -> list[Any]:
         with self._repaired() as history:
             return history.items(None) if limit is None else without_orphans(history.items(limit))
+
+    def _last_item(self) -> list[Any]:
+        with self._conversations.reading(self.session_id) as (view, history):
+            return [] if view is None else history.load(view).items(1)
 
     def _is_empty(self) -> bool:
         with self._repaired() as history:
