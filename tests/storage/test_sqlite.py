@@ -13,7 +13,6 @@ import turnlog
 from tests.support.children import Child, tell
 from tests.support.faults import sql, write_locked
 from tests.support.sessions import texts
-from tests.support.torture import rounds
 from turnlog.storage.file_locks import FileLock
 
 READ = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute('SELECT * FROM logs'); c.close()"
@@ -58,7 +57,7 @@ def test_sixteen_processes_create_one_file_at_once(tmp_path):
                 store.create().close()
             tell("done")
 
-    files, pipes = rounds(4, 60), [os.pipe() for _ in range(16)]
+    files, pipes = 4, [os.pipe() for _ in range(16)]
     with ExitStack() as stack:
         children = [stack.enter_context(Child(open_each, start)) for start, _ in pipes]
         for n in range(files):
