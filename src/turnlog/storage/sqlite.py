@@ -296,7 +296,7 @@ class FileDatabase(_Sqlite):
             if not os.path.exists(self.path):
                 raise StoreNotFound(f"the store at {self.name} has been removed.")
             connection = sqlite3.connect(
-                self.path, self.timeout, isolation_level=None, check_same_thread=False, factory=_Connection
+                self.path, timeout=self.timeout, isolation_level=None, check_same_thread=False, factory=_Connection
             )
             try:
                 connection.executescript(_CONNECTION_SETTINGS)
