@@ -119,16 +119,17 @@ class Pool:
 
     def _load(self, wanted: set[int]) -> None:
         events: dict[int, Event[Any]] = {}
+        read: dict[int, Event[Any]] = {}  # With the events in between, which the next level often wants.
         while wanted := {seq for seq in wanted if seq not in self.nodes and seq not in events}:
-            level = self._read(wanted, VALUE)
-            level |= self._read(wanted - level.keys(), *IN_HISTORY, UNSHOWN)
-            if len(level) < len(wanted):
+            read |= self._read(wanted - read.keys(), VALUE)
+            read |= self._read(wanted - read.keys(), *IN_HISTORY, UNSHOWN)
+            if absent := wanted - read.keys():
                 raise CorruptLog(
-                    f"a checkpoint of thread {self.source.id!r} refers to seq {min(wanted - level.keys())}, which "
-                    "holds no value. Was the session edited, or copied with other seqs?"
+                    f"a checkpoint of thread {self.source.id!r} refers to seq {min(absent)}, which holds no value. "
+                    "Was the session edited, or copied with other seqs?"
                 )
-            events |= level
-            wanted = {seq for event in level.values() for seq in _needed_by(event)}
+            events |= {seq: read[seq] for seq in wanted}
+            wanted = {needed for seq in wanted for needed in _needed_by(read[seq])}
         for _, event in sorted(events.items()):
             if event.type == VALUE:
                 self._add_value(event, to_json(event.data["value"]))
@@ -153,7 +154,7 @@ class Pool:
             else:
                 spans.append([seq, seq + 1])
         found = (self.source.events.select(*types, start=start, stop=stop) for start, stop in spans)
-        return {event.seq: event for events in found for event in events if event.seq in seqs}
+        return {event.seq: event for events in found for event in events}
 
 
 def refs_in(tree: Any) -> Iterator[int]:

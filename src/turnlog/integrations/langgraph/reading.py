@@ -44,9 +44,11 @@ def matching(thread: Thread, where: Mapping[str, Any], filter: Mapping[str, Any]
 def load_all(thread: Thread, record: Record | None) -> None:
     """Bring a checkpoint's values into memory, together, so that what follows it can share them."""
     if record is not None:
-        thread.pool.load(
-            refs_in([*record.values.values(), record.rest, *(write.value for write in thread.writes(record))])
-        )
+        trees = [write.value for write in thread.writes(record)]
+        if record.seq != thread.whole:
+            trees += [*record.values.values(), record.rest]
+        thread.pool.load(refs_in(trees))
+        thread.whole = record.seq
 
 
 def checkpoint_tuple(thread: Thread, thread_id: str, record: Record) -> CheckpointTuple:

@@ -64,6 +64,8 @@ class Thread:
         self.pool = Pool()
         self.shown: list[Item] | None = None
         """The messages in the session's history, if they are known."""
+        self.whole = -1
+        """The seq of a checkpoint whose values are all in the pool."""
         self.applied = 0
         self._floor: int | None = None
         self._highest_below: str | None = None

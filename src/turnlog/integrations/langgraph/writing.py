@@ -71,6 +71,7 @@ class Writer:
         rare = {"highest": highest if highest > id else None, "behind": behind or None}
         rare["first"] = thread.first_write(ns, id)  # type: ignore[assignment]
         thread.record(self._session, CHECKPOINT, data | {k: v for k, v in rare.items() if v is not None})
+        thread.whole = self._session.last_seq
 
     def writes(self, ns: str, id: str, task: TaskWrites) -> None:
         thread, encoder = self.thread, Encoder(self.thread.pool, self._session)
