@@ -5,6 +5,7 @@ import os
 import pytest
 
 import turnlog
+from tests.support.faults import sql
 from turnlog import NewSession
 from turnlog.log.header import new_header
 from turnlog.sessions import seeding
@@ -63,3 +64,15 @@ def test_a_shared_session_points_at_a_parent_from_the_same_call(url):
 def test_anything_but_a_new_session_is_refused(store):
     with pytest.raises(turnlog.InvalidInput, match="NewSession"):
         store.import_sessions([{"id": "a"}])
+
+
+def test_the_newest_twenty_of_one_folder_among_thousands_are_listed_without_reading_a_log(path):
+    def chat(n):
+        header = turnlog.SessionHeader(version=1, id=f"s{n}", created_at=n, cwd=f"/{n % 50}", inherited_event_count=0)
+        return turnlog.NewSession(header, [turnlog.Event("user/message", 0, n, {"content": f"prompt {n}"})])
+
+    with turnlog.open(path) as store:
+        store.import_sessions(map(chat, range(2000)))
+        sql(path, "DELETE FROM segments")
+        titles = [row.values["title"] for row in store.list(cwd="/7", limit=20)]
+    assert titles == [f"prompt {n}" for n in range(1957, 957, -50)]

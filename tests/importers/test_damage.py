@@ -29,8 +29,12 @@ def file(tmp_path):
 def every_format(file):
     with turnlog.open(":memory:") as store:
         imported(store, file, samples()["claude-code"])
-        ours = [json.loads(line) for line in b"".join(export(store, "s")).splitlines()]
-    return samples() | {"export": ours, "conversations": [samples()["messages"], {"messages": samples()["messages"]}]}
+        (streamed,) = imported(store, file, samples()["dsh"])
+        ours = {
+            f"export {n}": [json.loads(line) for line in b"".join(export(store, id)).splitlines()]
+            for n, id in enumerate(["s", streamed.id])
+        }
+    return samples() | ours | {"conversations": [samples()["messages"], {"messages": samples()["messages"]}]}
 
 
 @pytest.mark.parametrize("saved", SAVED_AS)

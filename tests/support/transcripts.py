@@ -7,7 +7,7 @@ import turnlog
 from turnlog.importers import import_paths
 from turnlog.providers import PROVIDERS
 
-from .validators import VALIDATORS
+from .validators import VALIDATORS, deepseek
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -61,6 +61,7 @@ def valid_requests(store, id) -> dict:
     requests = {name: provider.request(store.read(id), model="m") for name, provider in PROVIDERS.items()}
     for name, request in requests.items():
         VALIDATORS[name](request)
+    deepseek(PROVIDERS["openai-chat"].request(store.read(id), model="m", tools=[{}], reasoning_content=True))
     return requests
 
 

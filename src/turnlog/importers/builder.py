@@ -48,9 +48,9 @@ class Builder:
         """Returns the event's seq. Raises `InvalidEvent`, and then nothing was added."""
         return self.put(drafted(event_type, data), self.time if time is None else time)
 
-    def mark(self, event_type: str, data: dict[str, Any], time: int) -> None:
-        """Add a boundary that the converter made up, which needs no check."""
-        self.ready.append((made(event_type, data), time, None))
+    def mark(self, event_type: str, data: dict[str, Any], time: int, size: int = 0) -> None:
+        """Add a boundary or a call that the converter made up. It is not checked, and is no part of history."""
+        self.ready.append((made(event_type, data, size), time, None))
         self.count += 1
 
     def put(self, draft: Draft, time: int, *, measure: bool = True) -> int:

@@ -48,8 +48,8 @@ def drafted(event_type: str, data: Any) -> Draft:
     """Raises `InvalidEvent`. `event_type` is built in or from `kept_type`, and `data` must not change afterwards."""
     try:
         size = len(_ENCODE(data))
-        if event_type in _SHAPES:
-            msgspec.convert(data, _SHAPES[event_type])
+        if shape := _SHAPES.get(event_type):
+            msgspec.convert(data, shape)
     except (OverflowError, msgspec.ValidationError):  # Anything unusual, such as an image, takes the long way.
         size = _SURELY_SMALL
     if size >= _SURELY_SMALL or event_type in EDIT_TYPES:
@@ -57,9 +57,9 @@ def drafted(event_type: str, data: Any) -> Draft:
     return Draft(event_type, data, size, _NO_BLOBS)
 
 
-def made(event_type: str, data: dict[str, Any]) -> Draft:
-    """For a small event that a converter made of values that it knows to be sound."""
-    return Draft(event_type, data, 0, _NO_BLOBS)
+def made(event_type: str, data: dict[str, Any], size: int = 0) -> Draft:
+    """For an event that a converter made of values that it knows to be sound."""
+    return Draft(event_type, data, size, _NO_BLOBS)
 
 
 def replacement(event_type: str, data: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,9 @@ _ROUTINE = frozenset(["turn", "step", "message", "stream", "content", "id", "rol
 def message_event(dsh_type: str, data: Any) -> tuple[str, dict[str, Any]]:
     """The type and data of the event for a message. Fields that turnlog has no use for come along."""
     message = data.get("message", data)
-    event = {"content": _blocks(message["content"])} | {name: data[name] for name in data if name not in _ROUTINE}
+    event: dict[str, Any] = {"content": _blocks(message["content"])}
+    if not _ROUTINE.issuperset(data):
+        event |= {name: data[name] for name in data if name not in _ROUTINE}
     source = message.get("source") or data.get("provenance") or {}
     if dsh_type == "assistant/message":
         return dsh_type, event | {name: source[name] for name in ("provider", "model", "replayState") if name in source}

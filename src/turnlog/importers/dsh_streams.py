@@ -27,14 +27,15 @@ def add_packed(log: Builder, row_type: str, time0: Any, row: Any) -> int:
     """Returns how many chunks the row holds."""
     kind = PACKED_KINDS[row_type]
     deltas = row["args" if kind == "tool-call" else "texts"]
-    times = list(accumulate(row["dt"], initial=time0))
     key = run_key(drafted(CHUNK, _delta(row, kind, "")).data)
-    if key is None or type(deltas) is not list or set(map(type, deltas)) != {str}:
+    if key is None or type(deltas) is not list:
         raise ValueError("its chunks are not a list of strings at a block's index")
-    if len(deltas) != len(times) or set(map(type, times)) != {int} or not (is_time(min(times)) and is_time(max(times))):
-        raise ValueError("its chunks and their times do not match")
-    if sum(map(len, deltas)) > MAX_EVENT_SIZE // 2:
+    if len("".join(deltas)) > MAX_EVENT_SIZE // 2:  # Joining them also shows that they are strings.
         raise ValueError(f"its chunks hold more than {MAX_EVENT_SIZE >> 21} MiB")
+    times = list(accumulate(row["dt"], initial=time0))
+    # One fraction among the gaps makes the last time a fraction.
+    if len(deltas) != len(times) or not all(map(is_time, (time0, times[-1], min(times), max(times)))):
+        raise ValueError("its chunks and their times do not match")
     log.add_run(key, times, deltas)
     return len(deltas)
 

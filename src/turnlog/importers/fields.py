@@ -7,6 +7,8 @@ from ..log.admission import MAX_TYPE_LENGTH
 from ..log.errors import InvalidInput
 from ..log.header import MAX_ID_LENGTH, SessionHeader, is_time, new_header
 
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
 
 def header_of(
     format: str, id: Any, created_at: Any, *, cwd: Any = None, parent: Any = None, subagent: bool = False
@@ -25,7 +27,8 @@ def epoch_ms(timestamp: Any, default: int) -> int:
         moment = datetime.fromisoformat(timestamp)
     except (TypeError, ValueError):
         return default
-    time = round((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000)
+    since = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH
+    time = since.days * 86_400_000 + since.seconds * 1000 + (since.microseconds + 500) // 1000
     return time if is_time(time) else default
 
 

@@ -90,7 +90,9 @@ class _Messages(Turns):
 def _reader_for(message: Any) -> Callable[[Any], Entries]:
     """Each API is known by its blocks. A message with only text reads the same in all of them."""
     content = message.get("content")
-    kinds = [part.get("type") for part in content if type(part) is dict] if type(content) is list else []
+    if type(content) is not list:
+        return openai_chat.events_of if "role" in message else openai_responses.events_of
+    kinds = [part.get("type") for part in content if type(part) is dict]
     if any(kind in _ANTHROPIC_BLOCKS for kind in kinds):
         return anthropic.events_of
     if "role" not in message or any(kind in _RESPONSES_PARTS for kind in kinds):

@@ -145,7 +145,7 @@ class Turns(Converter):
         for block in reply.blocks if reply.call_times else ():
             if block["type"] == "tool-call" and (not again or block["id"] in self._open_calls):
                 call = {"callId": block["id"], "name": block["name"], "arguments": block["arguments"]}
-                log.add("tool/call", call, reply.call_times[block["id"]])
+                log.mark("tool/call", call, reply.call_times[block["id"]], len(block["arguments"]))
 
     def _sound_blocks(self, reply: _Reply) -> list[Any]:
         blocks, reply.blocks, size = reply.blocks, [], 0
