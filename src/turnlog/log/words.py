@@ -23,7 +23,7 @@ _UNSPACED = (
     "\uac00-\ud7af\uf900-\ufaff\U0001f300-\U0001faff\U00020000-\U0003ffff"
 )
 # The scripts of India write vowels as marks, which `\w` does not match.
-_WORD, _RUN = f"(?:[^\\W_{_UNSPACED}]+|[\u0900-\u0963\u0966-\u0dff]+)++", f"[{_UNSPACED}]+"
+_WORD_OR_RUN = f"((?:[^\\W_{_UNSPACED}]+|[\u0900-\u0963\u0966-\u0dff]+)++)|([{_UNSPACED}]+)"
 _ACCENT = "[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u0670\ufe0f]"
 """Also the optional vowels of Hebrew and Arabic."""
 _ASCII_WORDS = bytes(ord(char.lower()) if char.isalnum() else 32 for char in map(chr, range(128))).ljust(256)
@@ -45,10 +45,9 @@ def terms_of(text: str) -> set[int]:
     """A checksum of each word, so that an index holds no text. An unspaced script's words are its pairs."""
     if text.isascii():
         return set(map(crc32, set(text.encode().translate(_ASCII_WORDS).split())))
-    text = _fold(text)
-    words = set(re.findall(_WORD, text))
-    for run in re.findall(_RUN, text):
-        words.update(run, map(add, run, run[1:]))
+    words: set[str] = set()
+    for word, run in set(re.findall(_WORD_OR_RUN, _fold(text))):
+        words.update([word] if word else [*run, *map(add, run, run[1:])])
     return set(map(crc32, map(str.encode, words)))
 
 
@@ -64,7 +63,7 @@ class Query:
         self.terms: set[int] = set()
         self._phrases: list[re.Pattern[str]] = []
         for quoted, bare in dict.fromkeys(re.findall(r'["“]([^"“”]*)["”]|([^\s"“”]+)', _fold(clean_text(typed)))):
-            if words := re.findall(f"{_WORD}|{_RUN}", quoted or bare):
+            if words := _words(quoted or bare):
                 self.terms |= terms_of(" ".join(words))
                 self._phrases.append(_phrase(words))
 
@@ -87,6 +86,12 @@ class Query:
         before = "…" * (start > _BEFORE) + before.lstrip()
         after = after.rstrip() + "…" * (stop + _AFTER < len(text))
         return Snippet(before + middle + after, (len(before), len(before) + len(middle)))
+
+
+def _words(folded: str) -> list[str]:
+    if folded.isascii():  # The full pattern takes longer to compile than a search takes.
+        return re.findall("[a-z0-9]+", folded)
+    return [word or run for word, run in re.findall(_WORD_OR_RUN, folded)]
 
 
 def _unfolded(text: str, offset: int, bisect: Callable[..., int]) -> int:
