@@ -1,7 +1,8 @@
 """Importing, beside a bare `json.loads` loop over the same file, and the memory that a large transcript takes.
 
 The files are made up, with the mix of lines and the sizes of real ones: a Claude Code line is 2 KB on
-average and a Codex line 3 KB, and a dsh log is mostly chunks.
+average and a Codex line 3 KB, and a dsh log is mostly chunks. turnlog's own export is of the dsh log, with a
+line for each chunk. Each file is one session.
 """
 
 import json
@@ -19,9 +20,9 @@ from typing import Any
 
 import turnlog
 from turnlog.importers import import_paths
-from turnlog.log.header import new_header
+from turnlog.operations import export_file
 
-from .harness import Figures, in_fresh_process, interleaved, print_table
+from .harness import Figures, in_fresh_process, interleaved, print_table, run_module
 
 MB = 1_000_000
 START = 1_767_225_600
@@ -143,16 +144,33 @@ class Writer:
             yield line("step/end", at)
         yield line("turn/end", {"turn": turn, "reason": {"kind": "completed"}})
 
+    def messages(self, turn: int) -> Iterator[Any]:
+        yield {"role": "user", "content": self.text(300)}
+        for _ in range(STEPS - 1):
+            function = {"name": "read", "arguments": json.dumps({"path": "a.py", "new": self.text(400)})}
+            call = {"id": f"call_{self.id()}", "type": "function", "function": function}
+            yield {"role": "assistant", "content": self.text(300), "tool_calls": [call]}
+            yield {"role": "tool", "tool_call_id": call["id"], "content": self.text(2500)}
+        yield {"role": "assistant", "content": self.text(300)}
+
 
 FORMATS: dict[str, Callable[[Writer, int], Iterator[Any]]] = {
     "Claude Code": Writer.claude_code,
     "Codex": Writer.codex,
     "dsh": Writer.dsh,
+    "OpenAI messages": Writer.messages,
 }
+EXPORT = "turnlog's export"
 
 
 def write(path: Path, format: str, size: int) -> int:
     """Returns the number of turns."""
+    if format == EXPORT:
+        turns = write(path, "dsh", size // 4)
+        with turnlog.open(":memory:") as store:
+            import_paths(store, path)
+            export_file(store, "bench", path)
+        return turns
     writer = Writer()
     with path.open("wb") as file:
         for turn in count(1):
@@ -192,7 +210,8 @@ def load_sessions(folder: str, sessions: str) -> Figures:
     def new(number: int) -> turnlog.NewSession:
         kinds = ["user/message", "assistant/message"] * 5
         events = [turnlog.Event(kind, seq, seq, {"content": f"text {number} " * 30}) for seq, kind in enumerate(kinds)]
-        return turnlog.NewSession(new_header(f"s{number}", created_at=0), events)
+        header = turnlog.SessionHeader(version=1, id=f"s{number}", created_at=0, inherited_event_count=0)
+        return turnlog.NewSession(header, events)
 
     outcomes = []
     with tempfile.TemporaryDirectory(dir=folder) as own, turnlog.open(Path(own, "s.db")) as store:
@@ -202,28 +221,25 @@ def load_sessions(folder: str, sessions: str) -> Figures:
 
 
 def main(quick: bool = False) -> None:
-    size, large, sessions = (10 * MB, 50 * MB, 1000) if quick else (100 * MB, 500 * MB, 10_000)
+    size, large, sessions = (10 * MB, 50 * MB, 1000) if quick else (50 * MB, 500 * MB, 10_000)
     worker, rows = partial(in_fresh_process, "benchmarks.importing"), []
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "log.jsonl")
-        for format in FORMATS:
-            turns = write(path, format, size)
+        path = Path(folder, "bench.jsonl")
+        for format in [*FORMATS, EXPORT]:
+            turns, megabytes = write(path, format, size), path.stat().st_size / MB
             runs = {"bare": partial(worker, "parse_only", path), "ours": partial(worker, "import_file", path, turns)}
-            bare, ours = interleaved(runs, 3).values()
-            ratios = [bare[key] / ours[key] for key in ("seconds", "cpu")]
-            rows.append([format, size / MB / bare["seconds"], size / MB / ours["seconds"], *ratios])
-        headings = ["Format", "`json.loads` (MB/s)", "Import (MB/s)", "Ratio", "Ratio by CPU time"]
-        print_table(f"Importing {size // MB} MB into SQLite", headings, rows)
+            bare, ours = interleaved(runs, 1 if quick else 3).values()
+            ratios = [ours[key] / bare[key] for key in ("seconds", "cpu")]
+            speeds = [megabytes / figures["seconds"] for figures in (bare, ours)]
+            rows.append([format, megabytes, *speeds, *ratios, "at most 3"])
+        headings = ["Format", "MB", "`json.loads`, MB/s", "Import, MB/s", "Times as long", "By CPU time", "Target"]
+        print_table("Importing into SQLite", headings, rows)
         figures = worker("import_file", path, write(path, "Claude Code", large))
-        rows = [[large // MB, figures["seconds"], figures["peak"]]]
-        print_table("One large Claude Code transcript", ["File (MB)", "Seconds", "Peak memory (MB)"], rows)
+        rows = [[large // MB, figures["seconds"], figures["peak"], "under 300 for a file of 500"]]
+        print_table("One large Claude Code transcript", ["File, MB", "Seconds", "Peak memory, MB", "Target"], rows)
         rows = [[sessions, sessions / worker("load_sessions", folder, sessions)["seconds"]]]
         print_table("`store.import_sessions`, ten messages each", ["Sessions", "Sessions a second"], rows)
 
 
 if __name__ == "__main__":
-    workers = {each.__name__: each for each in (parse_only, import_file, load_sessions)}
-    if len(sys.argv) > 1 and sys.argv[1] in workers:
-        print(json.dumps(workers[sys.argv[1]](*sys.argv[2:])))
-    else:
-        main("--quick" in sys.argv)
+    run_module(main, [parse_only, import_file, load_sessions])

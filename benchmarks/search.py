@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import turnlog
+from turnlog import operations
 
 from . import workload
 from .harness import Figures, in_fresh_process, interleaved, print_table
 
 TURNS = 3
+TARGET = "at least 20 at 10,000 sessions"
 PLANTED = {
     "a phrase": ('"violet heron migration"', "violet heron migration"),
     "an identifier": ("retry_budget.py", "retry_budget.py"),
@@ -83,34 +85,45 @@ def _timed(expected: list[str] | int, *args: object):
     return run
 
 
-def _measure(backend: str, url: str, export: Path, count: int, rounds: int) -> None:
-    with turnlog.open(url) as store:
-        store.import_sessions(_sessions(count))
-        with export.open("wb") as out:
-            for n in range(count):
-                view = store.read(f"s{n}")
-                out.writelines(turnlog.to_json(record) + b"\n" for record in (view.header, *view.events))
-        before, start = store.disk_usage().total, time.perf_counter()
-        store.search("anything")
-        indexing, after = time.perf_counter() - start, store.disk_usage().total
-    rows, holders = [], sorted(_holders(count))
-    for name, (query, text) in PLANTED.items():
+def _scans(url: str, export: Path, count: int, rounds: int) -> dict[str, tuple[float, float]]:
+    """For each query, the milliseconds of the parsing scan and of the byte scan. Both backends export the same."""
+    with turnlog.open(url) as store, export.open("wb") as out:
+        for n in range(count):
+            out.writelines(operations.export(store, f"s{n}"))
+    holders, times = sorted(_holders(count)), {}
+    for name, (_, text) in PLANTED.items():
         contenders = {
-            "search": _timed(holders, "search", url, query, ""),
             "parse": _timed(holders, "scan", export, text, "parse"),
             "bytes": _timed(len(holders), "scan", export, text, "bytes"),
         }
-        search, parse, raw = (figures["ms"] for figures in interleaved(contenders, rounds).values())
-        rows.append([name, search, parse, parse / search, raw, raw / search])
-    common = {
-        "a common word, 20 hits": _timed(20, "search", url, "self", ""),
-        "a common word, one user of 100": _timed(20, "search", url, "self", "7"),
-    }
-    rows += [[name, figures["ms"], "", "", "", ""] for name, figures in interleaved(common, rounds).items()]
-    headings = ["Query", "Search, ms", "Parsing scan, ms", "Times faster", "Byte scan, ms", "Times faster"]
+        times[name] = tuple(figures["ms"] for figures in interleaved(contenders, rounds).values())
+    return times
+
+
+def _fill(url: str, count: int) -> list[float]:
+    """Returns the megabytes of the store and of its index, and the seconds that indexing took."""
+    with turnlog.open(url) as store:
+        store.import_sessions(_sessions(count))
+        before, start = store.disk_usage().total, time.perf_counter()
+        store.search("anything")
+        indexing = time.perf_counter() - start
+        return [before / 1e6, (store.disk_usage().total - before) / 1e6, indexing]
+
+
+def _report(backend: str, url: str, count: int, scans: dict[str, tuple[float, float]], rounds: int) -> None:
+    holders = sorted(_holders(count))
+    queries = {name: _timed(holders, "search", url, query, "") for name, (query, _) in PLANTED.items()}
+    queries["a common word, 20 hits"] = _timed(20, "search", url, "self", "")
+    queries["a common word, one user of 100"] = _timed(20, "search", url, "self", "7")
+    rows = []
+    for name, figures in interleaved(queries, rounds).items():
+        row = [name, ms := figures["ms"]]
+        if name in scans:
+            parse, raw = scans[name]
+            row += [parse, parse / ms, TARGET, raw, raw / ms]
+        rows.append(row + [""] * (7 - len(row)))
+    headings = ["Query", "Search, ms", "Parsing scan, ms", "Times faster", "Target", "Byte scan, ms", "Times faster"]
     print_table(f"Search of {count:,} sessions on {backend}: the first query of a process", headings, rows)
-    sizes = [export.stat().st_size / 1e6, before / 1e6, (after - before) / 1e6, indexing]
-    print_table(f"The index on {backend}", ["Export, MB", "Store, MB", "Index, MB", "Building it, s"], [sizes])
 
 
 def main(quick: bool = False) -> None:
@@ -118,13 +131,18 @@ def main(quick: bool = False) -> None:
 
     count, rounds = (1000, 1) if quick else (10_000, 3)
     with tempfile.TemporaryDirectory() as folder:
-        export = Path(folder, "export.jsonl")
-        _measure("SQLite", str(Path(folder, "search.db")), export, count, rounds)
+        url, export = str(Path(folder, "search.db")), Path(folder, "export.jsonl")
+        sizes = {"SQLite": _fill(url, count)}
+        scans = _scans(url, export, count, rounds)
+        _report("SQLite", url, count, scans, rounds)
         try:
             with Cluster() as cluster:
-                _measure("PostgreSQL", cluster.new_url(), export, count, rounds)
+                sizes["PostgreSQL"] = _fill(url := cluster.new_url(), count)
+                _report("PostgreSQL", url, count, scans, rounds)
         except NotInstalled as error:
             print(f"\nPostgreSQL was not measured: {error}")
+        rows = [[backend, export.stat().st_size / 1e6, *figures] for backend, figures in sizes.items()]
+        print_table("The search index", ["Backend", "Export, MB", "Store, MB", "Index, MB", "Building it, s"], rows)
 
 
 if __name__ == "__main__":
