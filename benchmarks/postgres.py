@@ -29,7 +29,7 @@ CASES = [
     ("cold", "Connect, resume and read every message", 2),
     ("warm", "Resume and read every message, connected", 2),
     ("held", "Read, then write a turn, in an open session", 2),
-    ("reopened", "Resume, read, write a turn and close", 2),
+    ("reopened", "Resume, read, write a turn and close, on one worker", 2),
 ]
 LOOP = 10
 ROUNDS = 3
@@ -54,15 +54,20 @@ def turnlog_write(url: str, id: str, workload: str, count: str) -> Figures:
 def turnlog_read(url: str, id: str, workload: str, count: str) -> Figures:
     importlib.import_module("turnlog.storage.postgres")
     (played, held, reopened), figures = load(workload, count), {}
-    start = time.perf_counter()
-    with turnlog.open(url) as store:
-        for case in ("cold", "warm"):
+    # Each case has a store of its own, because a store remembers the sessions that it has closed.
+    for case in ("cold", "warm"):
+        start = time.perf_counter()
+        with turnlog.open(url) as store:
+            if case == "warm":
+                store.create().close()
+                start = time.perf_counter()
             with store.resume(id) as session:
                 size, figures[case] = sum(map(size_of, session.derive_messages())), elapsed(start)
-            assert size == sum(len(text) for turn in played for key, text in turn.items() if key != "callId")
-            del session
-            start = time.perf_counter()
-        for case, visits in (("held", [held]), ("reopened", [[turn] for turn in reopened])):
+        assert size == sum(len(text) for turn in played for key, text in turn.items() if key != "callId")
+        del session, store
+    for case, visits in (("held", [held]), ("reopened", [[turn] for turn in reopened])):
+        with turnlog.open(url) as store:
+            store.create().close()
             start = time.perf_counter()
             for visit in visits:
                 with store.resume(id) as session:
