@@ -206,7 +206,7 @@ def run(url, shape, size) -> Figures:
 
 
 def main(quick: bool = False) -> None:
-    with Cluster() as cluster:
+    with Cluster(durable=True) as cluster:
         for backend, new_url in (("SQLite", lambda: "sqlite"), ("PostgreSQL", cluster.new_url)):
             columns = []
             for shape, (_, size, _) in SHAPES.items():

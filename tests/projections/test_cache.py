@@ -229,3 +229,35 @@ def test_rebuild_reports_a_session_that_fails_and_carries_on(store):
     store.projections.register(counter())
     assert list(store.projections.rebuild().failed) == ["bad"]
     assert store.list()[0].values["count"] == 1
+
+
+def test_cached_snapshot_serves_the_keys_asked_for_or_none_and_reads_no_log(store, path):
+    store.projections.register(counter())
+    with store.create() as session:
+        add(session, 5)
+    store.projections.register(counter("late"))
+    sql(path, "DELETE FROM segments")
+    assert dict(store.projection_cache.cached_snapshot(session.header, ["count", "late"]).values) == {"count": 5}
+    assert store.projection_cache.cached_snapshot(session.header, ["late"]) is None
+
+
+def test_a_row_that_cannot_be_encoded_never_fails_a_flush(store):
+    unit = turnlog.Projection("broken", state=int, version=1, initial=0)
+    unit.on("test/n")(lambda state, event: object())
+    store.projections.register(unit)
+    with store.create("s") as session, session.turn("a title"):
+        add(session, 1)
+    assert (store.list()[0].values["title"], store.list()[0].as_of_seq) == ("a title", 3)
+
+
+def test_cold_snapshot_does_not_store_what_has_been_redacted_since_its_events_were_read(store):
+    with store.create("s") as session:
+        session.append("test/text", "the key is sk-0123456789abcdef")
+        add(session, 1)
+    events = list(session.events)
+    store.redact("sk-0123456789abcdef")
+    unit = turnlog.Projection("text", state=str, version=1, initial="", view=turnlog.View(str, str))
+    unit.on("test/text")(lambda state, event: event.data)
+    store.projections.register(unit)
+    store.projection_cache.cold_snapshot(session.header, 0, events)
+    assert "sk-0123456789abcdef" not in store.projections.snapshot("s").values["text"]

@@ -428,3 +428,69 @@ def test_hydrate_installs_states_and_later_reads_fold_only_the_suffix_once(store
     handle, view = registry.register(counter("a", calls=calls)), store.read(log.id)
     assert registry.hydrate(view, rows((1, 1, 3), None), view.events[1:3], 1) == turnlog.Snapshot(2, {"a": 7})
     assert (handle.state_of(view), handle.state_of(view), calls) == (15, 15, [2, 3])
+
+
+def test_a_built_in_key_or_another_state_type_is_not_shared(registry):
+    with pytest.raises(ProjectionError, match="built-in"):
+        registry.register(counter("usage"))
+    registry.register(counter())
+    with pytest.raises(ProjectionError, match="cannot share"):
+        registry.register(Projection("count", state=str, version=1, initial=""))
+
+
+def test_a_plain_dict_as_the_first_state_cannot_leak_between_sessions(store, registry):
+    unit = Projection("seen", state=FrozenDict[str, int], version=1, initial={})
+    unit.on("test/n")(lambda state, event: state.update(n=event.data) or state)
+    handle = registry.register(unit)
+    with pytest.raises(ProjectionError, match="read-only"):
+        handle.state_of(add(store.create(), 1))
+    assert handle.state_of(store.create()) == {}
+
+
+def test_a_failed_creation_or_a_damaged_session_does_not_fail_a_registration(store, registry, path):
+    damaged = add(store.create("damaged"), 1)
+    with pytest.raises(turnlog.SessionExists) as kept_alive:
+        store.create("damaged", seed=list(damaged.events))
+    damaged.flush()
+    sql(path, "DELETE FROM segments")
+    sound = add(store.create(), 2)
+    handle = registry.register(counter())
+    assert (handle.state_of(sound), bool(kept_alive)) == (2, True)
+    with pytest.raises(ProjectionError, match="damaged"):
+        handle.state_of(damaged)
+
+
+def test_on_event_changed_is_silent_when_no_view_changes_and_after_its_disposal(store, registry):
+    heard, session = [], store.create()
+    registry.register(counter("host", view=None))
+    with registry.on_event_changed(lambda session, changes, seq: heard.append(seq)):
+        add(session, 1)
+        registry.register(counter())
+        add(session, 1)
+    add(session, 1)
+    assert heard == [1]
+
+
+def test_values_are_empty_when_no_selected_unit_is_visible(store, registry):
+    registry.register(counter(view=None))
+    assert registry.snapshot(add(store.create(), 1), (key for key in ["count", "absent"])) == turnlog.Snapshot(0, {})
+
+
+def test_a_retained_handle_folds_with_its_original_unit_after_the_key_is_taken_again(store, registry):
+    session = add(store.create(), 1)
+    with registry.register(counter()) as old:
+        pass
+    new = registry.register(counter(version=2, initial=100))
+    add(session, 2)
+    assert (old.state_of(session), new.state_of(session)) == (3, 103)
+
+
+def test_restore_gives_init_the_inherited_event_count(store, registry):
+    registry.register(counter(init=lambda header, inherited: inherited))
+    assert registry.restore({}, [], 0, store.create().header, 7).snapshot.values["count"] == 7
+
+
+def test_summary_keys_select_the_list_rows_views_of_a_checkpoint(store, registry):
+    registry.register(counter(summary=False))
+    views = registry.view_checkpoint(registry.checkpoint(store.create()), registry.summary_keys())
+    assert set(views) == {"title", "stats", "usage", "context", "tools", "todos"}

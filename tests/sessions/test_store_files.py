@@ -85,7 +85,7 @@ def test_importing_turnlog_loads_no_extra_and_no_cli_library():
         subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     )
     assert "msgspec" in loaded
-    assert not loaded & {"typer", "rich", "psycopg", "starlette", "asyncio", "anyio", "openai", "pydantic", "pytest"}
+    assert not loaded & {"click", "rich", "psycopg", "starlette", "asyncio", "anyio", "openai", "pydantic", "pytest"}
 
 
 def test_closing_gives_back_the_room_that_merging_freed(path):

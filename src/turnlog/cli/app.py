@@ -5,10 +5,8 @@ import logging
 import os
 import pkgutil
 import sys
-from typing import Annotated, Any
 
-import typer
-from typer.core import TyperGroup
+import click
 
 from ..log.errors import TurnlogError
 from . import commands
@@ -16,36 +14,36 @@ from .options import Settings
 from .terminal import complain
 
 
-class _Commands(TyperGroup):
-    def list_commands(self, ctx: Any) -> list[str]:
+class _Commands(click.Group):
+    """Only the command that runs is imported."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(module.name.rstrip("_") for module in pkgutil.iter_modules(commands.__path__))
 
-    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         for module in pkgutil.iter_modules(commands.__path__):
             if module.name.rstrip("_") == cmd_name:
-                single = typer.Typer(add_completion=False, rich_markup_mode=None)
-                single.command(cmd_name)(importlib.import_module(f"{commands.__name__}.{module.name}").command)
-                return typer.main.get_command(single)
+                command: click.Command = importlib.import_module(f"{commands.__name__}.{module.name}").command
+                return command
         return None
 
 
-app = typer.Typer(
-    cls=_Commands, add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+@click.group(cls=_Commands, context_settings={"show_default": True, "max_content_width": 110})
+@click.option(
+    "--store",
+    envvar="TURNLOG_STORE",
+    default="turnlog.db",
+    metavar="URL",
+    help="A SQLite file or a postgresql:// URL. Or set TURNLOG_STORE.",
 )
-
-
-@app.callback()
-def _options(
-    ctx: typer.Context,
-    store: Annotated[
-        str, typer.Option(envvar="TURNLOG_STORE", metavar="URL", help="A SQLite file or a postgresql:// URL.")
-    ] = "turnlog.db",
-    projections: Annotated[
-        list[str] | None, typer.Option(metavar="MODULE:NAME", help="Load a projection of yours, or a list of them.")
-    ] = None,
-) -> None:
+@click.option(
+    "--projections", multiple=True, metavar="MODULE:NAME", help="Load a projection of yours, or a list of them."
+)
+@click.version_option(package_name="turnlog")
+@click.pass_context
+def app(ctx: click.Context, store: str, projections: tuple[str, ...]) -> None:
     """Look at, import and look after agent sessions."""
-    ctx.obj = Settings(store, tuple(projections or ()))
+    ctx.obj = Settings(store, projections)
 
 
 class _Complaints(logging.Handler):

@@ -3,9 +3,9 @@
 import os
 import pkgutil
 import sys
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
-import typer
+import click
 
 from ..log.errors import InvalidInput
 from ..projections.definition import Projection
@@ -13,12 +13,11 @@ from ..sessions.store import SessionStore, open
 
 ENTRY_POINT_GROUP = "turnlog.projections"
 
-SessionId = Annotated[str, typer.Argument(metavar="ID", help="A session's id.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-At = Annotated[int | None, typer.Option(metavar="SEQ", help="As of this event, and not the last.")]
-LabelFilters = Annotated[
-    list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="Only sessions with this label.")
-]
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+at_option = click.option("--at", type=int, metavar="SEQ", help="As of this event, and not the last.")
+label_option = click.option(
+    "--label", "labels", multiple=True, metavar="NAME=VALUE", help="Only sessions with this label."
+)
 
 
 class Settings(NamedTuple):
@@ -26,8 +25,9 @@ class Settings(NamedTuple):
     projections: tuple[str, ...]
 
 
-def open_store(ctx: typer.Context, *, create: bool = False) -> SessionStore:
+def open_store(*, create: bool = False) -> SessionStore:
     """The store, with the user's projections registered. It is closed when the command ends."""
+    ctx = click.get_current_context()
     settings: Settings = ctx.obj
     projections = _projections(settings.projections)
     store = ctx.with_resource(open(settings.url, create=create))
@@ -36,9 +36,9 @@ def open_store(ctx: typer.Context, *, create: bool = False) -> SessionStore:
     return store
 
 
-def parse_labels(pairs: list[str] | None) -> dict[str, str]:
+def parse_labels(pairs: tuple[str, ...]) -> dict[str, str]:
     labels: dict[str, str] = {}
-    for pair in pairs or ():
+    for pair in pairs:
         name, equals, value = pair.partition("=")
         if not equals or labels.setdefault(name, value) != value:
             raise InvalidInput(f"--label takes NAME=VALUE, once for each name; {pair!r} does not fit.")

@@ -3,17 +3,16 @@
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from typing import Annotated
 
-import typer
+import click
 from rich.filesize import decimal
 
 from ..log.errors import InvalidInput
 from ..sessions.pruning import Pruned
 from .terminal import complain, local_time, print_json, print_table, progress_bar
 
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 
 
 def remove(prune: Callable[..., Pruned], what: str, *, yes: bool, dry_run: bool, as_json: bool) -> Pruned:

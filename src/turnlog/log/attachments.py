@@ -2,7 +2,7 @@
 
 import binascii
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from .values import FrozenDict, FrozenList
@@ -44,12 +44,6 @@ def inline_blobs(event_type: str, data: Any, load: Callable[[str], bytes | None]
         return block | {"data": binascii.b2a_base64(body, newline=False).decode()}
 
     return map_attachments(event_type, data, inline)
-
-
-def blob_hashes(event_type: str, data: Any) -> Iterator[str]:
-    blobs: Blobs = {}
-    detach_blobs(event_type, data, blobs)
-    return iter(blobs)
 
 
 def is_hash(value: object) -> bool:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import msgspec
 
+from .arguments import check_kind
 from .values import FrozenDict, decode_frozen
 
 ProviderData: TypeAlias = FrozenDict[str, Any]
@@ -73,6 +74,7 @@ class Attachment(_Block, frozen=True):
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str, *, name: str | None = None) -> Self:
+        check_kind("data", data, bytes | bytearray | memoryview, "bytes")
         return cls(media_type, binascii.b2a_base64(data, newline=False).decode(), name=name)
 
 
@@ -159,7 +161,13 @@ def _extended(cls: type[_Block], extras: tuple[str, ...]) -> Any:
     # msgspec cannot write a name that needs escaping. Such a field is still in `event.data`.
     names = {f"extra_{n}": name if _is_plain(name) else f"extra{n}" for n, name in enumerate(extras)}
     fields = [(field, Any, msgspec.UNSET) for field in names]
-    return msgspec.defstruct(cls.__name__, fields, bases=(cls,), tag=cls.__struct_config__.tag, rename=names)
+    pickled = {"__reduce__": lambda self: (_extended_block, (cls, extras, msgspec.structs.astuple(self)))}
+    tag = cls.__struct_config__.tag
+    return msgspec.defstruct(cls.__name__, fields, bases=(cls,), namespace=pickled, tag=tag, rename=names)
+
+
+def _extended_block(cls: type[_Block], extras: tuple[str, ...], values: tuple[Any, ...]) -> Any:
+    return _extended(cls, extras)(*values)
 
 
 def _is_plain(name: str) -> bool:

@@ -81,8 +81,9 @@ class _Walk:
         if isinstance(value, _ARRAYS):
             return self._array(value, depth + 1)
         if isinstance(value, msgspec.Struct):
-            self.typed = True
-            return self.copy(_fields(value), depth)
+            outer, self.typed = self.typed, True
+            copied, self.typed = self.copy(_fields(value), depth), outer
+            return copied
         if self.typed and isinstance(value, Enum):
             return self.copy(value.value, depth + 1)
         raise _Refused(f"is of type {kind.__name__}, which JSON cannot hold; convert it first")

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from .arguments import check_range
 from .blocks import Block, Content, Text, ToolCall, ToolResult
 from .errors import InvalidInput, StaleCut
 from .history import History
@@ -60,9 +61,8 @@ def safe_boundaries(messages: Sequence[Message], open_calls: Collection[str] = (
 def plan_cut(
     session_id: str, messages: Sequence[Message], open_calls: Collection[str], keep_tokens: int, pin: int
 ) -> Cut | None:
-    for name, value in (("keep_tokens", keep_tokens), ("pin", pin)):
-        if type(value) is not int or value < 0:
-            raise InvalidInput(f"{name} must be an integer of 0 or more, not {value!r}.")
+    check_range("keep_tokens", keep_tokens, 0)
+    check_range("pin", pin, 0)
     boundaries = safe_boundaries(messages, open_calls)
     start = min((at for at in boundaries if at >= pin), default=len(messages))
     # A system message that shares its seq with a summary goes into the cut, and `compaction` carries it over.

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from .arguments import check_range
 from .boundary import clean_text
 from .errors import InvalidInput
 from .values import FrozenDict
@@ -38,13 +39,10 @@ def new_header(
     inherited_event_count: int = 0,
 ) -> SessionHeader:
     """A validated header. Raises `InvalidInput`."""
-    check_id(id)
-    if parent is not None:
-        check_id(parent)
+    id, parent = check_id(id), None if parent is None else check_id(parent)
     if not is_time(created_at):
         raise InvalidInput(f"created_at must be whole epoch milliseconds, not {created_at!r}.")
-    if type(inherited_event_count) is not int or inherited_event_count < 0:
-        raise InvalidInput(f"inherited_event_count must be 0 or more, not {inherited_event_count!r}.")
+    check_range("inherited_event_count", inherited_event_count, 0)
     if cwd is not None:
         cwd = checked_text(cwd, "cwd")
         # Either flavour, because a log may have been recorded on another system.
@@ -61,13 +59,15 @@ def new_header(
     )
 
 
-def check_id(id: object) -> None:
+def check_id(id: object) -> str:
+    """The id as a plain string, which a subclass or an enum is not."""
     if not isinstance(id, str):
         raise InvalidInput(f"a session id must be a string, not {type(id).__name__}.")
     if not 0 < len(id) <= MAX_ID_LENGTH:
         raise InvalidInput(f"a session id must have 1 to {MAX_ID_LENGTH} characters; this one has {len(id)}.")
     if clean_text(id) != id:
         raise InvalidInput(f"session id {id!r} holds a lone surrogate, so it is not text.")
+    return str.__str__(id)
 
 
 def is_time(value: object) -> bool:
@@ -87,7 +87,7 @@ def checked_text(text: object, what: str) -> str:
         raise InvalidInput(f"{what} must be a string, not {type(text).__name__}.")
     if len(text) > MAX_TEXT_LENGTH:
         raise InvalidInput(f"{what} has {len(text)} characters; the limit is {MAX_TEXT_LENGTH}.")
-    return clean_text(text)
+    return clean_text(str.__str__(text))
 
 
 # The very default, so that it is left out of the header's JSON.

@@ -41,7 +41,8 @@ class History:
         self._results = _Results()
 
     def copy(self) -> "History":
-        copied = History(self.earlier, self.messages)
+        """Its `earlier` is for the new holder to set. Ours would keep our session alive."""
+        copied = History(lambda count: [], self.messages)
         copied._edits, copied._dead = self._edits.copy(), self._dead
         return copied
 

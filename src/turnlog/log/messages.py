@@ -8,7 +8,7 @@ import msgspec
 from .blocks import Block, ProviderData, Text, ToolCall, ToolResult, as_blocks, text_of
 from .events import Event
 from .values import to_json
-from .vocabulary import Role
+from .vocabulary import MESSAGE_TYPES, Role
 
 
 class Message(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="camel"):
@@ -34,7 +34,9 @@ class Message(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename=
 
 
 def message_of(event: Event[Any]) -> Message | None:
-    """The message of an event of one of the `MESSAGE_TYPES`. An empty reply gives none."""
+    """The message that an event appends. An empty reply gives none, nor does an event of another kind."""
+    if event.type not in MESSAGE_TYPES:
+        return None
     data, origin = event.data, event.type.partition("/")[0]
     content, provider_data = as_blocks(data["content"]), data.get("providerData")
     if origin == "tool":
@@ -51,7 +53,9 @@ def message_of(event: Event[Any]) -> Message | None:
 
 
 def replacements_of(event: Event[Any]) -> list[Message]:
-    """The messages that a `history/replace` event brings."""
+    """The messages that a `history/replace` event brings. Any other brings none."""
+    if event.type != "history/replace":
+        return []
     return [
         Message(m["role"], as_blocks(m["content"]), event.seq, m.get("providerData"), m.get("interrupted", False))
         for m in event.data["messages"]

@@ -4,6 +4,7 @@ from typing import Any, ClassVar, dataclass_transform
 
 import msgspec
 
+from .arguments import check_kind
 from .errors import InvalidInput
 
 RESERVED_PREFIXES = frozenset(
@@ -31,6 +32,7 @@ class _PayloadMeta(msgspec.StructMeta):
         event_type = options.pop("type", None)
         cls: Any = super().__new__(mcs, name, bases, namespace, **{**options, "frozen": True})
         if event_type is not None:
+            check_kind(f"the type of {name}", event_type, str, "a string")
             if is_reserved(event_type) and not cls.__module__.startswith(f"{__package__}."):
                 raise InvalidInput(f"{name} cannot use {event_type!r}: the prefix is turnlog's. Use one like 'app/'.")
             cls.__event_type__ = event_type

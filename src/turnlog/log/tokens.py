@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .blocks import Attachment, Block, Reasoning, Text, ToolCall, ToolResult
+from .errors import InvalidInput
 from .events import Event
 from .messages import Message, message_of
 from .values import to_json
@@ -16,6 +17,8 @@ _PLAIN = {"user/message": _OVERHEAD, "assistant/message": _OVERHEAD, "tool/resul
 
 def estimate_tokens(messages: Iterable[Message]) -> int:
     """Each message and block adds 4 tokens to its text, and an image or a file counts as 1,000."""
+    if isinstance(messages, str):
+        raise InvalidInput("estimate_tokens takes messages, such as those of derive_messages(), and not text.")
     return sum([_OVERHEAD + sum(map(_of_block, message.content)) for message in messages])
 
 

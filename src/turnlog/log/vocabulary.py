@@ -68,6 +68,7 @@ class AssistantMessage(_WithContent, type="assistant/message"):
     usage: Usage | None = None
     provider: str | None = None
     model: str | None = None
+    finish: str | None = None
     interrupted: bool = False
     provider_data: ProviderData | None = None
 

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, Protocol
 
+from ..log.errors import CorruptLog, SessionNotFound
 from ..log.events import Event, Selection
 from ..log.header import SessionHeader
 from .fold import Cell, Routes, fold
@@ -62,7 +63,10 @@ class Cells:
             if lazily:
                 cells = self._seed(new)
                 for cell in cells:
-                    cell.backlog = self.source.read(cell.seq + 1, count, cell.unit.selection, preload=True)
+                    try:
+                        cell.backlog = self.source.read(cell.seq + 1, count, cell.unit.selection, preload=True)
+                    except (CorruptLog, SessionNotFound) as error:  # One session must not fail a registration.
+                        cell.fail(error)
             else:
                 cells = self.current(new)
             for unit, cell in self._driven.items():

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
 
+from ..log.arguments import check_kind
 from ..log.errors import ProjectionError
 from ..log.events import Event
 from ..log.header import SessionHeader
-from ..log.payloads import Payload, type_name
+from ..log.payloads import PAYLOAD_CLASSES, Payload, is_reserved, type_name
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -62,7 +63,12 @@ class Projection(Generic[S]):
             raise ProjectionError(f"the version of projection {key!r} must be an integer of 0 or more.")
         if (initial is _NOTHING) == (init is None):
             raise ProjectionError(f"projection {key!r} needs either initial= or init=, and not both.")
+        check_kind("view", view, View | None, "a turnlog.View")
+        for name, function in (("init", init), ("inherit", inherit), ("compute", view and view.compute)):
+            if not (function is None or callable(function)):
+                raise ProjectionError(f"the {name} of projection {key!r} must be a function.")
         self.key = key
+        self._initial = () if initial is _NOTHING else (initial,)
         self.state: Any = state
         self.version = version
         self.init: Callable[[SessionHeader, int], S] = init or (lambda header, inherited: initial)
@@ -84,6 +90,11 @@ class Projection(Generic[S]):
         follows a block's first non-empty chunk can say `first_only=True`, and is spared most chunks.
         """
         names = dict.fromkeys(type_name(event_type) for event_type in types)
+        for name in names or [""]:
+            if not name or ("*" in name and name != "*") or (is_reserved(name) and name not in PAYLOAD_CLASSES):
+                raise ProjectionError(
+                    f"projection {self.key!r} cannot handle {name!r}: name a whole event type, or '*'."
+                )
 
         def add(handler: AnyHandler[S]) -> AnyHandler[S]:
             if self._registered:

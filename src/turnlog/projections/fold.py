@@ -42,6 +42,7 @@ class Cell:
         """The state's JSON, or None if the cell has failed."""
         if self.error is None and self._dumped is not self.state:
             try:
+                self.state = self.unit.frozen(self.state)
                 self._json, self._dumped = self.unit.dump(self.state), self.state
             except Exception as error:
                 self.fail(error)

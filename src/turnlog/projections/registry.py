@@ -26,6 +26,12 @@ class Projected(Protocol):
     def _cells(self) -> Cells: ...
 
 
+def cells_of(session: Projected) -> Cells:
+    if not hasattr(session, "_cells"):
+        raise InvalidInput(f"this takes a session, or a view from store.read(id), not {type(session).__name__}.")
+    return session._cells
+
+
 Live = TypeVar("Live", bound=Projected)
 
 
@@ -38,7 +44,7 @@ class Handle(Registration, Generic[S]):
 
     def state_of(self, session: Projected) -> S:
         """The state at the session's last event. Raises `ProjectionError` if the unit has failed."""
-        cells = session._cells
+        cells = cells_of(session)
         with cells.lock:
             return cells.current([self._unit])[0].checked_state()  # type: ignore[no-any-return]
 
@@ -65,7 +71,8 @@ class Table(NamedTuple):
     def select(self, keys: Collection[str] | None) -> Mapping[str, Unit[Any]]:
         if isinstance(keys, str):
             raise InvalidInput(f"keys must be a list or a set of keys, such as [{keys!r}].")
-        return self.visible if keys is None else {key: unit for key, unit in self.visible.items() if key in keys}
+        wanted = frozenset(keys or ())
+        return self.visible if keys is None else {key: unit for key, unit in self.visible.items() if key in wanted}
 
 
 class Registry(Generic[Live]):
@@ -87,10 +94,17 @@ class Registry(Generic[Live]):
             if unit is None:
                 unit = Unit(projection)
                 self._table = Table.of({**self._table.units, key: unit}, self._table.released)
+            elif unit.trusted and unit.projection is not projection:
+                raise ProjectionError(f"{key!r} is the key of a built-in projection. Use another, such as 'app/{key}'.")
             elif unit.version != projection.version:
                 raise ProjectionError(
                     f"projection {key!r} is registered at version {unit.version}, so version "
                     f"{projection.version} was refused. Close the older handles first, or use another key."
+                )
+            elif repr(unit.projection.state) != repr(projection.state):
+                raise ProjectionError(
+                    f"projection {key!r} is registered with state {unit.projection.state!r}, so one with "
+                    f"{projection.state!r} cannot share it. Use another key."
                 )
             self._counts[key] = self._counts.get(key, 0) + 1
         handle = Handle(unit, lambda: self._release(key))
@@ -115,13 +129,13 @@ class Registry(Generic[Live]):
 
     def snapshot(self, session: Projected, keys: Collection[str] | None = None) -> Snapshot:
         """One consistent cut of the views, or of those in `keys`. No other unit is computed."""
-        cells = session._cells
+        cells = cells_of(session)
         with cells.lock:
             return snapshot_of(cells.current(self._table.select(keys).values()), cells.source.count - 1)
 
     def checkpoint(self, session: Projected) -> dict[str, CheckpointRow]:
         """A detached row for every unit that has not failed, and for each released one with a cell."""
-        cells, table = session._cells, self._table
+        cells, table = cells_of(session), self._table
         with cells.lock:
             return _detached(rows_of(cells.current(table.units.values()) + self._released_cells(cells)))
 
@@ -161,7 +175,7 @@ class Registry(Generic[Live]):
         self, session: Projected, checkpoint: Checkpoint, events: Sequence[Event[Any]], base_seq: int
     ) -> Snapshot:
         """`restore`, and keep the states on `session`, whose later reads fold only what follows."""
-        source = session._cells.source
+        source = cells_of(session).source
         cells, end = self._restore(checkpoint, events, base_seq, source.header)
         snapshot = snapshot_of(cells, end)
         if end < source.count:  # Past that they are closers, which the session itself does not have.
@@ -190,12 +204,16 @@ class Registry(Generic[Live]):
         fold(cells, events[first - base_seq :], end)
         return cells, end
 
+    def _drive(self, cells: Cells, *, lazily: bool) -> None:
+        with cells.lock:
+            if cells.driven() != list(self._table.units.values()):
+                cells.drive(self._table.units.values(), lazily=lazily)
+
     def _attach(self, cells: Cells) -> None:
-        """Start driving a live session."""
+        """Have a live session follow the table of units."""
         with self._lock:
             self._live.add(cells)
-        with cells.lock:
-            cells.drive(self._table.units.values(), lazily=False)
+        self._drive(cells, lazily=True)
 
     def _detach(self, cells: Cells) -> None:
         with self._lock:
@@ -222,8 +240,7 @@ class Registry(Generic[Live]):
         with self._lock:
             live = list(self._live)
         for cells in live:
-            with cells.lock:
-                cells.drive(self._table.units.values(), lazily=True)
+            self._drive(cells, lazily=True)
 
     @property
     def _watched(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from ..log.registration import logger
+from ..log.values import FrozenDict
 from .unit import MISSING, Checkpoint, CheckpointRow, Unit
 
 
@@ -61,6 +62,9 @@ class CachedValues(Mapping[str, Any]):
 
     def __json__(self) -> dict[str, Any]:
         return dict(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenDict, (dict(self),)
 
     def __repr__(self) -> str:
         return repr(dict(self))

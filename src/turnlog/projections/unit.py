@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeAlias
 
 import msgspec
 
-from ..log.errors import ProjectionError
+from ..log.errors import ProjectionError, TurnlogError
 from ..log.events import EVERYTHING, Selection
 from ..log.header import SessionHeader
 from ..log.values import decode_frozen, to_json
@@ -50,7 +50,16 @@ class Unit(Generic[S]):
         return [handler for name, handler, _ in self._handlers if name in (event_type, "*")]
 
     def first_state(self, header: SessionHeader) -> S:
-        return self.projection.init(header, header.inherited_event_count)
+        return self.frozen(self.projection.init(header, header.inherited_event_count))
+
+    def frozen(self, state: S) -> S:
+        """`state` as its declared type, if it holds a dict or a list, which a handler could change in place."""
+        if not self.trusted:
+            try:
+                hash(state)
+            except TypeError:
+                return self._decode_state(to_json(state))
+        return state
 
     def dump(self, state: S) -> bytes:
         """The JSON of a state. Raises unless that JSON loads as the same state."""
@@ -106,3 +115,8 @@ class Unit(Generic[S]):
             raise ProjectionError(refused(f"its types cannot be read from JSON ({error})")) from None
         if mutable is not None:
             raise ProjectionError(refused(f"its state must be immutable, and {mutable}"))
+        try:
+            for initial in self.projection._initial:
+                self.dump(self.frozen(initial))
+        except (TurnlogError, msgspec.MsgspecError) as error:
+            raise ProjectionError(refused(f"its initial state does not fit its type ({error})")) from None

@@ -2,7 +2,7 @@
 
 import math
 
-from ..log.errors import InvalidInput
+from ..log.arguments import check_range
 from ..log.messages import Message
 from ..log.tokens import estimate_tokens
 
@@ -16,8 +16,8 @@ def within(messages: list[Message], keep_tokens: int | None, keep_messages: int 
     latest steps. The last message always stays, with the call that it answers.
     """
     for name, value in (("keep_tokens", keep_tokens), ("keep_messages", keep_messages)):
-        if value is not None and (type(value) is not int or value < 1):
-            raise InvalidInput(f"{name} must be an integer of 1 or more, not {value!r}.")
+        if value is not None:
+            check_range(name, value, 1)
     if keep_tokens is None and keep_messages is None:
         return messages
     system = [message for message in messages if message.role == "system"]

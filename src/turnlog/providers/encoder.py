@@ -60,6 +60,8 @@ class Encoder:
         self.tools, self.options = header.get("tools"), header.get("options") or {}
         self.items: list[Json] = []
         self.copier = Copier()
+        self.blob_size = 0
+        """The bytes of the attachments in `items`."""
         self.system: list[str] = []
         self.messages: list[Message] = []
         self.origin = Origin()
@@ -133,6 +135,7 @@ class Encoder:
                 part = media.omitted(block)
             elif isinstance(block, Attachment):
                 part = media.load(block, self.origin.blob)
+                self.blob_size += len((part.body or b"") if isinstance(part, Media) else part)
                 if isinstance(part, Media):
                     part = self.attachment(part) or media.omitted(block)
             else:

@@ -36,7 +36,6 @@ class _Asked(NamedTuple):
 @dataclass
 class _Memory:
     lock: threading.RLock = field(default_factory=threading.RLock)
-    encoders: dict[bytes, Encoder] = field(default_factory=dict)
     header: tuple[int | None, bytes] = (None, b"")
     asked: _Asked | None = None
 
@@ -97,11 +96,14 @@ def _live(kind: type[Encoder], header: Json, session: Session) -> Json:
     with memory.lock:
         cursor, memory.asked = recorder.writer.cursor.copy(), None
         # Taken out while it changes, so that one which fails half way is not used again.
-        encoder = memory.encoders.pop(key, None)
+        encoders = recorder.history.encoders
+        encoder = encoders.pop(key, None)
         encoder = _caught_up(kind, draft.data, encoder, session.derive_messages(), Origin(session.blob, session.events))
-        memory.encoders = dict([*memory.encoders.items(), (key, encoder)][-_ENCODERS_KEPT:])
         ending = encoder.ending(asking=cursor.in_step)
         request = _request(encoder, header, ending)
+        for oldest in list(encoders)[: 1 - _ENCODERS_KEPT]:
+            encoders.pop(oldest, None)
+        encoders[key] = encoder
         memory.asked = _Asked(_step(cursor), encoder, request, ending)
     # Outside the lock, since a listener that this append waits for may itself ask for a request.
     seq, spelt = cursor.request_header, to_json(draft.data)

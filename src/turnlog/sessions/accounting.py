@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from ..log.arguments import check_range
 from ..log.errors import CorruptLog, InvalidInput
 from ..log.events import Event, Selection
 from ..log.header import SessionHeader, checked_labels
@@ -17,7 +18,7 @@ from ..storage.database import Database
 from ..storage.logs import LogRow
 from ..storage.scanning import IN_USE, Progress, id_of, own_segments, rows_where, tagged
 from ..storage.segments import OpenSegment
-from .listing import MAX_PAGE, check_range
+from .listing import MAX_PAGE
 
 UNLABELLED = "(none)"
 _REPLIES = Selection(frozenset(["assistant/message"]))

@@ -4,11 +4,13 @@ A live session's rows ride in its commits. Here are the rest: readers that fold 
 and leave the result for the next reader.
 """
 
+import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import msgspec
 
+from ..log.arguments import check_kind, check_range
 from ..log.errors import CorruptLog, ProjectionError, SessionNotFound, StorageError
 from ..log.events import EVERYTHING, Event
 from ..log.header import SessionHeader
@@ -16,8 +18,9 @@ from ..log.registration import logger
 from ..log.values import FrozenDict
 from ..projections.builtin import BUILTIN_UNITS
 from ..projections.cells import Cells
+from ..projections.definition import Projection, S
 from ..projections.fold import Cell
-from ..projections.registry import Projected, Registry, rows_of, snapshot_of
+from ..projections.registry import Handle, Projected, Registry, rows_of, snapshot_of
 from ..projections.snapshot import CachedValues, Snapshot
 from ..projections.unit import MISSING
 from ..storage import checkpoints, logs
@@ -57,6 +60,9 @@ class Projections(Registry[Session]):
         return snapshot
 
     asnapshot = twin(snapshot)
+
+    async def aregister(self, projection: Projection[S]) -> Handle[S]:
+        return await twin(self.register)(projection)
 
     def rebuild(self, *, progress: Callable[[int, int], object] | None = None) -> "Rebuilt":
         """Bring every stored session's rows up to date for the registered units. Writers keep running.
@@ -130,6 +136,7 @@ class ProjectionCache:
 
     def write(self, session: Session) -> None:
         """Checkpoint a live session now, with its events. Unlike the automatic writes, this raises."""
+        check_kind("session", session, Session, "a live session")
         writer = session._writer
         writer.check_open()
         self._keeper.committer.commit(writer, writer.request(checkpoint=True))
@@ -149,12 +156,17 @@ class ProjectionCache:
         self, header: SessionHeader, inherited_event_count: int, events: Sequence[Event[Any]]
     ) -> Snapshot:
         """Fold a whole log that you supply, from its cached rows, and refresh those if it is the stored log."""
+        check_kind("header", header, SessionHeader, "the header of a session or a list row")
+        check_range("inherited_event_count", inherited_event_count, 0)
         header = msgspec.structs.replace(header, inherited_event_count=inherited_event_count)
         stored = self._stored(header)
         rows = self._rows_for(stored, events)
         cells, end = self._registry._restore(rows, events, 0, header)
-        if stored is not None and _agrees(stored, events, end):
-            self._registry._write_back_softly(stored, cells)
+        if stored is not None and end < stored.row.count:
+            # Those that were folded must all be the stored ones. They may have been read before a redaction.
+            start = self._registry.restore_floor(rows) or 0
+            if all(map(operator.eq, stored.events(start, end + 1, EVERYTHING), events[start:])):
+                self._registry._write_back_softly(stored, cells)
         return snapshot_of(cells, end)
 
     def hydrate_prepared(self, session: Reader, events: Sequence[Event[Any]]) -> Snapshot:
@@ -169,6 +181,7 @@ class ProjectionCache:
     acached_snapshot, acached_predecessor_title = twin(cached_snapshot), twin(cached_predecessor_title)
 
     def _stored(self, header: SessionHeader) -> StoredLog | None:
+        check_kind("header", header, SessionHeader, "the header of a session or a list row")
         try:
             stored = StoredLog(self._keeper.db, logs.find(self._keeper.db, header.id))
         except SessionNotFound:

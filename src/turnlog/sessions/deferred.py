@@ -17,6 +17,13 @@ class Opening:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__enter__(), name)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type[Session]:  # type: ignore[override]
+        return Session
+
+    def __repr__(self) -> str:
+        return "<Session that opens at its first use>" if self._session is None else repr(self._session)
+
     def __enter__(self) -> Session:
         if self._session is None:
             self._session = run(self._acquiring())

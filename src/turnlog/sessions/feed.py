@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from ..log.arguments import check_range, checked_seconds
 from ..log.errors import SessionNotFound
 from ..log.events import EVERYTHING, Event
 from ..log.values import to_json
@@ -14,7 +15,6 @@ from ..projections.registry import Registry, snapshot_of
 from ..storage import logs
 from ..storage.database import Database
 from ..storage.reading import StoredLog
-from .listing import check_range
 from .prefix import Prefix
 from .waiting import Pause, Steps, Wait, arun, run
 
@@ -28,10 +28,10 @@ class Follower:
     """One incarnation of a session: if it is deleted the feed raises, even if the id is used again."""
 
     def __init__(self, db: Database, id: str, after: int, idle_timeout: float | None) -> None:
-        check_range("after", after, -1, 2**62)
+        check_range("after", after, -1)
         logs.name_of(id)
         self._db, self._id, self._next = db, id, after + 1
-        self._idle_timeout = float("inf") if idle_timeout is None else idle_timeout
+        self._idle_timeout = float("inf") if idle_timeout is None else checked_seconds("idle_timeout", idle_timeout)
         self._log: int | None = None
         self._reading: Iterator[Event[Any]] = iter(())
 

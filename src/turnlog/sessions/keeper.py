@@ -21,10 +21,13 @@ from ..storage.database import Database
 from ..storage.forking import take_part
 from ..storage.reading import StoredLog
 from .checkpointing import Checkpointer
+from .live_history import Known
 from .policy import CachePolicy
 from .prefix import Prefix
+from .recent import Recent
 from .recorder import Seam
-from .seeding import NewLog, Seed, append_closers
+from .reentry import reentered
+from .seeding import NewLog, Seed, append_closers, check_blobs
 from .session import Session
 from .strays import Strays
 from .waiting import Pause, Preload, Steps, Wait
@@ -45,6 +48,8 @@ class Keeper:
         self._draining: dict[str, Writer] = {}
         """Closed sessions whose last commit has not landed."""
         self._strays = Strays(self._release_stray)
+        self._recent = Recent()
+        self._closing = threading.RLock()
         self._closed = False
         take_part(self)
         _open_keepers.add(self)
@@ -52,64 +57,38 @@ class Keeper:
     def open_writer(self, stored: StoredLog) -> Writer:
         checkpointer = Checkpointer(self.registry, self.policy, stored.row.count)
         writer = Writer(stored, checkpointer, self.committer.schedule)
-        self.registry._attach(writer.cells)
+        self.registry._drive(writer.cells, lazily=False)
         return writer
 
     def create(
-        self, header: SessionHeader, seed: Seed = (), *, parent: Prefix | None = None, dated: bool = False
+        self,
+        header: SessionHeader,
+        seed: Seed = (),
+        *,
+        parent: Prefix | None = None,
+        known: Known | None = None,
+        dated: bool = False,
     ) -> Session:
         """With `dated`, the list shows the session at its own times and not at the present."""
-        with self._strays.watching(header.id), self.reserve(header.id, logs.exists):
-            new = NewLog.begin(self.db, header, self.open_writer, parent)
-            try:
-                recovery = None
-                if parent is None:
-                    new.feed(seed)
-                else:
-                    recovery = append_closers(new.writer, "forked")
-                new.finish(release=False, touched=max(header.created_at, new.last_time) if dated else None)
-                with self.db.writing() as tx:
-                    row = new.save(tx)
-            except BaseException:
-                new.discard()
-                raise
-            new.saved(row)
-            session = self._enter(new.writer, recovery)
-        return self._announce(session, undo=self._uncreate)
+        return self._announce(self._create(header, seed, parent, known, dated=dated), undo=self._uncreate)
 
     def resume(self, id: str, expect_seq: int | None) -> Session:
-        with self._strays.watching(id), self.reserve(id, self.busy):
-            owner = self.db.owner()
-            with self.db.writing() as tx:
-                row = logs.acquire(self.db, tx, id, owner, expect_seq)
-                letters = inbox.waiting(tx, row.log, 0) if row.mail else []
-            writer = None
-            try:
-                writer = self.open_writer(StoredLog(self.db, row))
-                writer.letters = letters
-                recovery = append_closers(writer, "interrupted")
-                for letter in letters:
-                    writer.deliver(letter)
-                if recovery or letters:
-                    self.committer.commit(writer, writer.request(checkpoint=True))
-            except BaseException:
-                if writer is not None:
-                    writer.abandon(SessionClosed(f"session {id!r} could not be opened."))
-                with suppress(StorageError), self.db.writing() as tx:
-                    logs.release(tx, row)
-                raise
-            session = self._enter(writer, recovery)
-        return self._announce(session, undo=Session._release)
+        return self._announce(self._resume(id, expect_seq), undo=Session._release)
 
     def resume_or_create(self, header: SessionHeader, expect_seq: int | None, *, dated: bool) -> Session:
         while True:
             try:
-                return self.resume(header.id, expect_seq)
+                session = self._resume(header.id, expect_seq)
             except SessionNotFound:
                 if expect_seq:
                     raise
-            with suppress(SessionExists):  # Someone else was quicker.
-                return self.create(header, dated=dated)
+            else:
+                return self._announce(session, undo=Session._release)
+            try:
+                session = self._create(header, (), None, None, dated=dated)
+            except SessionExists:  # Someone else was quicker.
+                continue
+            return self._announce(session, undo=self._uncreate)
 
     def acquiring(self, open: Callable[[], Session], wait: float = 0, *, preload: bool = True) -> Steps[Session]:
         """Open a session, waiting for its owner if asked. A cancelled caller is left owning nothing."""
@@ -125,7 +104,7 @@ class Keeper:
                     yield Pause(min(pause, max(0.0, deadline - time.monotonic())))
                     pause = min(pause * 1.5, 0.05)
             if preload and not opened[0]._recorder.history.loaded:
-                yield Preload(opened[0].derive_messages)
+                yield Preload(opened[0]._recorder.history.catch_up)
         except BaseException:
             if opened:
                 yield from opened[0]._closing()
@@ -168,6 +147,14 @@ class Keeper:
 
     def close(self) -> None:
         """Close every session, and then the database. Raises the first failure."""
+        if reentered() or any(s._writer.held_by == threading.get_ident() for s in list(self.live.values())):
+            with suppress(RuntimeError):  # At exit no thread can start, and `_close_all` does the work.
+                threading.Thread(target=_close_logging, args=(self,), name="turnlog-close", daemon=False).start()
+            return
+        with self._closing:
+            self._close()
+
+    def _close(self) -> None:
         with self._lock:
             self._closed, opening = True, list(self._opening.values())
         for done in opening:
@@ -184,7 +171,7 @@ class Keeper:
         self.committer.stop()
         for writer in self._draining.values():
             writer.abandon(SessionClosed(f"the store at {self.db.name} is closed."))
-        self._draining.clear()
+        self._draining, self._recent = {}, Recent()
         self.db.close()
         _open_keepers.discard(self)
         if failures:
@@ -199,8 +186,53 @@ class Keeper:
                 session._disown(SessionClosed(f"session {session.id!r} belongs to the process that forked this one."))
             self.live, self._draining, self._opening = {}, {}, {}
             self._lock, self.committer = threading.Lock(), Committer(self.db)
-            self._strays = Strays(self._release_stray)
+            self._strays, self._recent, self._closing = Strays(self._release_stray), Recent(), threading.RLock()
             self.registry._after_fork()
+
+    def _create(
+        self, header: SessionHeader, seed: Seed, parent: Prefix | None, known: Known | None, *, dated: bool
+    ) -> Session:
+        with self._strays.watching(header.id), self.reserve(header.id, logs.exists):
+            new = NewLog.begin(self.db, header, self.open_writer, parent)
+            try:
+                recovery = None
+                if parent is None:
+                    new.feed(seed)
+                else:
+                    recovery = append_closers(new.writer, "forked")
+                new.finish(release=False, touched=max(header.created_at, new.last_time) if dated else None)
+                with self.db.writing() as tx:
+                    row = new.save(tx)
+                    if parent is None and new.writer.count:
+                        check_blobs(tx, row, seed)
+            except BaseException:
+                new.discard()
+                raise
+            new.saved(row)
+            return self._enter(new.writer, recovery, known)
+
+    def _resume(self, id: str, expect_seq: int | None) -> Session:
+        with self._strays.watching(id), self.reserve(id, self.busy):
+            owner = self.db.owner()
+            with self.db.writing() as tx:
+                row = logs.acquire(self.db, tx, id, owner, expect_seq)
+                letters = inbox.waiting(tx, row.log, 0) if row.mail else []
+            writer = None
+            try:
+                writer = self.open_writer(StoredLog(self.db, row))
+                writer.letters = letters
+                recovery = append_closers(writer, "interrupted")
+                for letter in letters:
+                    writer.deliver(letter)
+                if recovery or letters:
+                    self.committer.commit(writer, writer.request(checkpoint=True))
+            except BaseException:
+                if writer is not None:
+                    writer.abandon(SessionClosed(f"session {id!r} could not be opened."))
+                with suppress(StorageError), self.db.writing() as tx:
+                    logs.release(tx, row)
+                raise
+            return self._enter(writer, recovery, self._recent.take(row))
 
     def _release_stray(self, id: str) -> None:
         with suppress(SessionBusy, SessionClosed), self.reserve(id, self.busy):
@@ -208,14 +240,17 @@ class Keeper:
             with self.db.writing(repeatable=True) as tx:
                 logs.release_named(tx, id, owner)
 
-    def _enter(self, writer: Writer, recovery: Recovery | None) -> Session:
+    def _enter(self, writer: Writer, recovery: Recovery | None, known: Known | None) -> Session:
         session = Session(writer, recovery, self.seam, self.registry, self.committer, self._dispose)
+        if known is not None and writer.count:
+            session._recorder.history.inherit(known)
         with self._lock:
             self.live[session.id] = session
         return session
 
     def _announce(self, session: Session, undo: Callable[[Session], None]) -> Session:
         try:
+            self.registry._attach(session._cells)
             for listener in self.seam.created.current:
                 listener(session)
         except BaseException:
@@ -232,6 +267,10 @@ class Keeper:
             session._release()
 
     def _dispose(self, session: Session) -> None:
+        writer = session._writer
+        if writer.finished and (known := session._recorder.history.bequeath(writer.durable, closing=True)):
+            tokens = self.registry.snapshot(session, ["context"]).values.get("context", 0)
+            self._recent.put(writer.stored.row, known, 4 * tokens)
         with self._lock:
             if self.live.get(session.id) is session:
                 del self.live[session.id]
@@ -241,12 +280,16 @@ class Keeper:
         self.seam.disposed.notify(session)
 
 
+def _close_logging(keeper: Keeper) -> None:
+    try:
+        keeper.close()
+    except Exception as error:
+        logger.error("events could not be written as the store closed: %s", error)
+
+
 def _close_all() -> None:
     for keeper in list(_open_keepers):
-        try:
-            keeper.close()
-        except Exception as error:
-            logger.error("events could not be written at exit: %s", error)
+        _close_logging(keeper)
 
 
 @cache

@@ -5,6 +5,7 @@ from typing import Any, overload
 
 import msgspec
 
+from ..log.arguments import check_range
 from ..log.errors import CorruptLog, InvalidInput
 from ..log.header import FORMAT_VERSION, SessionHeader, checked_labels, checked_text
 from ..log.messages import Message
@@ -135,15 +136,10 @@ def filter_tags(cwd: str | None, parent: str | None, labels: Mapping[str, str] |
 def read_page(stored: StoredLog, before: int | None, count: int, *, rewound: bool) -> Page:
     check_range("messages", count, 1, MAX_PAGE)
     if before is not None:
-        check_range("before", before, 0, 2**62)
+        check_range("before", before, 0)
     stop = stored.row.count if before is None else min(before, stored.row.count)
     messages, more = last_messages(stored.entries_before, stop, count, rewound=rewound)
     return Page(messages, min(message.seq for message in messages) if more else None, stored.row.count - 1)
-
-
-def check_range(name: str, value: object, low: int, high: int) -> None:
-    if type(value) is not int or not low <= value <= high:
-        raise InvalidInput(f"{name} must be an integer from {low} to {high}, not {value!r:.60}.")
 
 
 def _position(cursor: object) -> Position:

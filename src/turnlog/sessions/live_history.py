@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from ..log.history import History, entries_of
 from ..log.messages import Message
@@ -10,12 +11,21 @@ from ..storage.marks import history_mark
 from .writer import Writer
 
 
+class Known(NamedTuple):
+    """The history of a log's first `count` events, and what the providers have made of it."""
+
+    count: int  # type: ignore[assignment]
+    history: History
+    encoders: dict[bytes, Any]
+
+
 class LiveHistory:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self.lock = threading.RLock()
         self._history: History | None = None
-        self._inherited: tuple[int, History] | None = None
+        self._start: tuple[int, History] | None = None
+        self.encoders: dict[bytes, Any] = {}
         if not writer.count:
             self._history, writer.history_backlog = History(self._earlier), []
 
@@ -33,8 +43,8 @@ class LiveHistory:
                 count, prefix = writer.count, None if self.loaded else writer.prefix()
             history, self._history = self._history, None  # If this fails half way, start over next time.
             if prefix is not None:
-                inherited, self._inherited = self._inherited, None
-                history = prefix.history() if inherited is None else prefix.continued(*inherited)
+                start, self._start = self._start, None
+                history = prefix.history(known=start)
                 history.earlier = self._earlier
             else:
                 assert history is not None
@@ -44,13 +54,20 @@ class LiveHistory:
                 writer.add_mark(history_mark(count, index))
             yield history
 
-    def inherit(self, parent: "LiveHistory", count: int) -> None:
-        """Spare a fork of `parent`'s first `count` events from reading them, if that is all of them."""
-        if parent.loaded and not self.loaded:
-            with parent.current() as history:
-                # What a closed session remembers may have been redacted since.
-                if parent._writer.count == count and not parent._writer.finished:
-                    self._inherited = count, history.copy()
+    def inherit(self, known: Known) -> None:
+        """Before first use. It spares reading that much."""
+        self._start, self.encoders = (known.count, known.history), known.encoders
+
+    def bequeath(self, count: int, *, closing: bool = False) -> Known | None:
+        """A copy, if the history is at hand and the log has `count` events. Encoders go only to a next owner."""
+        # What a session that is already closed remembers may have been redacted since.
+        if not self.loaded or (self._writer.finished and not closing):
+            return None
+        with self.current() as history:
+            if self._writer.count != count:
+                return None
+            encoders, self.encoders = (self.encoders, {}) if closing else ({}, self.encoders)
+            return Known(count, history.copy(), encoders)
 
     def catch_up(self) -> None:
         with self.current():

@@ -18,6 +18,7 @@ from ..storage import blobs
 from ..storage.reading import StoredLog
 
 _HISTORY_EVENTS = Selection(HISTORY_TYPES)
+_NEAR = 1000
 
 
 class Prefix:
@@ -53,27 +54,30 @@ class Prefix:
             cursor.apply(event)
         return cursor
 
-    def history(self, count: int | None = None) -> History:
-        """The history of the first `count` events: the latest index, and the entries after it."""
+    def history(self, count: int | None = None, *, known: tuple[int, History] | None = None) -> History:
+        """The history of the first `count` events: the latest index, and the entries after it.
+
+        `known` is that of some fewer, which is taken over unless an index is later.
+        """
 
         @cache  # A rewind past an edit replays the rewinds before it, which would double the work each time.
         def earlier(count: int) -> list[Message]:
             return self._replay(count, earlier).messages
 
-        history = self._replay(self.count if count is None else count, earlier)
+        history = self._replay(self.count if count is None else count, earlier, known)
         earlier.cache_clear()
         return history
 
-    def continued(self, count: int, history: History) -> History:
-        """The whole history, from that of the first `count` events."""
-        history.earlier = self.messages
-        history.extend(entries_of(self.read(count, self.count, _HISTORY_EVENTS)))
-        return history
-
-    def _replay(self, count: int, earlier: Callable[[int], list[Message]]) -> History:
+    def _replay(
+        self, count: int, earlier: Callable[[int], list[Message]], known: tuple[int, History] | None = None
+    ) -> History:
         durable = min(count, self._durable)
-        start, seqs = self.stored.history_before(durable)
-        history = History(earlier, self._indexed(seqs, start), start)
+        start, seqs = (0, []) if known and durable - known[0] < _NEAR else self.stored.history_before(durable)
+        if known and known[0] >= start:
+            start, history = known
+            history.earlier = earlier
+        else:
+            history = History(earlier, self._indexed(seqs, start), start)
         for entries in self.stored.entries(start, durable):
             history.extend(entries)
         history.extend(entries_of(expand(self._tail, durable, count, _HISTORY_EVENTS)))

@@ -7,6 +7,7 @@ and one at a time, whichever threads append them.
 import inspect
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -19,8 +20,10 @@ from ..log.registration import Listeners
 from ..log.values import freeze
 from ..log.vocabulary import CHUNK, EDIT_TYPES
 from ..projections.registry import Registry
+from ..projections.snapshot import Change
 from ..storage.inbox import Letter, Post
 from .live_history import LiveHistory
+from .reentry import from_a_listener, notifying
 from .waiting import Await, Steps, Wait
 from .write_behind import Committer, Flush
 from .writer import Writer, admit_letter
@@ -42,13 +45,17 @@ class Recorder:
     def __init__(self, session: Any, writer: Writer, seam: Seam, registry: Registry[Any], committer: Committer) -> None:
         self.session, self.writer, self.seam, self.committer = session, writer, seam, committer
         self.history = LiveHistory(writer)
-        self.order = threading.RLock()
+        self.lock = threading.RLock()
         self.notifying = False
         self.afterwards: Callable[[], None] | None = None
         """Runs when the notification in progress has ended."""
         self.abort_turn: Callable[[], None] | None = None
         """Ends the turn whose block is open, if there is one."""
         self._registry = registry
+
+    @property
+    def order(self) -> AbstractContextManager[object]:
+        return from_a_listener(self.lock, self.writer.header.id) if notifying.held else self.lock
 
     def append(self, draft: Draft, *, letter: Letter | None = None, at: int | None = None) -> Event[Any]:
         with self.order:
@@ -65,10 +72,8 @@ class Recorder:
                 event, changes = self.writer.add(draft, at, watched=self._registry._watched, letter=letter)
                 if draft.type in EDIT_TYPES:
                     self.history.catch_up()  # That frees what the edit removed, and may write an index.
-                if changes:
-                    self._registry._publish(self.session, changes, event.seq)
-                if listeners:
-                    self.seam.event.notify(self.session, event, listeners=listeners)
+                if changes or listeners:
+                    self._notify(event, changes, listeners)
             finally:
                 self.notifying = False
         if self.afterwards is not None:
@@ -112,6 +117,16 @@ class Recorder:
                 failures.append(error)
         if failures:
             raise failures[0]
+
+    def _notify(self, event: Event[Any], changes: tuple[Change, ...], listeners: tuple[Any, ...]) -> None:
+        outer = notifying.held
+        try:
+            notifying.held = (*outer, self.lock)
+            if changes:
+                self._registry._publish(self.session, changes, event.seq)
+            self.seam.event.notify(self.session, event, listeners=listeners)
+        finally:
+            notifying.held = outer
 
     def _check_edit(self, draft: Draft) -> None:
         self.writer.check_open()

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from ..log.arguments import check_range
 from ..log.errors import CorruptLog, InvalidInput, SessionNotFound
 from ..log.events import Event, Selection
 from ..log.registration import logger
@@ -19,7 +20,7 @@ from ..storage.reading import StoredLog
 from ..storage.scanning import Progress, id_of, own_segments
 from ..storage.search_index import Extension
 from ..storage.segments import OpenSegment, Segment
-from .listing import MAX_PAGE, check_range
+from .listing import MAX_PAGE
 from .prefix import Prefix
 
 MAX_QUERY = 10_000

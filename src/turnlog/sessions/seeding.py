@@ -20,7 +20,7 @@ from ..log.skeleton import Skeleton
 from ..log.values import freeze
 from ..log.vocabulary import CHUNK, EDIT_TYPES, HISTORY_TYPES
 from ..storage import commits, deletion, logs
-from ..storage.blobs import BlobUse
+from ..storage.blobs import BlobUse, first_missing
 from ..storage.commits import Commit, Receipt
 from ..storage.database import Database, Transaction
 from ..storage.logs import LogRow
@@ -205,6 +205,16 @@ class NewLog:
                 raise logs.not_found(parent_id)
             if row.rewrites != seen.rewrites:
                 raise StorageError(f"session {parent_id!r} was rewritten while it was being forked. Try again.")
+
+
+def check_blobs(tx: Transaction, row: LogRow, seed: Seed) -> None:
+    """A session's `events` bring whatever blobs it has. Any other seed only names them."""
+    seq = None if isinstance(seed, Events) else first_missing(tx, row.log)
+    if seq is not None:
+        raise BlobNotFound(
+            f"seed event {seq} names an image or a file that this store lacks. Pass a session's `events` whole, "
+            "which brings them, or give the block its base64 `data`."
+        )
 
 
 def _bring_blobs(draft: Draft, source: Events) -> None:

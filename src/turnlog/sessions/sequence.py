@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, overload
 
+from ..log.arguments import check_kind
 from ..log.events import EVERYTHING, Event, Selection
 from ..log.payloads import Payload, type_name
 from ..log.vocabulary import CHUNK
@@ -34,6 +35,7 @@ class Events(Sequence[Event[Any]]):
                 return []
             low, high = sorted((seqs[0], seqs[-1]))
             return list(prefix.read(low, high + 1, EVERYTHING))[:: seqs.step]
+        index = operator.index(index)
         if not -prefix.count <= index < prefix.count:
             raise IndexError(f"session {prefix.header.id!r} has {prefix.count} events, so there is no seq {index}")
         seq = index % prefix.count
@@ -50,6 +52,8 @@ class Events(Sequence[Event[Any]]):
         self, *types: str | type[Payload], start: int = 0, stop: int | None = None, chunks: bool = True
     ) -> Iterator[Event[Any]]:
         """The events of `types`, or of any type, from seq `start` up to `stop`. No others are decoded."""
+        check_kind("start", start, int, "a seq")
+        check_kind("stop", stop, int | None, "a seq or None")
         prefix = self._prefix()
         selection = Selection(frozenset(map(type_name, types)) or None, first_chunks=not chunks)
         events = prefix.read(max(start, 0), prefix.count if stop is None else stop, selection)

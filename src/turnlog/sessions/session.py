@@ -64,10 +64,12 @@ class Session(Reader):
 
     def user(self, content: Content) -> Event[Any]:
         """Append a prompt. Calls that were still waiting to run are answered as not run."""
-        draft = admit_prompt(content)
+        drafts = admit_prompt(content)
         with self._recorder.order:
-            settle_for_prompt(self._recorder)
-            return self._recorder.append(draft)
+            settle_for_prompt(self._recorder, drafts)
+            for draft in drafts:
+                event = self._recorder.append(draft)
+        return event
 
     def system(self, content: Content) -> Event[Any]:
         return self.append("system/message", {"content": content})
@@ -213,6 +215,6 @@ class Session(Reader):
         """In a forked child, where the threads that held our locks do not exist."""
         writer, recorder = self._writer, self._recorder
         writer.lock = writer.cells.lock = threading.RLock()
-        recorder.order, recorder.history.lock, self._teardown = (threading.RLock() for _ in range(3))
+        recorder.lock, recorder.history.lock, self._teardown = (threading.RLock() for _ in range(3))
         recorder.notifying, self._dispose, writer.inherited = False, None, True
         writer.abandon(reason)

@@ -6,10 +6,11 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Literal, Self, cast, overload
 
+from ..log.arguments import check_kind, check_range, checked_seconds
 from ..log.blocks import Content
 from ..log.errors import InvalidInput
 from ..log.events import Event, now_ms
-from ..log.header import SessionHeader, new_header
+from ..log.header import SessionHeader, check_id, new_header
 from ..log.payloads import Payload
 from ..log.registration import Registration
 from ..storage import logs
@@ -23,7 +24,7 @@ from .cache import ProjectionCache, Projections
 from .deferred import Opening
 from .feed import Follower
 from .keeper import Keeper
-from .listing import Page, SessionList, check_range
+from .listing import Page, SessionList
 from .policy import CachePolicy
 from .prefix import Prefix
 from .seeding import Seed
@@ -33,6 +34,7 @@ from .views import Reader, SessionView
 from .waiting import Steps, Wait, arun, in_event_loop, run, twin
 
 Path = str | os.PathLike[str]
+_POLICY = CachePolicy(events=200, seconds=5.0)
 
 
 def open(
@@ -40,17 +42,17 @@ def open(
     *,
     create: bool = True,
     timeout: float = 30.0,
-    checkpoint_events: int = 200,
-    checkpoint_seconds: float = 5.0,
+    checkpoint_events: int = _POLICY.events,
+    checkpoint_seconds: float = _POLICY.seconds,
 ) -> "SessionStore":
     """Open a store: a SQLite file, a `postgresql://` URL, or `":memory:"`.
 
     `timeout` is how many seconds a write waits for another writer's lock. Besides at creation, at a
     turn's end and at close, projections are checkpointed after `checkpoint_events` or `checkpoint_seconds`.
     """
-    check_range("checkpoint_events", checkpoint_events, 1, 2**62)
-    policy = CachePolicy(checkpoint_events, _seconds("checkpoint_seconds", checkpoint_seconds))
-    return SessionStore(connect(url, create=create, timeout=min(_seconds("timeout", timeout), 1e6)), policy)
+    check_range("checkpoint_events", checkpoint_events, 1)
+    policy = CachePolicy(checkpoint_events, checked_seconds("checkpoint_seconds", checkpoint_seconds))
+    return SessionStore(connect(url, create=create, timeout=min(checked_seconds("timeout", timeout), 1e6)), policy)
 
 
 aopen = twin(open)
@@ -59,7 +61,7 @@ aopen = twin(open)
 class SessionStore(Upkeep):
     """Any thread may use it. Closing it, or a normal exit, closes its live sessions."""
 
-    def __init__(self, db: Database, policy: CachePolicy = CachePolicy(200, 5.0)) -> None:  # noqa: B008 - frozen
+    def __init__(self, db: Database, policy: CachePolicy = _POLICY) -> None:
         self._db = db
         self.projections = Projections()
         self._keeper = self.projections._keeper = Keeper(db, self.projections, policy)
@@ -99,10 +101,12 @@ class SessionStore(Upkeep):
         Raises `SessionBusy` if it still has an owner after `wait` seconds, and `SeqMismatch` if the log
         does not have `expect_seq` events.
         """
-        return run(self._keeper.acquiring(partial(self._keeper.resume, id, expect_seq), _seconds("wait", wait)))
+        return run(self._keeper.acquiring(partial(self._keeper.resume, id, expect_seq), checked_seconds("wait", wait)))
 
     async def aresume(self, id: str, *, wait: float = 0, expect_seq: int | None = None) -> Session:
-        return await arun(self._keeper.acquiring(partial(self._keeper.resume, id, expect_seq), _seconds("wait", wait)))
+        return await arun(
+            self._keeper.acquiring(partial(self._keeper.resume, id, expect_seq), checked_seconds("wait", wait))
+        )
 
     def open_session(
         self,
@@ -156,7 +160,7 @@ class SessionStore(Upkeep):
 
     def get_live(self, id: str) -> Session | None:
         """The session, if this store has it open."""
-        return self._keeper.live.get(id)
+        return self._keeper.live.get(check_id(id))
 
     def live(self) -> builtins.list[Session]:
         """The sessions that this store has open, oldest first."""
@@ -167,6 +171,7 @@ class SessionStore(Upkeep):
 
         Raises `SeqMismatch` if the log does not have `expect_seq` events. `prune` also shrinks and cleans the files.
         """
+        self._settled()  # A live session may have just named one of its images.
         pruning.delete(self._keeper, id, expect_seq)
 
     def list(
@@ -216,6 +221,7 @@ class SessionStore(Upkeep):
 
     def import_sessions(self, sessions: Iterable[NewSession]) -> builtins.list[Imported]:
         """Store finished sessions, each whole or not at all. One that fails does not stop the others."""
+        check_kind("sessions", sessions, Iterable, "an iterable of NewSession")
         return bulk.import_sessions(self._keeper, sessions)
 
     @overload
@@ -234,7 +240,10 @@ class SessionStore(Upkeep):
         raise InvalidInput(f"{name!r} is not one of session/created, session/event, session/flush, session/disposed.")
 
     def close(self) -> None:
-        """Close every live session, and then the store."""
+        """Close every live session, and then the store.
+
+        From a listener or a signal handler it returns at once, and another thread does that.
+        """
         self._keeper.close()
 
     async def aclose(self) -> None:
@@ -273,8 +282,7 @@ class SessionStore(Upkeep):
         created_at: int | None,
     ) -> Steps[Session]:
         def create() -> Session:
-            if not isinstance(seed, Iterable):
-                raise InvalidInput(f"seed must be an iterable of events, not {type(seed).__name__}.")
+            check_kind("seed", seed, Iterable, "an iterable of events")
             events = seed if parent is None or hasattr(seed, "__len__") else builtins.list(seed)
             inherited = 0 if parent is None else len(cast(Any, events))
             header = _header(_new_id() if id is None else id, cwd, parent, labels, created_at, inherited)
@@ -286,7 +294,7 @@ class SessionStore(Upkeep):
         self, header: SessionHeader, wait: float, expect_seq: int | None, created_at: int | None
     ) -> Callable[[], Steps[Session]]:
         opening = partial(self._keeper.resume_or_create, header, expect_seq, dated=created_at is not None)
-        return partial(self._keeper.acquiring, opening, _seconds("wait", wait))
+        return partial(self._keeper.acquiring, opening, checked_seconds("wait", wait))
 
     def _fork(self, source: Reader | str, at: int | None, id: str | None, labels: Labels | None) -> Session:
         if isinstance(source, str):
@@ -301,14 +309,12 @@ class SessionStore(Upkeep):
         old = parent.header
         labels = old.labels if labels is None else labels
         header = _header(_new_id() if id is None else id, old.cwd, old.id, labels, None, parent.count)
-        fork = self._keeper.create(header, parent=parent)
-        if isinstance(source, Session | Opening):
-            fork._recorder.history.inherit(source._recorder.history, parent.count)
-        return fork
+        known = source._recorder.history.bequeath(parent.count) if isinstance(source, Session) else None
+        return self._keeper.create(header, parent=parent, known=known)
 
     def _durable(self, source: Reader) -> StoredLog:
         """The stored log of a session or a view, with every event that it has now."""
-        if isinstance(source, Session | Opening):
+        if isinstance(source, Session):
             source._recorder.committer.commit(source._writer, source._writer.request())
         stored = StoredLog(self._db, logs.find(self._db, source.id))
         if (stored.row.log, stored.header) != (source._stored.row.log, source.header):
@@ -345,9 +351,3 @@ def _new_id() -> str:
 
 def _text(path: Path | None) -> str | None:
     return os.fspath(path) if isinstance(path, os.PathLike) else path
-
-
-def _seconds(name: str, value: float) -> float:
-    if not isinstance(value, int | float) or not value >= 0:
-        raise InvalidInput(f"{name} must be 0 or more seconds, not {value!r}.")
-    return value

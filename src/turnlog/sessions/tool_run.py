@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..log.admission import admit
+from ..log.arguments import check_kind
 from ..log.blocks import Content, ToolCall
 from ..log.cursor import OpenCall
 from ..log.errors import InvalidState
@@ -16,9 +17,14 @@ from .waiting import Steps
 FAILED = "TOOL_FAILED"
 
 
+def _id_of(call: ToolCall | str) -> str:
+    check_kind("call", call, (ToolCall, str), "one of reply.tool_calls, or its id")
+    return call if isinstance(call, str) else call.id
+
+
 def waiting_call(recorder: Recorder, call: ToolCall | str) -> OpenCall:
     """The call, if it has neither started nor been answered. The caller holds `recorder.order`."""
-    call_id, cursor = call if isinstance(call, str) else call.id, recorder.writer.cursor
+    call_id, cursor = _id_of(call), recorder.writer.cursor
     position = cursor.find(call_id, "asked", "deferred")
     if position is None:
         raise InvalidState(
@@ -43,7 +49,7 @@ class ToolRun(Scope):
 
     def __init__(self, recorder: Recorder, call: ToolCall | str, check_turn: Callable[[], None]) -> None:
         self._recorder, self._call, self._check_turn = recorder, call, check_turn
-        self._call_id = call if isinstance(call, str) else call.id
+        self._call_id = _id_of(call)
         self._running = False
 
     def result(self, content: Content, is_error: bool = False) -> Event[Any]:

@@ -17,17 +17,35 @@ from .waiting import Preload, Steps, twin
 _PASSED_OVER = "This call was not run, because the conversation moved on before it was approved. It had no effect."
 
 
-def admit_prompt(content: Content) -> Draft:
-    return admit("user/message", {"content": content, "source": {"kind": "user"}})
+def admit_prompt(content: Content) -> list[Draft]:
+    """The prompt's event. Results among its blocks, as in Anthropic's format, come first as events of their own."""
+    draft = admit("user/message", {"content": content, "source": {"kind": "user"}})
+    blocks = draft.data["content"]
+    if type(content) is str or not any(block["type"] == "tool-result" for block in blocks):
+        return [draft]
+    drafts = [
+        admit("tool/result", {"callId": block["toolCallId"], **block.without("type").without("toolCallId")})
+        for block in blocks
+        if block["type"] == "tool-result"
+    ]
+    if rest := [block for block in blocks if block["type"] != "tool-result"]:
+        drafts += admit_prompt(rest)
+    for each in drafts:
+        each.blobs.update({digest: draft.blobs[digest] for digest in each.blobs})
+    return drafts
 
 
-def settle_for_prompt(recorder: Recorder) -> None:
-    """A new prompt answers, as not run, the calls that were still waiting."""
-    for call in recorder.writer.cursor.calls:
-        if call.stage == "deferred":
-            recorder.record("tool/result", failed_result(call.id, NOT_STARTED, _PASSED_OVER))
-        elif call.stage == "asked":
-            recorder.record("tool/result", missing_result(call))
+def settle_for_prompt(recorder: Recorder, drafts: list[Draft]) -> None:
+    """A new prompt answers, as not run, the calls that were still waiting and that it has no result for."""
+    if recorder.writer.cursor.calls and drafts[-1].type == "user/message":
+        answered = {draft.data["callId"] for draft in drafts[:-1]}
+        for call in recorder.writer.cursor.calls:
+            if call.id in answered:
+                continue
+            if call.stage == "deferred":
+                recorder.record("tool/result", failed_result(call.id, NOT_STARTED, _PASSED_OVER))
+            elif call.stage == "asked":
+                recorder.record("tool/result", missing_result(call))
 
 
 class Turn(Scope):
@@ -36,7 +54,7 @@ class Turn(Scope):
     def __init__(self, recorder: Recorder, prompt: Content | None) -> None:
         self.number = 0
         self._recorder, self._writer = recorder, recorder.writer
-        self._prompt = None if prompt is None else admit_prompt(prompt)
+        self._prompt = [] if prompt is None else admit_prompt(prompt)
         self._step: Step | None = None
         self._finish: str | None = None
         self._open = self._cancelled = False
@@ -67,14 +85,14 @@ class Turn(Scope):
             self._writer.check_open()
             if self._writer.cursor.in_turn:
                 raise InvalidState(f"session {self._writer.header.id!r} is already in a turn. End that one first.")
-            if self._prompt is not None:
-                settle_for_prompt(recorder)
+            if self._prompt:
+                settle_for_prompt(recorder, self._prompt)
             self.number, self._started_ns = self._writer.cursor.turn + 1, time.time_ns()
             recorder.record("turn/start", {"turn": self.number})
             self._open, recorder.abort_turn = True, self._abort
             try:
-                if self._prompt is not None:
-                    recorder.append(self._prompt)
+                for draft in self._prompt:
+                    recorder.append(draft)
             except BaseException as error:
                 self._end(error)
                 raise

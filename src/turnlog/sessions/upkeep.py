@@ -55,6 +55,7 @@ class Upkeep:
 
         Live sessions are skipped. By age, so are those that are not idle, unless `unfinished`.
         """
+        self._settled()
         choice = pruning.Choice(ids, older_than, listing.filter_tags(None, None, labels), unfinished)
         return pruning.prune(self._keeper, choice, chunks_only=chunks, dry_run=dry_run, progress=progress)
 

@@ -10,6 +10,7 @@ import functools
 import os
 import sys
 import time
+import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ParamSpec, TypeAlias, TypeVar
@@ -89,6 +90,9 @@ def run(steps: Steps[T]) -> T:
             try:
                 result = wait.block()
             except BaseException as error:
+                if not isinstance(error, Exception):
+                    # Ctrl-C on the way into or out of a transaction's block leaves it open until it is collected.
+                    traceback.clear_frames(error.__traceback__)
                 wait = steps.throw(error)
             else:
                 wait = steps.send(result)

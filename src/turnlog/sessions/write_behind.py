@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..log.errors import OwnershipLost, StoreBusy
+from ..log.errors import InvalidState, OwnershipLost, StoreBusy
 from ..log.registration import logger
 from ..storage import commits
 from ..storage.database import Database
@@ -36,9 +36,11 @@ def _waited_too_long(writer: Writer) -> StoreBusy:
 class Committer:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._turn = threading.Lock()
+        self._turn = threading.RLock()
         """Held while cutting and writing."""
-        self._lock = threading.Lock()
+        self._writing: int | None = None
+        """The thread that is doing so."""
+        self._lock = threading.RLock()
         self._wake = threading.Event()
         self._thread: threading.Thread | None = None
         self._stopped = False
@@ -56,16 +58,27 @@ class Committer:
 
     def commit(self, writer: Writer, ticket: int) -> None:
         """Return once `ticket` is durable."""
-        deadline = time.monotonic() + self._db.timeout
+        deadline, ident = time.monotonic() + self._db.timeout, threading.get_ident()
         while not writer.reached(ticket):
             with self._lock:
                 self._waiting[writer] = None
-            if not self._turn.acquire(timeout=self._db.timeout):
-                raise _waited_too_long(writer)
-            try:
+            if self._writing == ident:
+                raise InvalidState(
+                    f"session {writer.header.id!r} cannot be flushed by a signal handler that has interrupted a "
+                    "commit. Raise SystemExit there, and the `with` blocks will close it."
+                )
+            try:  # Ctrl-C can strike as `acquire` returns, so that is inside.
+                if not self._turn.acquire(timeout=self._db.timeout):
+                    raise _waited_too_long(writer)
+                self._writing = ident
                 held_up = not writer.reached(ticket) and writer in self._write({writer: None})
             finally:
-                self._turn.release()
+                if self._writing == ident:
+                    self._writing = None
+                try:  # noqa: SIM105 - it could also strike while `suppress` is called
+                    self._turn.release()
+                except RuntimeError:
+                    pass
             if held_up:
                 if time.monotonic() >= deadline:
                     raise _waited_too_long(writer)
@@ -83,7 +96,7 @@ class Committer:
             self._stopped, thread = True, self._thread
         self._wake.set()
         if thread is not None and thread is not threading.current_thread():
-            thread.join()
+            thread.join(2 * self._db.timeout + 1)
 
     def _start(self) -> None:
         if self._thread is None:

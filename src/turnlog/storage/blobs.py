@@ -47,6 +47,13 @@ def load(db: Database, digest: str, log: int | None = None, count: int = 0) -> b
     return rows[0][0] if rows else None
 
 
+def first_missing(tx: Transaction, log: int) -> int | None:
+    """The seq of the log's first event that names a blob which is not stored."""
+    sql = "SELECT min(seq) FROM blob_refs r WHERE log = ? AND NOT EXISTS (SELECT 1 FROM blobs b WHERE b.hash = r.hash)"
+    seq: int | None = tx.execute(sql, (log,)).fetchone()[0]
+    return seq
+
+
 def drop(tx: Transaction, log: int, start: int) -> None:
     """Forget the uses that began at seq `start` or later, and the blobs that this leaves unused."""
     dropped = tx.execute("DELETE FROM blob_refs WHERE log = ? AND seq >= ? RETURNING hash", (log, start)).fetchall()

@@ -51,7 +51,11 @@ class FileLock:
         return True
 
     def release(self) -> None:
-        _set_lock(self.fd, _UNLOCK)
+        """It need not be held."""
+        try:
+            _set_lock(self.fd, _UNLOCK)
+        except _HELD:  # Windows objects.
+            return
 
 
 def claim_slot(store: str) -> tuple[str, FileLock]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from ..log.arguments import check_range
 from ..log.cursor import Cursor
 from ..log.errors import CorruptLog, SeqMismatch, SessionBusy, SessionExists, SessionNotFound
 from ..log.header import SessionHeader, check_id
@@ -86,8 +87,7 @@ def unpack_head(stored: bytes | None) -> Head | None:
 
 def name_of(id: str) -> bytes:
     """Ids are stored as bytes, because PostgreSQL's text cannot hold NUL."""
-    check_id(id)
-    return id.encode()
+    return check_id(id).encode()
 
 
 def tag_of(*parts: str) -> bytes:
@@ -163,6 +163,8 @@ def check_free(db: Database, tx: Transaction, row: LogRow, id: str, owner: str) 
 
 def acquire(db: Database, tx: Transaction, id: str, owner: str, expect_seq: int | None = None) -> LogRow:
     """Make `owner` the writer. The new epoch fences off whoever had the session before."""
+    if expect_seq is not None:
+        check_range("expect_seq", expect_seq, 0)
     claim = f"UPDATE logs SET owner = ?, epoch = epoch + 1 WHERE name = ? AND owner IS NULL RETURNING {COLUMNS}"
     if expect_seq is None and (found := tx.execute(claim, (owner, name_of(id))).fetchall()):
         return LogRow._make(found[0])

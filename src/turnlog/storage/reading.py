@@ -206,7 +206,10 @@ class StoredLog:
 
     def _header_of(self, row: LogRow) -> SessionHeader:
         try:
-            return logs.unpack_header(row.header)
+            header = logs.unpack_header(row.header)
+            if row.name not in (None, header.id.encode()):
+                raise CorruptLog("it is another session's")
+            return header
         except CorruptLog:
             name = (self.row.name or b"").decode(errors="replace")
             raise CorruptLog(

@@ -10,7 +10,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from ..log.errors import CorruptLog, NotAStore, SessionClosed, StorageError, StoreBusy, StoreNotFound
@@ -27,6 +27,9 @@ _FEW_PAGES, _MOST_PAGES = 16, 32_768
 
 
 class _Connection(sqlite3.Connection):
+    user = 0
+    """The thread that took it last."""
+
     def exclude(self, name: str, *, shared: bool = False) -> None:
         """A write already excludes every other."""
 
@@ -78,7 +81,7 @@ class _Sqlite:
                 yield connection
             finally:
                 try:
-                    if connection.in_transaction:
+                    if not self._closed and connection.in_transaction:
                         connection.rollback()
                 finally:
                     self._give(connection)
@@ -89,13 +92,13 @@ class _Sqlite:
     def write_lock(self, timeout: float | None = None) -> Iterator[None]:
         timeout = self.timeout if timeout is None else timeout
         deadline = time.monotonic() + timeout
-        if not self._write_mutex.acquire(timeout=timeout):
-            raise self._busy()
-        try:
-            lock = self._lock_across_processes()
-            if lock is not None and not lock.acquire(deadline):
+        try:  # Ctrl-C can strike as a lock has just been taken, so that happens inside.
+            if not self._write_mutex.acquire(timeout=timeout):
                 raise self._busy()
+            lock = self._lock_across_processes()
             try:
+                if lock is not None and not lock.acquire(deadline):
+                    raise self._busy()
                 yield
             finally:
                 if lock is not None:
@@ -103,7 +106,10 @@ class _Sqlite:
         except OSError as error:
             raise self._translate(error) from error
         finally:
-            self._write_mutex.release()
+            try:  # noqa: SIM105 - it could also strike while `suppress` is called
+                self._write_mutex.release()
+            except RuntimeError:
+                pass
 
     def _take(self) -> _Connection:
         raise NotImplementedError
@@ -225,10 +231,13 @@ class FileDatabase(_Sqlite):
                 self._slot.close()
                 os.unlink(self._slot.path)
                 self._shrink()
-        with self._write_mutex, self._pool_mutex:
-            self._closed = True
-            self._close_connections()
-            self._close_locks()
+        with ExitStack() as held:
+            if self._write_mutex.acquire(timeout=self.timeout):
+                held.callback(self._write_mutex.release)
+            with self._pool_mutex:
+                self._closed = True
+                self._close_connections()
+                self._close_locks()
 
     def before_fork(self) -> None:
         self._write_mutex.acquire()
@@ -292,6 +301,7 @@ class FileDatabase(_Sqlite):
         with self._pool_mutex:
             self._check_open()
             if self._idle:
+                self._idle[-1].user = threading.get_ident()
                 return self._idle.pop()
             if not os.path.exists(self.path):
                 raise StoreNotFound(f"the store at {self.name} has been removed.")
@@ -303,11 +313,12 @@ class FileDatabase(_Sqlite):
             except BaseException:
                 connection.close()
                 raise
+            connection.user = threading.get_ident()
             self._open.add(connection)
             return connection
 
     def _give(self, connection: _Connection) -> None:
-        if len(self._idle) < _MOST_IDLE:
+        if len(self._idle) < _MOST_IDLE and not self._closed:
             self._idle.append(connection)
         else:
             connection.close()
@@ -321,10 +332,15 @@ class FileDatabase(_Sqlite):
 
     def _close_connections(self) -> None:
         """The caller holds the pool's mutex, so connections in use can only come back."""
-        while len(self._idle) < len(self._open):
+        deadline, ident = time.monotonic() + self.timeout, threading.get_ident()
+        # One that this thread took, and has not given back, was dropped by a Ctrl-C.
+        while (used := {c for c in self._open.copy() if c not in self._idle and c.user != ident}) and (
+            time.monotonic() < deadline
+        ):
             time.sleep(0.0005)
-        while self._idle:
-            self._idle.pop().close()
+        for connection in self._open - used:
+            connection.close()
+        self._idle.clear()
         self._open.clear()
 
     def _close_locks(self) -> None:

@@ -1,22 +1,24 @@
-from typing import Annotated
+import sys
 
-import typer
+import click
 
 from ...sessions.store import open
-from ..options import AsJson
+from ..options import json_option
 from ..terminal import complain, print_json, progress_bar
 
 
-def command(
-    source: Annotated[str, typer.Argument(help="A SQLite file or a postgresql:// URL.")],
-    dest: Annotated[str, typer.Argument(help="Another. It is created if need be.")],
-    mirror: Annotated[
-        bool,
-        typer.Option("--mirror", help="Also delete or overwrite earlier copies that the source no longer matches."),
-    ] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Copy a store as it stands at one moment. Writers can keep running. Run it again to finish or catch up."""
+@click.command
+@click.argument("source")
+@click.argument("dest")
+@click.option(
+    "--mirror", is_flag=True, help="Also delete or overwrite earlier copies that the source no longer matches."
+)
+@json_option
+def command(source: str, dest: str, mirror: bool, as_json: bool) -> None:
+    """Copy a store as it stands at one moment. Writers can keep running. Run it again to finish or catch up.
+
+    SOURCE and DEST are SQLite files or postgresql:// URLs. DEST is created if need be.
+    """
     from ...operations import copy
 
     with open(source, create=False) as origin, open(dest) as target, progress_bar("Copying") as update:
@@ -30,4 +32,4 @@ def command(
             complain(f"kept {len(copied.kept):,} that the source no longer has; --mirror deletes them", label="note")
     for reason in copied.failed.values():
         complain(reason)
-    raise typer.Exit(1 if copied.failed else 0)
+    sys.exit(1 if copied.failed else 0)

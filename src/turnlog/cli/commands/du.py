@@ -1,19 +1,16 @@
-from typing import Annotated
-
-import typer
+import click
 from rich.filesize import decimal
 
-from ..options import AsJson, open_store
+from ..options import json_option, open_store
 from ..terminal import local_time, print_json, print_table, progress_bar
 
 
-def command(
-    ctx: typer.Context,
-    limit: Annotated[int, typer.Option("--limit", "-n", help="How many of the largest sessions to show.")] = 10,
-    as_json: AsJson = False,
-) -> None:
+@click.command
+@click.option("--limit", "-n", default=10, help="How many of the largest sessions to show.")
+@json_option
+def command(limit: int, as_json: bool) -> None:
     """Show what takes the space: by kind, and the largest sessions."""
-    store = open_store(ctx)
+    store = open_store()
     with progress_bar("Measuring"):
         usage = store.disk_usage(limit=limit)
     if as_json:

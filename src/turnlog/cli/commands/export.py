@@ -1,30 +1,32 @@
 import sys
-from typing import Annotated, Literal
+from typing import Literal, get_args
 
-import typer
+import click
 
 from ...log.errors import InvalidInput
-from ..options import At, SessionId, open_store
+from ..options import at_option, open_store
 from ..terminal import print_json
 
 Format = Literal["jsonl", "messages", "markdown", "html", "openai-chat", "openai-responses", "anthropic", "gemini"]
 
 
-def command(
-    ctx: typer.Context,
-    id: SessionId,
-    format: Annotated[Format, typer.Option(help="The whole log, the history, a page to read or a request.")] = "jsonl",
-    output: Annotated[
-        str | None, typer.Option("--output", "-o", metavar="FILE", help="Write to a private file.")
-    ] = None,
-    at: At = None,
-    model: Annotated[str | None, typer.Option(help="A request's model. By default it is the log's own.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document, whatever the format.")] = False,
-) -> None:
+@click.command
+@click.argument("id")
+@click.option(
+    "--format",
+    type=click.Choice(get_args(Format)),
+    default="jsonl",
+    help="The whole log, the history, a page to read or a request.",
+)
+@click.option("--output", "-o", metavar="FILE", help="Write to a private file.")
+@at_option
+@click.option("--model", help="A request's model. By default it is the log's own.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document, whatever the format.")
+def command(id: str, format: Format, output: str | None, at: int | None, model: str | None, as_json: bool) -> None:
     """Write a session out. JSONL is exact, and `turnlog import` reads it back."""
     from ...operations import exporting
 
-    store = open_store(ctx)
+    store = open_store()
     if format == "html":
         from ...server import export_html
 

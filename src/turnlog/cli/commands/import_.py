@@ -1,23 +1,22 @@
-from pathlib import Path
-from typing import Annotated
+import sys
 
-import typer
+import click
 
-from ..options import AsJson, open_store
+from ..options import json_option, open_store
 from ..terminal import complain, print_json, print_table, progress_bar
 
 
-def command(
-    ctx: typer.Context,
-    paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH...", readable=False, help="Files, or folders to search for them.")
-    ],
-    as_json: AsJson = False,
-) -> None:
-    """Import dsh, Claude Code and Codex logs, message lists and turnlog's exports. Only what is new is added."""
+@click.command
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@json_option
+def command(paths: tuple[str, ...], as_json: bool) -> None:
+    """Import dsh, Claude Code and Codex logs, message lists and turnlog's exports. Only what is new is added.
+
+    A PATH is a file, or a folder to search for them.
+    """
     from ...importers import import_paths
 
-    store = open_store(ctx, create=True)
+    store = open_store(create=True)
     with progress_bar("Importing") as update:
         report = import_paths(store, paths, progress=update)
     if as_json:
@@ -31,4 +30,4 @@ def command(
                 complain(f"{session.source}: {warning}", label="warning")
     for failure in report.failures:
         complain(f"{failure.source}: {failure.error}")
-    raise typer.Exit(1 if report.failures else 0)
+    sys.exit(1 if report.failures else 0)

@@ -1,29 +1,36 @@
-from typing import Annotated, Any
+from typing import Any, get_args
 
-import typer
+import click
 
 from ...log.values import to_json
 from ...projections.builtin import BUILTIN
 from ...sessions.listing import SessionRow
 from ...storage.listing import Status
-from ..options import AsJson, LabelFilters, open_store, parse_labels
+from ..options import json_option, label_option, open_store, parse_labels
 from ..terminal import complain, local_time, print_json, print_table
 
 _WIDEST_VALUE = 40
 
 
+@click.command
+@click.option("--limit", "-n", default=50, help="How many to list.")
+@click.option("--cursor", help="Where the page before ended.")
+@click.option("--cwd", metavar="PATH", help="Only sessions of this folder.")
+@click.option("--parent", metavar="ID", help="Only this session's children.")
+@label_option
+@click.option("--status", type=click.Choice(get_args(Status)), help="Only sessions in this state.")
+@json_option
 def command(
-    ctx: typer.Context,
-    limit: Annotated[int, typer.Option("--limit", "-n", help="How many to list.")] = 50,
-    cursor: Annotated[str | None, typer.Option(help="Where the page before ended.")] = None,
-    cwd: Annotated[str | None, typer.Option(metavar="PATH", help="Only sessions of this folder.")] = None,
-    parent: Annotated[str | None, typer.Option(metavar="ID", help="Only this session's children.")] = None,
-    labels: LabelFilters = None,
-    status: Annotated[Status | None, typer.Option(help="Only sessions in this state.")] = None,
-    as_json: AsJson = False,
+    limit: int,
+    cursor: str | None,
+    cwd: str | None,
+    parent: str | None,
+    labels: tuple[str, ...],
+    status: Status | None,
+    as_json: bool,
 ) -> None:
     """List sessions, last updated first. Each of your summary projections is a column."""
-    store = open_store(ctx)
+    store = open_store()
     page = store.list(limit=limit, cursor=cursor, cwd=cwd, parent=parent, labels=parse_labels(labels), status=status)
     if as_json:
         print_json(page)

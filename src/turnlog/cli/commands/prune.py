@@ -1,36 +1,36 @@
 import re
 from datetime import timedelta
 from functools import partial
-from typing import Annotated
 
-import typer
+import click
 
 from ...log.errors import InvalidInput
-from ..options import AsJson, LabelFilters, open_store, parse_labels
-from ..removal import DryRun, Yes, remove
+from ..options import json_option, label_option, open_store, parse_labels
+from ..removal import dry_run_option, remove, yes_option
 
 _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400, "y": 365 * 86_400}
 
 
+@click.command
+@click.option("--older-than", metavar="AGE", help="Only idle sessions last updated this long ago: 12h, 30d, 8w, 1y.")
+@label_option
+@click.option("--chunks", is_flag=True, help="Keep the sessions, and drop their streams' detail.")
+@click.option("--unfinished", is_flag=True, help="By age, also take sessions that are interrupted or waiting.")
+@yes_option
+@dry_run_option
+@json_option
 def command(
-    ctx: typer.Context,
-    older_than: Annotated[
-        str | None, typer.Option(metavar="AGE", help="Only idle sessions last updated this long ago: 12h, 30d, 8w, 1y.")
-    ] = None,
-    labels: LabelFilters = None,
-    chunks: Annotated[
-        bool, typer.Option("--chunks", help="Keep the sessions, and drop their streams' detail.")
-    ] = False,
-    unfinished: Annotated[
-        bool, typer.Option("--unfinished", help="By age, also take sessions that are interrupted or waiting.")
-    ] = False,
-    yes: Yes = False,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
+    older_than: str | None,
+    labels: tuple[str, ...],
+    chunks: bool,
+    unfinished: bool,
+    yes: bool,
+    dry_run: bool,
+    as_json: bool,
 ) -> None:
     """Remove sessions by age or label, or only the chunks of finished streams. Live sessions are skipped."""
     prune = partial(
-        open_store(ctx).prune,
+        open_store().prune,
         older_than=None if older_than is None else _age(older_than),
         labels=parse_labels(labels),
         chunks=chunks,

@@ -1,12 +1,16 @@
-import typer
+import sys
 
-from ..options import AsJson, open_store
+import click
+
+from ..options import json_option, open_store
 from ..terminal import complain, print_json, progress_bar
 
 
-def command(ctx: typer.Context, as_json: AsJson = False) -> None:
+@click.command
+@json_option
+def command(as_json: bool) -> None:
     """Fill in a new or changed projection for every stored session. Writers can keep running."""
-    store = open_store(ctx)
+    store = open_store()
     with progress_bar("Rebuilding") as update:
         rebuilt = store.projections.rebuild(progress=update)
     if as_json:
@@ -15,4 +19,4 @@ def command(ctx: typer.Context, as_json: AsJson = False) -> None:
         print(f"Updated {rebuilt.updated} of {rebuilt.sessions} sessions.")
     for reason in rebuilt.failed.values():
         complain(reason)
-    raise typer.Exit(1 if rebuilt.failed else 0)
+    sys.exit(1 if rebuilt.failed else 0)

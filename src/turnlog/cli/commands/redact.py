@@ -1,21 +1,24 @@
 import getpass
 import sys
 
-import typer
+import click
 
 from ...log.errors import InvalidInput
 from ...log.secrets import LONGEST
 from ...sessions.redaction import RedactionIncomplete
-from ..options import AsJson, open_store
-from ..removal import DryRun
+from ..options import json_option, open_store
+from ..removal import dry_run_option
 from ..terminal import complain, print_json, progress_bar, safe
 
 _MOST_BYTES = 8 * LONGEST
 
 
-def command(ctx: typer.Context, dry_run: DryRun = False, as_json: AsJson = False) -> None:
+@click.command
+@dry_run_option
+@json_option
+def command(dry_run: bool, as_json: bool) -> None:
     """Remove a secret from everything stored. It is read from a prompt or standard input, never from an argument."""
-    store, secret = open_store(ctx), _read_secret()
+    store, secret = open_store(), _read_secret()
     with progress_bar("Redacting") as update:
         try:
             report = store.redact(secret, dry_run=dry_run, progress=update)
@@ -30,7 +33,7 @@ def command(ctx: typer.Context, dry_run: DryRun = False, as_json: AsJson = False
             print("The secret is in no session.")
     for id, why in report.unreached.items():
         complain(f"the secret may still be stored: {id!r} {why}")
-    raise typer.Exit(1 if report.unreached else 0)
+    sys.exit(1 if report.unreached else 0)
 
 
 def _read_secret() -> str:

@@ -1,19 +1,18 @@
+import sys
 from functools import partial
-from typing import Annotated
 
-import typer
+import click
 
-from ..options import AsJson, open_store
-from ..removal import DryRun, Yes, remove
+from ..options import json_option, open_store
+from ..removal import dry_run_option, remove, yes_option
 
 
-def command(
-    ctx: typer.Context,
-    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="The sessions to remove.")],
-    yes: Yes = False,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-) -> None:
+@click.command
+@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@yes_option
+@dry_run_option
+@json_option
+def command(ids: tuple[str, ...], yes: bool, dry_run: bool, as_json: bool) -> None:
     """Remove sessions for good, and give their space back. Their forks stay whole."""
-    pruned = remove(partial(open_store(ctx).prune, ids=ids), "{}", yes=yes, dry_run=dry_run, as_json=as_json)
-    raise typer.Exit(1 if pruned.skipped else 0)
+    pruned = remove(partial(open_store().prune, ids=ids), "{}", yes=yes, dry_run=dry_run, as_json=as_json)
+    sys.exit(1 if pruned.skipped else 0)

@@ -1,21 +1,18 @@
-from typing import Annotated
+import click
 
-import typer
-
-from ..options import AsJson, SessionId, open_store
+from ..options import json_option, open_store
 from ..terminal import complain, print_json, progress_bar, safe
 
 
-def command(
-    ctx: typer.Context,
-    source: SessionId,
-    id: Annotated[str | None, typer.Option("--id", help="The new session's id. By default, ID-salvaged.")] = None,
-    as_json: AsJson = False,
-) -> None:
+@click.command
+@click.argument("source", metavar="ID")
+@click.option("--id", help="The new session's id. By default, ID-salvaged.")
+@json_option
+def command(source: str, id: str | None, as_json: bool) -> None:
     """Copy what is readable of a damaged session into a new one, and print its id."""
     from ...operations import salvage
 
-    store = open_store(ctx)
+    store = open_store()
     with progress_bar("Salvaging") as update:
         salvaged = salvage(store, source, new_id=id, progress=update)
     if as_json:

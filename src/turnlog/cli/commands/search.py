@@ -1,20 +1,20 @@
-from typing import Annotated
+import click
 
-import typer
-
-from ..options import AsJson, LabelFilters, open_store, parse_labels
+from ..options import json_option, label_option, open_store, parse_labels
 from ..terminal import local_time, print_json, print_table, progress_bar
 
 
-def command(
-    ctx: typer.Context,
-    words: Annotated[list[str], typer.Argument(metavar="QUERY", help='Words that must all occur, or a "phrase".')],
-    labels: LabelFilters = None,
-    limit: Annotated[int, typer.Option("--limit", "-n", help="How many hits to show.")] = 20,
-    as_json: AsJson = False,
-) -> None:
-    """Find prompts, answers and tool traffic by their words, compacted turns included."""
-    store = open_store(ctx)
+@click.command
+@click.argument("words", nargs=-1, required=True, metavar="QUERY...")
+@label_option
+@click.option("--limit", "-n", default=20, help="How many hits to show.")
+@json_option
+def command(words: tuple[str, ...], labels: tuple[str, ...], limit: int, as_json: bool) -> None:
+    """Find prompts, answers and tool traffic by their words, compacted turns included.
+
+    Every word or "quoted phrase" of QUERY must occur.
+    """
+    store = open_store()
     with progress_bar("Indexing") as update:
         hits = store.search(" ".join(words), labels=parse_labels(labels), limit=limit, progress=update)
     if as_json:

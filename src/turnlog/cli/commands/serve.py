@@ -1,24 +1,20 @@
 import os
 import secrets
 import sys
-from typing import Annotated
 
-import typer
+import click
 
-from ..options import AsJson, open_store
+from ..options import json_option, open_store
 from ..terminal import print_json, safe
 
 
-def command(
-    ctx: typer.Context,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 takes a free one.")] = 8765,
-    allow_host: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Answer to this name too, as behind a proxy.")
-    ] = None,
-    read_only: Annotated[bool, typer.Option("--read-only", help="Refuse every change.")] = False,
-    as_json: AsJson = False,
-) -> None:
+@click.command
+@click.option("--host", default="127.0.0.1", help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8765, help="The port; 0 takes a free one.")
+@click.option("--allow-host", multiple=True, metavar="NAME", help="Answer to this name too, as behind a proxy.")
+@click.option("--read-only", is_flag=True, help="Refuse every change.")
+@json_option
+def command(host: str, port: int, allow_host: tuple[str, ...], read_only: bool, as_json: bool) -> None:
     """Serve the inspector and the HTTP API. The token is TURNLOG_TOKEN, or else a new one in the printed link."""
     from ...server import require_extra
 
@@ -37,5 +33,5 @@ def command(
             print("Sign in with the value of TURNLOG_TOKEN. " * bool(given) + "Press Ctrl-C to stop.")
         sys.stdout.flush()
 
-    store = open_store(ctx, create=not read_only)  # So that it can be started before the agent.
-    serve(store, host=host, port=port, token=token, hosts=allow_host or (), read_only=read_only, announce=announce)
+    store = open_store(create=not read_only)  # So that it can be started before the agent.
+    serve(store, host=host, port=port, token=token, hosts=allow_host, read_only=read_only, announce=announce)

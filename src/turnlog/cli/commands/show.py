@@ -1,27 +1,25 @@
 import textwrap
 from collections.abc import Iterator
-from typing import Annotated
 
-import typer
+import click
 
 from ...log.blocks import Attachment, Block, Reasoning, Text, ToolCall, ToolResult
-from ..options import AsJson, SessionId, open_store
+from ..options import json_option, open_store
 from ..terminal import complain, local_time, print_json, safe
 
 _BRIEF_LINES, _BRIEF_LENGTH = 12, 1200
 
 
-def command(
-    ctx: typer.Context,
-    id: SessionId,
-    messages: Annotated[int, typer.Option("--messages", "-n", help="How many of the last messages.")] = 50,
-    before: Annotated[int | None, typer.Option(metavar="SEQ", help="Only messages before this event.")] = None,
-    rewound: Annotated[bool, typer.Option("--rewound", help="Include messages that were rewound.")] = False,
-    full: Annotated[bool, typer.Option("--full", help="Do not shorten reasoning and tool traffic.")] = False,
-    as_json: AsJson = False,
-) -> None:
+@click.command
+@click.argument("id")
+@click.option("--messages", "-n", default=50, help="How many of the last messages.")
+@click.option("--before", type=int, metavar="SEQ", help="Only messages before this event.")
+@click.option("--rewound", is_flag=True, help="Include messages that were rewound.")
+@click.option("--full", is_flag=True, help="Do not shorten reasoning and tool traffic.")
+@json_option
+def command(id: str, messages: int, before: int | None, rewound: bool, full: bool, as_json: bool) -> None:
     """Show a session's transcript. The JSON also has every projection."""
-    store = open_store(ctx)
+    store = open_store()
     view = store.read(id)
     page = store.page(id, before=view.seq if before is None else before, messages=messages, rewound=rewound)
     snapshot = store.projections.snapshot(view)
@@ -29,12 +27,12 @@ def command(
         transcript = {"messages": page.messages, "nextBefore": page.next_before}
         print_json({"id": id, "header": view.header, **transcript, "asOfSeq": view.last_seq, "values": snapshot.values})
         return
-    typer.secho(safe(snapshot.values.get("title") or "(no title)"), bold=True)
+    click.secho(safe(snapshot.values.get("title") or "(no title)"), bold=True)
     parent = "" if view.header.parent_session is None else f", from {view.header.parent_session}"
     print(safe(f"{id}: {view.seq} events, created {local_time(view.header.created_at)}{parent}"))
     for message in page.messages:
         speaker = "tool" if message.tool_results else message.role
-        typer.secho(f"\n[{message.seq}] {speaker}{' (interrupted)' * message.interrupted}", bold=True, fg="cyan")
+        click.secho(f"\n[{message.seq}] {speaker}{' (interrupted)' * message.interrupted}", bold=True, fg="cyan")
         for block in message.content:
             for text in _texts(block, full=full):
                 # Indented, so that no stored line can pass for a heading.

@@ -1,20 +1,22 @@
-from typing import Annotated
+import sys
 
-import typer
+import click
 
-from ..options import AsJson, open_store
+from ..options import json_option, open_store
 from ..terminal import print_json, progress_bar, safe
 
 
-def command(
-    ctx: typer.Context,
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="By default, the whole store.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Check for damage, and exit with 1 if there is any. It changes nothing, and writers can keep running."""
+@click.command
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@json_option
+def command(ids: tuple[str, ...], as_json: bool) -> None:
+    """Check for damage, and exit with 1 if there is any. It changes nothing, and writers can keep running.
+
+    With no ID it checks the whole store.
+    """
     from ...operations import verify
 
-    store = open_store(ctx)
+    store = open_store()
     with progress_bar("Verifying") as update:
         verified = verify(store, ids or None, progress=update)
     if as_json:
@@ -30,4 +32,4 @@ def command(
             print(safe(f"Not checked, for want of --projections: {', '.join(verified.unchecked)}."))
         verdict = "no faults." if verified.ok else "`turnlog salvage ID` copies what is readable into a new session."
         print(f"Checked {verified.sessions:,} sessions and {verified.events:,} events: {verdict}")
-    raise typer.Exit(0 if verified.ok else 1)
+    sys.exit(0 if verified.ok else 1)

@@ -20,5 +20,5 @@ def _grow(tokens: int, event: Event[Any]) -> int:
 def _edit(tokens: int, event: Event[Any]) -> int:
     delta = event.data.get("tokenDelta")
     if delta is None:  # An edit appended by hand: what it removed is not known, so err on the high side.
-        delta = estimate_tokens(replacements_of(event)) if event.type == "history/replace" else 0
+        delta = estimate_tokens(replacements_of(event))
     return max(0, tokens + int(delta))

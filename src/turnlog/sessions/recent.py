@@ -1,0 +1,41 @@
+"""The histories of the last few long sessions that a store closed.
+
+A server resumes a session for every request. With these it reads and encodes only what is new.
+"""
+
+import threading
+from typing import NamedTuple
+
+from ..storage.logs import LogRow
+from .live_history import Known
+
+_MOST_SESSIONS = 32
+_MOST_BYTES = 32 * 1024 * 1024
+"""Of text and attachments, for all but the session that was closed last."""
+_FEWEST_MESSAGES = 64
+
+
+class _Entry(NamedTuple):
+    known: Known
+    size: int
+
+
+class Recent:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._entries: dict[tuple[int, int], _Entry] = {}
+
+    def put(self, row: LogRow, known: Known, text_size: int) -> None:
+        if len(known.history.messages) >= _FEWEST_MESSAGES:
+            size = text_size + sum(encoder.blob_size for encoder in known.encoders.values())
+            with self._lock:
+                self._entries[row.log, row.rewrites] = _Entry(known, size)
+                older = sum(entry.size for entry in self._entries.values()) - size
+                while older > _MOST_BYTES or len(self._entries) > _MOST_SESSIONS:
+                    older -= self._entries.pop(next(iter(self._entries))).size
+
+    def take(self, row: LogRow) -> Known | None:
+        """While a log keeps its `log` and `rewrites`, it has only been appended to."""
+        with self._lock:
+            entry = self._entries.pop((row.log, row.rewrites), None)
+        return entry.known if entry is not None and entry.known.count <= row.count else None

@@ -1,0 +1,60 @@
+"""Calls that come from inside another: from a listener, or from a signal handler. Neither may wait for ever."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from ..log.errors import InvalidState
+
+_OURS = ("turnlog.sessions.", "turnlog.storage.", "turnlog.projections.")
+
+
+def reentered() -> bool:
+    """Whether whoever called turnlog was itself called by it, or interrupted it. It may then hold any lock."""
+    frame: FrameType | None = sys._getframe()
+    left = False
+    while frame is not None:
+        module = str(frame.f_globals.get("__name__"))
+        if not module.startswith("turnlog."):
+            left = True
+        elif left and module.startswith(_OURS) and not module.endswith(".waiting"):
+            return True
+        frame = frame.f_back
+    return False
+
+
+class _Notifying(threading.local):
+    held: "tuple[threading.RLock, ...]" = ()
+    """The `order` locks of the sessions whose listeners this thread is running."""
+
+
+notifying = _Notifying()
+_waits: "dict[threading.RLock, threading.RLock]" = {}
+"""For each of those locks, the one that its holder is waiting for."""
+
+
+@contextmanager
+def from_a_listener(lock: "threading.RLock", id: str) -> Iterator[None]:
+    """Take session `id`'s lock, unless that would complete a circle of listeners that wait for each other."""
+    held = notifying.held
+    if not lock.acquire(blocking=False):
+        _waits.update(dict.fromkeys(held, lock))
+        try:
+            while not lock.acquire(timeout=0.01):
+                circle, waits = [lock], _waits.copy()
+                while (wanted := waits.get(circle[-1])) is not None and wanted not in circle:
+                    circle.append(wanted)
+                if wanted is lock and min(circle, key=hash) is lock:  # So that just one of them gives way.
+                    raise InvalidState(
+                        f"a listener cannot append to session {id!r} now, because a listener of that session is "
+                        "waiting for this one. Queue the event, or use store.send."
+                    )
+        finally:
+            for each in held:
+                _waits.pop(each, None)
+    try:
+        yield
+    finally:
+        lock.release()

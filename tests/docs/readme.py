@@ -1,0 +1,3 @@
+from tests.docs.providers import prepare
+
+__all__ = ["prepare"]
