@@ -62,7 +62,7 @@ def turnlog_read(url: str, id: str, workload: str, count: str) -> Figures:
                 store.create().close()
                 start = time.perf_counter()
             with store.resume(id) as session:
-                size, figures[case] = sum(map(size_of, session.derive_messages())), elapsed(start)
+                size, figures[case] = size_of(session.derive_messages()), elapsed(start)
         assert size == sum(len(text) for turn in played for key, text in turn.items() if key != "callId")
         del session, store
     for case, visits in (("held", [held]), ("reopened", [[turn] for turn in reopened])):

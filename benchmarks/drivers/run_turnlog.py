@@ -45,15 +45,19 @@ def finished(turn):
     return {key: "".join(value) for key, value in turn.items()}
 
 
-def size_of(message):
-    """Reads every block of a message."""
-    size = 0
-    for block in message.content:
-        if isinstance(block, turnlog.ToolResult):
-            size += len(block.content[0].text)
-        else:
-            size += len(block.arguments if isinstance(block, turnlog.ToolCall) else block.text)
-    return size
+def size_of(messages):
+    """Reads the text of every block of every message."""
+    return sum(
+        len(
+            block.content[0].text
+            if block.type == "tool-result"
+            else block.arguments
+            if block.type == "tool-call"
+            else block.text
+        )
+        for message in messages
+        for block in message.content
+    )
 
 
 def elapsed(start, count=1):
@@ -90,7 +94,7 @@ def resume(path, turns, count):
     start = time.perf_counter()
     with turnlog.open(path) as store:
         messages = store.resume("s").derive_messages()
-        size, ms = sum(map(size_of, messages)), elapsed(start)
+        size, ms = size_of(messages), elapsed(start)
     expected = [finished(turn) for turn in islice(cycle(turns()), count)]
     assert size == sum(len(text) for turn in expected for key, text in turn.items() if key != "callId")
     return ms

@@ -112,3 +112,16 @@ def test_a_page_a_fork_and_a_snapshot_read_only_the_logs_end(store, path):
     assert store.projections.snapshot("s") == expected
     values = store.projections.snapshot(store.fork("s", at=at)).values
     assert (values["stats"].turns, values["usage"].inherited.output_tokens, values["usage"].own.total) == (60, 1800, 0)
+
+
+def test_the_order_follows_commits_that_come_in_a_burst(store, path):
+    with turnlog.open(path) as other:
+        first, second = store.create("first"), other.create("second")
+        for session in (first, first, second, first, second, second, first):
+            session.user("again")
+            session.flush()
+            assert store.list()[0].id == session.id
+        store.create("third")
+        first.user("again")
+        first.flush()
+        assert store.list()[0].id == "first"

@@ -11,6 +11,7 @@ from .errors import InvalidEvent
 from .events import Event, typed_payload
 from .header import is_time
 from .payloads import PAYLOAD_CLASSES, Payload, is_reserved, type_name
+from .values import FrozenDict, FrozenList
 from .vocabulary import HISTORY_TYPES
 
 MAX_TYPE_LENGTH = 256
@@ -47,6 +48,13 @@ def admit(event_type: str | Payload, data: object = None, *, check_custom: bool 
     if check_custom or is_reserved(event_type):
         typed_payload(event_type, data)
     return Draft(event_type, data, size, blobs)
+
+
+def admit_text(event_type: str, text: str, **fields: object) -> Draft:
+    """`admit`, for a message that is one string. Its other `fields` are turnlog's own, and frozen."""
+    text, size = snapshot(text, "the text")
+    content = FrozenList((FrozenDict(type="text", text=text),))
+    return Draft(event_type, FrozenDict(content=content, **fields), size, {})
 
 
 def admit_seed(event: Event[Any] | Mapping[str, Any], seq: int) -> tuple[Draft, int]:

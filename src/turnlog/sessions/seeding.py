@@ -4,7 +4,6 @@ A large seed is stored piece by piece under no name, so that memory stays flat a
 their turn, and it is given its name in its last transaction.
 """
 
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -29,6 +28,7 @@ from ..storage.reading import StoredLog
 from .policy import SEAL_SIZE
 from .prefix import Prefix
 from .sequence import Events
+from .touching import touch
 from .writer import Writer
 
 Seed: TypeAlias = Iterable[Event[Any] | Mapping[str, Any]]
@@ -84,7 +84,7 @@ class NewLog:
         count, base = 0 if parent is None else parent.count, None
         if parent is not None and count:
             base = next(row.log for row, _ in parent.stored.lineage(count) if row.base_count < count)
-        name, now = logs.name_of(header.id), time.time_ns() // 1000
+        name, now = logs.name_of(header.id), touch()
         row = LogRow(0, name, base, count, count, now, logs.IDLE, db.owner(), 1, 0, 0, logs.pack_header(header), None)
         writer = open_writer(StoredLog(db, row, header))
         writer.scheduled = True  # Not the background thread's business until it has been saved.

@@ -7,7 +7,7 @@ from types import TracebackType
 from typing import Any, Self, TypeVar, overload
 
 from ..log import edits
-from ..log.admission import Draft, admit
+from ..log.admission import Draft, admit, admit_text
 from ..log.blocks import Content, ToolCall
 from ..log.edits import Cut
 from ..log.errors import InvalidEvent, InvalidInput, TurnlogError
@@ -72,10 +72,10 @@ class Session(Reader):
         return event
 
     def system(self, content: Content) -> Event[Any]:
-        return self.append("system/message", {"content": content})
+        return self._say("system/message", content)
 
     def assistant(self, content: Content) -> Event[Any]:
-        return self.append("assistant/message", {"content": content})
+        return self._say("assistant/message", content)
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -165,6 +165,11 @@ class Session(Reader):
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         await arun(unless_raising(self._closing(), error), interruptible=False)
+
+    def _say(self, event_type: str, content: Content) -> Event[Any]:
+        if type(content) is str:
+            return self._recorder.append(admit_text(event_type, content))
+        return self.append(event_type, {"content": content})
 
     def _admit(self, event_type: str | Payload, data: object) -> Draft:
         try:

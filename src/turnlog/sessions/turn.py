@@ -3,10 +3,11 @@
 import time
 from typing import Any
 
-from ..log.admission import Draft, admit
+from ..log.admission import Draft, admit, admit_text
 from ..log.blocks import Content, ToolCall
 from ..log.errors import InvalidState, TurnCancelled
 from ..log.repair import NOT_STARTED, failed_result, missing_result
+from ..log.values import FrozenDict
 from ..storage import inbox
 from .recorder import Recorder
 from .scopes import Scope, describe, is_cancellation
@@ -14,14 +15,17 @@ from .step import Step, answer_open_calls
 from .tool_run import ToolRun
 from .waiting import Preload, Steps, twin
 
+_FROM_THE_USER = FrozenDict(kind="user")
 _PASSED_OVER = "This call was not run, because the conversation moved on before it was approved. It had no effect."
 
 
 def admit_prompt(content: Content) -> list[Draft]:
     """The prompt's event. Results among its blocks, as in Anthropic's format, come first as events of their own."""
-    draft = admit("user/message", {"content": content, "source": {"kind": "user"}})
+    if type(content) is str:
+        return [admit_text("user/message", content, source=_FROM_THE_USER)]
+    draft = admit("user/message", {"content": content, "source": _FROM_THE_USER})
     blocks = draft.data["content"]
-    if type(content) is str or not any(block["type"] == "tool-result" for block in blocks):
+    if not any(block["type"] == "tool-result" for block in blocks):
         return [draft]
     drafts = [
         admit("tool/result", {"callId": block["toolCallId"], **block.without("type").without("toolCallId")})

@@ -30,10 +30,10 @@ from ..storage.segments import batches_of
 from .checkpointing import Checkpointer
 from .policy import MAX_BUFFERED, Merge, next_tail
 from .prefix import Prefix
+from .touching import is_stale, touch
 
 _EVENT_SIZE, _CHUNK_SIZE = 48, 12
 _LONGEST_COPY = 64
-_TOUCH_WHILE_STREAMING = 1_000_000
 
 
 class _Flight(NamedTuple):
@@ -323,7 +323,6 @@ class Writer:
         columns: dict[str, int | None] = {"owner": None} if closing else {}
         if head.state != self._state:
             columns["state"] = head.state
-        now = time.time_ns() // 1000
-        if items and (now - self.touched > _TOUCH_WHILE_STREAMING or not all(type(item) is Run for item in items)):
-            columns["touched"] = self.touched = max(now, self.touched)
+        if items and is_stale(self.touched, only_chunks=all(type(item) is Run for item in items)):
+            columns["touched"] = self.touched = touch(self.touched)
         return columns

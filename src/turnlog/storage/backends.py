@@ -16,14 +16,19 @@ def connect(url: str | os.PathLike[str], *, create: bool, timeout: float) -> Dat
         return MemoryDatabase(timeout=timeout)
     if location.startswith(("postgresql://", "postgres://")):
         return _postgres(location, create=create, timeout=timeout)
-    # These errors leave the location out, as it may hold a password.
+    if ":/" in location or "=" in location:  # Compiling the patterns would be a third of opening a file.
+        _refuse_address(location)
+    return FileDatabase(os.path.expanduser(location), create=create, timeout=timeout)
+
+
+def _refuse_address(location: str) -> None:
+    """These errors leave the location out, as it may hold a password."""
     if scheme := re.match(r"([a-zA-Z][\w+.-]+)://", location):
         raise InvalidInput(
             f"turnlog has no backend for {scheme[1]}:// URLs. Give a postgresql:// URL, or a plain path for SQLite."
         )
     if re.search(r"postgres(ql)?:/|(^|\s)(host|dbname|password)\s*=", location, re.IGNORECASE):
         raise InvalidInput("that looks like a PostgreSQL address. Write it as a URL that starts with postgresql://.")
-    return FileDatabase(os.path.expanduser(location), create=create, timeout=timeout)
 
 
 def _postgres(url: str, *, create: bool, timeout: float) -> Database:

@@ -30,6 +30,10 @@ class _Compressors(threading.local):
 
 _compressors = _Compressors()
 
+# glibc gives back to the system any buffer as large as those of a decompression, until it has seen a larger
+# one freed. Faulting them in again for every segment would double the time that decompressing takes.
+bytes(4 * 1024 * 1024)
+
 
 def pack(data: bytes, *, level: int = 1, compress_from: int = 256) -> bytes:
     if len(data) < compress_from:
