@@ -75,11 +75,11 @@ def main(quick: bool = False, chart: Path | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder, headline = Path(scratch), 100 if quick else 5000
         (folder / "workload.json").write_text(json.dumps(turns(5000, seed=1)))
-        results = measure(folder, headline, 1 if quick else 5)
+        results = measure(folder, headline, 1 if quick else 3)
         for store in ("turnlog", "dsh"):
             run(folder, store, "fill", LISTED)
         listing = {store: partial(run, folder, store, "list", LISTED) for store in ("turnlog", "dsh")}
-        results["list"] = interleaved(listing, 1 if quick else 11)
+        results["list"] = interleaved(listing, 1 if quick else 7)
         report(results, headline, targets=not quick)
         if chart is not None:
             from .chart import draw

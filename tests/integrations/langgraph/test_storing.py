@@ -96,7 +96,7 @@ def test_any_message_and_value_comes_back_exactly(url):
         assert ENCODED not in stored_text(reader)
 
 
-@pytest.mark.parametrize("value", [Batch(), Batch([HumanMessage("a")]), ("user", "a"), None, "a", {"a": 1}], ids=repr)
+@pytest.mark.parametrize("value", [Batch(), Batch([HumanMessage("a")]), ("user", "a"), None, "a", {"a": 1}])
 def test_a_messages_channel_of_any_shape_comes_back_as_from_langgraphs_serializer(store, value):
     saver = TurnlogSaver(store)
     saved = saver.get(put(saver, {"messages": value}))
