@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -54,17 +56,47 @@ def test_stored_text_is_never_an_escape_or_markup(path, arguments):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "cause"),
+    ("arguments", "cause", "status"),
     [
-        (["show", "nope"], "no session 'nope'"),
-        (["fork", "s", "--at", "99"], "no seq 99"),
-        (["ls", "--label", "user"], "NAME=VALUE"),
-        (["--projections", "no_such:unit", "ls"], "no_such"),
+        (["show", "nope"], "no session 'nope'", 1),
+        (["fork", "s", "--at", "99"], "no seq 99", 2),
+        (["ls", "--label", "user"], "NAME=VALUE", 2),
+        (["--projections", "no_such:unit", "ls"], "no_such", 2),
+        (["ls", "--store", "other.db"], "goes before the command", 2),
+        (["prune"], "--older-than", 2),
+        (["usage", "--since", "2027-02-01", "--until", "2027-01-01"], "is after", 2),
+        (["redact", "-sekrit-1234"], "standard input", 2),
     ],
 )
-def test_a_mistake_is_one_line_with_its_cause(filled, arguments, cause):
-    (line,) = cli(filled, *arguments, status=1).stderr.splitlines()
+def test_a_mistake_is_one_line_with_its_cause(filled, arguments, cause, status):
+    (line,) = cli(filled, *arguments, status=status).stderr.splitlines()
     assert cause in line
+    assert "sekrit" not in line
+
+
+def test_show_marks_edits_and_waiting_calls(filled):
+    with turnlog.open(filled) as store, store.resume("s") as session:
+        session.compact(session.plan_compaction(keep_tokens=0), "It failed, and we know why.")
+        with session.turn("Delete it.") as turn, turn.step() as step:
+            step.tool_call_delta("last", "rm", "{}")
+            step.defer(step.reply().tool_calls[0])
+    shown = cli(filled, "show", "s").stdout
+    assert shown.index("Because.") < shown.index("sees this\n  It failed, and we know why.") < shown.index("Delete it.")
+    assert shown.endswith("Waiting for approval: rm (last)\n")
+
+
+def test_a_pipe_that_closes_early_is_no_failure(path):
+    with turnlog.open(path) as store:
+        store.create("s").user("a line\n" * 100_000)
+    command = [sys.executable, "-m", "turnlog.cli", "--store", path, "show", "s"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as shown:
+        shown.stdout.close()
+        assert (shown.stderr.read(), shown.wait()) == (b"", 0)
+
+
+def test_importing_nothing_creates_no_store(path):
+    assert "no file or folder" in cli(path, "import", path.with_name("absent.jsonl"), status=2).stderr
+    assert list(path.parent.iterdir()) == []
 
 
 @pytest.mark.parametrize("arguments", [["ls"], ["show", "s"], ["events", "s"], ["fork", "s"], ["rebuild"]])

@@ -68,7 +68,7 @@ def test_prune_removes_only_what_it_showed(path):
 def test_a_dry_run_an_unclear_age_and_a_live_session_are_left_alone(path):
     fill(path)
     assert "Would remove 2 sessions" in cli(path, "prune", "--older-than", "0s", "--dry-run", "--yes").stdout
-    assert "such as 30d" in cli(path, "prune", "--older-than", "6m", "--yes", status=1).stderr
+    assert "such as 30d" in cli(path, "prune", "--older-than", "6m", "--yes", status=2).stderr
     with turnlog.open(path) as store, store.resume("ann"):
         assert "'ann' is open for writing" in cli(path, "rm", "ann", "--yes", status=1).stderr
         report = json.loads(cli(path, "redact", "--json", input=SECRET, status=1).stdout)

@@ -51,7 +51,7 @@ def test_an_older_copy_adds_nothing_and_says_so(store, file, format):
     imported(store, file, records)
     before = logs(store)
     for count in range(2, len(records)):
-        assert "goes on for" in imported(store, file, records[:count])[0].warnings[-1]
+        assert "more events than this file" in imported(store, file, records[:count])[0].warnings[-1]
     assert logs(store) == before
 
 

@@ -274,6 +274,6 @@ def test_the_command_reports_failures_and_creates_nothing_for_a_missing_source(s
     dest = tmp_path / "dest.db"
     assert "no turnlog store" in cli(path, "copy", tmp_path / "absent.db", dest, status=1).stderr
     assert not dest.exists()
-    assert "onto itself" in cli(path, "copy", path, path, status=1).stderr
+    assert "onto itself" in cli(path, "copy", path, path, status=2).stderr
     assert cli_json(path, "copy", path, dest) == {"copied": 1, "unchanged": 0, "kept": [], "deleted": [], "failed": {}}
     assert "another session 's'" in cli(path, "copy", dest, path, status=1).stderr

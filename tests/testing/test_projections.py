@@ -22,6 +22,8 @@ def test_a_sound_unit_gives_its_last_state():
 
 
 def mutate(state, event):
+    if "seen" not in state:
+        return turnlog.FrozenDict(seen=[])
     state["seen"].append(1)
     return state
 
@@ -34,7 +36,7 @@ BAG = turnlog.FrozenDict[str, Any]
     ("projection", "fault"),
     [
         (unit(lambda n, event: n + next(CLOCK)), "impure.*event 0"),
-        (unit(mutate, state=BAG, initial=turnlog.FrozenDict(seen=[])), "impure: a handler changed"),
+        (unit(mutate, state=BAG, initial=turnlog.FrozenDict()), "impure: a handler changed"),
         (unit(lambda n, event: n, view=turnlog.View(int, lambda n: next(CLOCK))), "impure.*views"),
         (unit(lambda n, event: n, view=turnlog.View(str, lambda n: n)), "not of its type"),
         (unit(lambda n, event: n / 3), "round-trip"),

@@ -8,10 +8,13 @@ import sys
 
 import click
 
-from ..log.errors import TurnlogError
+from ..log.errors import InvalidInput, TurnlogError
 from . import commands
 from .options import Settings
 from .terminal import complain
+
+_SETTINGS = {"show_default": True, "max_content_width": 110, "help_option_names": ["-h", "--help"]}
+_PLACES = {"--store": "before", "--projections": "before", "--json": "after"}
 
 
 class _Commands(click.Group):
@@ -24,11 +27,19 @@ class _Commands(click.Group):
         for module in pkgutil.iter_modules(commands.__path__):
             if module.name.rstrip("_") == cmd_name:
                 command: click.Command = importlib.import_module(f"{commands.__name__}.{module.name}").command
+                command.short_help = (command.help or "").partition(".")[0] + "."  # Or click would cut it short.
                 return command
         return None
 
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+            sys.stdout.flush()
+        except BrokenPipeError:  # As in `turnlog events ID | head`. click would call that a failure.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
-@click.group(cls=_Commands, context_settings={"show_default": True, "max_content_width": 110})
+
+@click.group(cls=_Commands, context_settings=_SETTINGS)
 @click.option(
     "--store",
     envvar="TURNLOG_STORE",
@@ -56,9 +67,17 @@ def main() -> None:
     logging.getLogger("turnlog").addHandler(_Complaints(logging.WARNING))
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        app(prog_name="turnlog")
-    except BrokenPipeError:  # As in `turnlog events ID | head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        app(prog_name="turnlog", standalone_mode=False)
+    except click.ClickException as error:
+        if isinstance(error, click.NoSuchOption) and error.option_name in _PLACES:
+            complain(
+                f"{error.option_name} goes {_PLACES[error.option_name]} the command: turnlog --store URL ls --json"
+            )
+        else:
+            error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(130)
     except (TurnlogError, OSError) as error:
         complain(str(error))
-        sys.exit(1)
+        sys.exit(2 if isinstance(error, InvalidInput) else 1)

@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 import click
 from rich.filesize import decimal
 
-from ..log.errors import InvalidInput
+from ..log.errors import TurnlogError
 from ..sessions.pruning import Pruned
 from .terminal import complain, local_time, print_json, print_table, progress_bar
 
@@ -37,7 +37,7 @@ def _confirm(plan: Pruned, what: str, as_json: bool) -> None:
         sys.stdout.flush()
     print(f"Remove {_summary(plan, what)}? This cannot be undone. [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise InvalidInput("nothing was removed. Answer y, or pass --yes.")
+        raise TurnlogError("nothing was removed. Answer y, or pass --yes.")
 
 
 def _report(pruned: Pruned, what: str, as_json: bool) -> Pruned:

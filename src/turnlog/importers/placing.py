@@ -70,7 +70,7 @@ def place(loader: Loader, source: Source) -> Placed:
                 parting = parting._replace(event=None)
         if parting.event is None:
             if parting.count < count and not source.shared:
-                note = f"the stored session goes on for {count - parting.count:,} events more than this file"
+                note = f"the stored session has more events than this file: {count:,}, against {parting.count:,}"
             return Placed(stored.header, count, 0, reading, note)
         if parting.count == count:
             total = loader.extend(header.id, count, parting.rest)

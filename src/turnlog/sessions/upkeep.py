@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import date, timedelta
 
-from ..log.errors import SessionNotFound
+from ..log.errors import InvalidInput, SessionNotFound
 from ..storage.database import Database
 from ..storage.scanning import Progress
 from . import listing, pruning
@@ -69,6 +69,8 @@ class Upkeep:
         progress: Progress | None = None,
     ) -> UsageReport:
         """Tokens by `day`, `model`, `label` or `label:NAME`. Days are local, and both ends are included."""
+        if isinstance(since, date) and isinstance(until, date) and since.toordinal() > until.toordinal():
+            raise InvalidInput(f"since, {since}, is after until, {until}.")
         return token_usage(self._settled(), by, labels, since, until, progress)
 
     def disk_usage(self, *, limit: int = 10) -> DiskUsage:

@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
+from ..storage.database import Database
 from .projections import check_projection
 
 if TYPE_CHECKING:
     from .conformance import BackendSuite
 
-__all__ = ["BackendSuite", "check_projection"]
+__all__ = ["BackendSuite", "Database", "check_projection"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 import click
 
+from ...log.arguments import check_range
 from ...log.errors import InvalidInput
 from ...log.values import to_json
 from ...log.vocabulary import CHUNK
@@ -9,13 +10,14 @@ from ..terminal import fitted, local_time, print_json_array, safe
 
 @click.command
 @click.argument("id")
-@click.option("--after", type=click.IntRange(-1), default=-1, metavar="SEQ", help="Only events after this one.")
+@click.option("--after", default=-1, show_default=False, metavar="SEQ", help="Only events after this one.")
 @click.option("--type", "types", multiple=True, metavar="TYPE", help="Only events of this type.")
 @click.option("--chunks/--no-chunks", default=True, help="Whether to include streamed chunks.")
 @click.option("--follow", "-f", is_flag=True, help="Keep printing events as they are written.")
 @json_option
 def command(id: str, after: int, types: tuple[str, ...], chunks: bool, follow: bool, as_json: bool) -> None:
     """Print a session's raw events."""
+    check_range("--after", after, -1)
     if follow and as_json:
         raise InvalidInput("--follow never ends, so it cannot print one JSON document. Leave out --json.")
     store = open_store()

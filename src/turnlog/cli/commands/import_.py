@@ -1,7 +1,9 @@
+import os
 import sys
 
 import click
 
+from ...log.errors import InvalidInput
 from ..options import json_option, open_store
 from ..terminal import complain, print_json, print_table, progress_bar
 
@@ -16,6 +18,8 @@ def command(paths: tuple[str, ...], as_json: bool) -> None:
     """
     from ...importers import import_paths
 
+    if not any(os.path.exists(os.path.expanduser(path)) for path in paths):
+        raise InvalidInput(f"there is no file or folder at {', '.join(paths)}.")
     store = open_store(create=True)
     with progress_bar("Importing") as update:
         report = import_paths(store, paths, progress=update)

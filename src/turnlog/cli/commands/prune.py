@@ -29,6 +29,8 @@ def command(
     as_json: bool,
 ) -> None:
     """Remove sessions by age or label, or only the chunks of finished streams. Live sessions are skipped."""
+    if older_than is None and not labels and not chunks:
+        raise InvalidInput("say what to prune, with --older-than, --label or --chunks. `turnlog rm` removes by id.")
     prune = partial(
         open_store().prune,
         older_than=None if older_than is None else _age(older_than),

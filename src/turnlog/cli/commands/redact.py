@@ -13,11 +13,16 @@ from ..terminal import complain, print_json, progress_bar, safe
 _MOST_BYTES = 8 * LONGEST
 
 
-@click.command
+@click.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
 @dry_run_option
 @json_option
 def command(dry_run: bool, as_json: bool) -> None:
     """Remove a secret from everything stored. It is read from a prompt or standard input, never from an argument."""
+    if click.get_current_context().args:  # click would print them.
+        raise InvalidInput(
+            "redact takes only --dry-run and --json. Give the secret at its prompt or on standard input, and clear "
+            "it from your shell's history."
+        )
     store, secret = open_store(), _read_secret()
     with progress_bar("Redacting") as update:
         try:

@@ -1,9 +1,15 @@
+import heapq
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import Any
 
 import click
 
 from ...log.blocks import Attachment, Block, Reasoning, Text, ToolCall, ToolResult
+from ...log.events import Event
+from ...log.messages import Message, replacements_of
+from ...log.vocabulary import EDIT_TYPES
 from ..options import json_option, open_store
 from ..terminal import complain, local_time, print_json, safe
 
@@ -30,15 +36,30 @@ def command(id: str, messages: int, before: int | None, rewound: bool, full: boo
     click.secho(safe(snapshot.values.get("title") or "(no title)"), bold=True)
     parent = "" if view.header.parent_session is None else f", from {view.header.parent_session}"
     print(safe(f"{id}: {view.seq} events, created {local_time(view.header.created_at)}{parent}"))
-    for message in page.messages:
-        speaker = "tool" if message.tool_results else message.role
-        click.secho(f"\n[{message.seq}] {speaker}{' (interrupted)' * message.interrupted}", bold=True, fg="cyan")
-        for block in message.content:
+    edits = view.events.select(*EDIT_TYPES, start=page.next_before or 0, stop=before)
+    for entry in heapq.merge(page.messages, edits, key=attrgetter("seq")):
+        heading, content = _described(entry)
+        click.secho(f"\n[{entry.seq}] {heading}", bold=True, fg="cyan" if isinstance(entry, Message) else "yellow")
+        for block in content:
             for text in _texts(block, full=full):
                 # Indented, so that no stored line can pass for a heading.
                 print(textwrap.indent(safe(text, lines=True), "  "))
+    if before is None and view.pending_calls:
+        names = ", ".join(f"{call.name} ({call.id})" for call in view.pending_calls)
+        click.secho(f"\nWaiting for approval: {safe(names)}", bold=True, fg="yellow")
     if page.next_before is not None:
         complain(f"there are older messages: add --before {page.next_before}", label="note")
+
+
+def _described(entry: Message | Event[Any]) -> tuple[str, Sequence[Block]]:
+    if isinstance(entry, Message):
+        speaker = "tool" if entry.tool_results else entry.role
+        return speaker + " (interrupted)" * entry.interrupted, entry.content
+    if entry.type == "history/rewind":
+        return f"rewound to before [{entry.data['before']}]", ()
+    blocks = [block for message in replacements_of(entry) for block in message.content]
+    span = f"[{entry.data['start']}] to [{entry.data['end']}]"
+    return f"in place of {span}, the model sees {'this' if blocks else 'nothing'}", blocks
 
 
 def _texts(block: Block, *, full: bool) -> Iterator[str]:
