@@ -5,6 +5,7 @@ single runs: they are here to find what is slow or quadratic, and not to compare
 """
 
 import asyncio
+import gc
 import random
 import subprocess
 import sys
@@ -112,6 +113,7 @@ async def arecord(store, name, turns, chained):
 
 
 def library_calls(timed, store, id, messages):
+    """`store` has not had the session open, so it remembers nothing of it."""
     with timed("Resume and derive"), store.resume(id) as session:
         assert len(session.derive_messages()) == messages
     with store.resume(id) as session:
@@ -189,6 +191,7 @@ def run(url, shape, size) -> Figures:
         yield
         figures[name] = elapsed(start)
 
+    gc.freeze()  # Collecting over the imported SDKs takes 200 ms, which would land on one call or another.
     turns = SHAPES[shape][2](random.Random(1), int(size))
     messages = sum(2 + 2 * len(turn.results) for turn in turns)
     with tempfile.TemporaryDirectory() as folder:
@@ -199,6 +202,7 @@ def run(url, shape, size) -> Figures:
             store.prune(ids=[row.id for row in store.list(limit=5000)])
             with timed("Record, sync"):
                 id = record(store, "sync", turns, shape == "forks")
+        with turnlog.open(url) as store:
             library_calls(timed, store, id, messages)
             edge_calls(timed, store, url, id)
             upkeep_calls(timed, store, Path(folder), id, messages)
