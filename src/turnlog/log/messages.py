@@ -1,6 +1,7 @@
 """Messages, and the one that each event gives the model."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -50,6 +51,17 @@ def message_of(event: Event[Any]) -> Message | None:
     if origin in ("context", "steering"):
         content = _enveloped(origin, content, data["source"]["kind"] if "source" in data else "user")
     return Message("system" if origin == "system" else "user", content, event.seq, provider_data)
+
+
+def user_entries(blocks: Sequence[dict[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
+    """The types and data of the events for a user's message. Any results in it come first, as events of their own."""
+    entries = []
+    for block in blocks:
+        if block["type"] == "tool-result":
+            data = {name: value for name, value in block.items() if name not in ("type", "toolCallId")}
+            entries.append(("tool/result", {"callId": block["toolCallId"], **data}))
+    rest = [block for block in blocks if block["type"] != "tool-result"]
+    return [*entries, ("user/message", {"content": rest, "source": {"kind": "user"}})] if rest else entries
 
 
 def replacements_of(event: Event[Any]) -> list[Message]:

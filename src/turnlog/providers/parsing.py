@@ -57,17 +57,6 @@ def parse_with(events_of: Callable[[Any], Entries], messages: list[Any], *, join
     return Parsed([Event(kind, seq, time, freeze(data)) for seq, (kind, data) in enumerate(completed)], warnings)
 
 
-def user_entries(blocks: list[Json]) -> Entries:
-    """The events of a user's message that may hold results."""
-    entries: Entries = []
-    for block in blocks:
-        if block["type"] == "tool-result":
-            data = {name: value for name, value in block.items() if name not in ("type", "toolCallId")}
-            entries.append(("tool/result", {"callId": block["toolCallId"], **data}))
-    rest = [block for block in blocks if block["type"] != "tool-result"]
-    return [*entries, ("user/message", {"content": rest, "source": {"kind": "user"}})] if rest else entries
-
-
 def result_block(call_id: str, content: list[Json], *, is_error: bool = False) -> Json:
     return {"type": "tool-result", "toolCallId": call_id, "content": content, "isError": is_error}
 

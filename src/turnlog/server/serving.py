@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..log.errors import InvalidInput
+from ..log.errors import InvalidInput, TurnlogError
 from ..sessions.store import SessionStore
 from .access import Access
 from .app import assemble
@@ -60,7 +60,7 @@ def serve(
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        raise InvalidInput(f"cannot listen on {host}:{port}: {error.strerror}. Try another --host or --port.") from None
+        raise TurnlogError(f"cannot listen on {host}:{port}: {error.strerror}. Try another --host or --port.") from None
     with listener, suppress(KeyboardInterrupt):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         port = listener.getsockname()[1]

@@ -6,6 +6,7 @@ from typing import Any
 from ..log.admission import Draft, admit, admit_text
 from ..log.blocks import Content, ToolCall
 from ..log.errors import InvalidState, TurnCancelled
+from ..log.messages import user_entries
 from ..log.repair import NOT_STARTED, failed_result, missing_result
 from ..log.values import FrozenDict
 from ..storage import inbox
@@ -27,13 +28,7 @@ def admit_prompt(content: Content) -> list[Draft]:
     blocks = draft.data["content"]
     if not any(block["type"] == "tool-result" for block in blocks):
         return [draft]
-    drafts = [
-        admit("tool/result", {"callId": block["toolCallId"], **block.without("type").without("toolCallId")})
-        for block in blocks
-        if block["type"] == "tool-result"
-    ]
-    if rest := [block for block in blocks if block["type"] != "tool-result"]:
-        drafts += admit_prompt(rest)
+    drafts = [admit(*entry) for entry in user_entries(blocks)]
     for each in drafts:
         each.blobs.update({digest: draft.blobs[digest] for digest in each.blobs})
     return drafts

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ...log.messages import user_entries
 from ...log.signatures import unsigned
 from ..decoder import Decoder, Kind, Outcome, fail_on
 from ..native import Json, arguments_object, call_block, native_block, plain, tagged, text_block, without
-from ..parsing import UNPARSED, Entries, Parsed, listed, parse_with, result_block, user_entries
+from ..parsing import UNPARSED, Entries, Parsed, listed, parse_with, result_block
 from .binding import NAME
 
 _FINISHES = {

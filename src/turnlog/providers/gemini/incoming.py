@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
+from ...log.messages import user_entries
 from ..decoder import Decoder, Kind, Outcome, fail_on, new_call_id, usage_from
 from ..native import Json, call_block, native_block, plain, tagged, text_block, without
-from ..parsing import Entries, Parsed, listed, parse_with, result_block, user_entries
+from ..parsing import Entries, Parsed, listed, parse_with, result_block
 from .outgoing import NAME, NO_ID, NO_SIGNATURE, SIGNATURE, WHOLE_RESPONSE
 
 _FINISHES = {"STOP": "stop", "MAX_TOKENS": "max-tokens", "SAFETY": "refusal"}

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ...log.messages import user_entries
 from ..decoder import Decoder, Kind, Outcome, fail_on, new_call_id, usage_from
 from ..media import attachment_at
 from ..native import Json, call_block, native_block, text_block
-from ..parsing import Entries, Parsed, listed, parse_with, result_block, user_entries
+from ..parsing import Entries, Parsed, listed, parse_with, result_block
 from .outgoing import NAME
 
 _FINISHES = {"length": "max-tokens", "tool_calls": "tool-calls", "content_filter": "refusal"}

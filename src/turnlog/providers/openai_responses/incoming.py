@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ...log.messages import user_entries
 from ..decoder import Decoder, Kind, Outcome, fail_on, usage_from
 from ..media import attachment_at
 from ..native import Json, call_block, native_block, tagged, text_block, without
-from ..parsing import Entries, Parsed, listed, parse_with, result_block, user_entries
+from ..parsing import Entries, Parsed, listed, parse_with, result_block
 from .outgoing import NAME
 
 # The client answers these with an item of their own type, which a history of calls and results cannot hold.
