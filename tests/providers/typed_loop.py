@@ -1,4 +1,4 @@
-"""Never run: tests/test_typing.py checks that a request goes to each official client with no cast, and a typo does not."""
+"""Never run, only type-checked: a request goes to each official client with no cast, and a typo does not."""
 
 import anthropic as anthropic_sdk
 import openai

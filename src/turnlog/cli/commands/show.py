@@ -1,6 +1,6 @@
 import heapq
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -37,7 +37,8 @@ def command(id: str, messages: int, before: int | None, rewound: bool, full: boo
     parent = "" if view.header.parent_session is None else f", from {view.header.parent_session}"
     print(safe(f"{id}: {view.seq} events, created {local_time(view.header.created_at)}{parent}"))
     edits = view.events.select(*EDIT_TYPES, start=page.next_before or 0, stop=before)
-    for entry in heapq.merge(page.messages, edits, key=attrgetter("seq")):
+    entries: list[Iterable[Message | Event[Any]]] = [page.messages, edits]
+    for entry in heapq.merge(*entries, key=attrgetter("seq")):
         heading, content = _described(entry)
         click.secho(f"\n[{entry.seq}] {heading}", bold=True, fg="cyan" if isinstance(entry, Message) else "yellow")
         for block in content:
