@@ -152,7 +152,7 @@ def memory(folder, kind, count):
 
 def start_up(*command):
     start = time.perf_counter()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(command, check=True, capture_output=True)
     return {"ms": elapsed(start)}
 
 

@@ -1,5 +1,6 @@
 """The entry point: global options, finding commands, and turning errors into one line."""
 
+import gc
 import importlib
 import logging
 import os
@@ -64,6 +65,7 @@ class _Complaints(logging.Handler):
 
 
 def main() -> None:
+    gc.freeze()  # Collecting over the imported modules, mostly at exit, would be a tenth of a short command.
     logging.getLogger("turnlog").addHandler(_Complaints(logging.WARNING))
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
