@@ -1,5 +1,6 @@
 """The clauses of dsh's projection registry, under our names."""
 
+import asyncio
 import dataclasses
 import threading
 from typing import Any, NamedTuple
@@ -494,3 +495,8 @@ def test_summary_keys_select_the_list_rows_views_of_a_checkpoint(store, registry
     registry.register(counter(summary=False))
     views = registry.view_checkpoint(registry.checkpoint(store.create()), registry.summary_keys())
     assert set(views) == {"title", "stats", "usage", "context", "tools", "todos"}
+
+
+def test_aregister_gives_the_same_handle_as_register(store, registry):
+    session = add(store.create(), 1, 2)
+    assert asyncio.run(registry.aregister(counter())).state_of(session) == 3

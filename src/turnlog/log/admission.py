@@ -5,13 +5,13 @@ from typing import Any
 
 import msgspec
 
-from .attachments import Blobs, detach_blobs
+from .attachments import Blobs, detach_blobs, text_content
 from .boundary import clean_text, snapshot
 from .errors import InvalidEvent
 from .events import Event, typed_payload
 from .header import is_time
 from .payloads import PAYLOAD_CLASSES, Payload, is_reserved, type_name
-from .values import FrozenDict, FrozenList
+from .values import FrozenDict
 from .vocabulary import HISTORY_TYPES
 
 MAX_TYPE_LENGTH = 256
@@ -53,8 +53,7 @@ def admit(event_type: str | Payload, data: object = None, *, check_custom: bool 
 def admit_text(event_type: str, text: str, **fields: object) -> Draft:
     """`admit`, for a message that is one string. Its other `fields` are turnlog's own, and frozen."""
     text, size = snapshot(text, "the text")
-    content = FrozenList((FrozenDict(type="text", text=text),))
-    return Draft(event_type, FrozenDict(content=content, **fields), size, {})
+    return Draft(event_type, FrozenDict(content=text_content(text), **fields), size, {})
 
 
 def admit_seed(event: Event[Any] | Mapping[str, Any], seq: int) -> tuple[Draft, int]:

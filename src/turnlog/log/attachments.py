@@ -46,6 +46,11 @@ def inline_blobs(event_type: str, data: Any, load: Callable[[str], bytes | None]
     return map_attachments(event_type, data, inline)
 
 
+def text_content(text: str) -> FrozenList:
+    """The stored form of content that is one string."""
+    return FrozenList((FrozenDict(type="text", text=text),))
+
+
 def is_hash(value: object) -> bool:
     return isinstance(value, str) and len(value) == 64 and not value.strip("0123456789abcdef")
 
@@ -63,7 +68,7 @@ def _in_content(holder: Any, change: _Change) -> Any:
     """Anything of the wrong shape is left as it is, for validation to name."""
     content = holder.get("content") if isinstance(holder, dict) else None
     if isinstance(content, str):
-        return FrozenDict(holder, content=FrozenList((FrozenDict(type="text", text=content),)))
+        return FrozenDict(holder, content=text_content(content))
     if not isinstance(content, tuple):
         return holder
     blocks, changed = [], False

@@ -267,10 +267,7 @@ class Keeper:
             session._release()
 
     def _dispose(self, session: Session) -> None:
-        writer = session._writer
-        if writer.finished and (known := session._recorder.history.bequeath(writer.durable, closing=True)):
-            tokens = self.registry.snapshot(session, ["context"]).values.get("context", 0)
-            self._recent.put(writer.stored.row, known, 4 * tokens)
+        self._recent.keep(session, self.registry)
         with self._lock:
             if self.live.get(session.id) is session:
                 del self.live[session.id]

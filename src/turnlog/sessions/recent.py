@@ -4,10 +4,12 @@ A server resumes a session for every request. With these it reads and encodes on
 """
 
 import threading
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ..projections.registry import Registry
 from ..storage.logs import LogRow
 from .live_history import Known
+from .session import Session
 
 _MOST_SESSIONS = 32
 _MOST_BYTES = 32 * 1024 * 1024
@@ -25,14 +27,21 @@ class Recent:
         self._lock = threading.Lock()
         self._entries: dict[tuple[int, int], _Entry] = {}
 
-    def put(self, row: LogRow, known: Known, text_size: int) -> None:
-        if len(known.history.messages) >= _FEWEST_MESSAGES:
-            size = text_size + sum(encoder.blob_size for encoder in known.encoders.values())
-            with self._lock:
-                self._entries[row.log, row.rewrites] = _Entry(known, size)
-                older = sum(entry.size for entry in self._entries.values()) - size
-                while older > _MOST_BYTES or len(self._entries) > _MOST_SESSIONS:
-                    older -= self._entries.pop(next(iter(self._entries))).size
+    def keep(self, session: Session, registry: Registry[Any]) -> None:
+        """As it closes. A short one is passed over before anything is derived or copied."""
+        writer, row = session._writer, session._stored.row
+        if not writer.finished or writer.durable < _FEWEST_MESSAGES:
+            return
+        known = session._recorder.history.bequeath(writer.durable, closing=True)
+        if known is None or len(known.history.messages) < _FEWEST_MESSAGES:
+            return
+        tokens = registry.snapshot(session, ["context"]).values.get("context", 0)
+        size = 4 * tokens + sum(encoder.blob_size for encoder in known.encoders.values())
+        with self._lock:
+            self._entries[row.log, row.rewrites] = _Entry(known, size)
+            older = sum(entry.size for entry in self._entries.values()) - size
+            while older > _MOST_BYTES or len(self._entries) > _MOST_SESSIONS:
+                older -= self._entries.pop(next(iter(self._entries))).size
 
     def take(self, row: LogRow) -> Known | None:
         """While a log keeps its `log` and `rewrites`, it has only been appended to."""

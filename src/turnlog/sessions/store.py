@@ -101,12 +101,10 @@ class SessionStore(Upkeep):
         Raises `SessionBusy` if it still has an owner after `wait` seconds, and `SeqMismatch` if the log
         does not have `expect_seq` events.
         """
-        return run(self._keeper.acquiring(partial(self._keeper.resume, id, expect_seq), checked_seconds("wait", wait)))
+        return run(self._resuming(id, wait, expect_seq))
 
     async def aresume(self, id: str, *, wait: float = 0, expect_seq: int | None = None) -> Session:
-        return await arun(
-            self._keeper.acquiring(partial(self._keeper.resume, id, expect_seq), checked_seconds("wait", wait))
-        )
+        return await arun(self._resuming(id, wait, expect_seq))
 
     def open_session(
         self,
@@ -289,6 +287,9 @@ class SessionStore(Upkeep):
             return self._keeper.create(header, events, dated=created_at is not None)
 
         return self._keeper.acquiring(create)
+
+    def _resuming(self, id: str, wait: float, expect_seq: int | None) -> Steps[Session]:
+        return self._keeper.acquiring(partial(self._keeper.resume, id, expect_seq), checked_seconds("wait", wait))
 
     def _opening(
         self, header: SessionHeader, wait: float, expect_seq: int | None, created_at: int | None
