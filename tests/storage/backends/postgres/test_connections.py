@@ -7,7 +7,7 @@ import time
 import pytest
 
 import turnlog
-from tests.support.proxy import Proxy
+from tests.support.round_trips import counting_store
 from tests.support.sessions import play_turn
 from tests.support.torture import eventually
 
@@ -136,15 +136,14 @@ def test_nothing_is_left_on_a_poolers_connections(cluster):
 
 @pytest.mark.parametrize("sessions", [1, 40])
 def test_a_commit_takes_two_round_trips_however_many_sessions_share_it(cluster, postgres_url, sessions):
-    url = f"{postgres_url}&lease=9999"
-    with Proxy(cluster.port) as proxy, turnlog.open(cluster.via(proxy.port, url)) as store:
-        live, trips = [store.create(str(n), labels={"a": "b"}) for n in range(sessions)], []
+    with counting_store(cluster, postgres_url) as (store, trips):
+        live = [store.create(str(n), labels={"a": "b"}) for n in range(sessions)]
         committer = store._live_sessions.committer
         with committer._turn:
             for session in live:
                 session.append("turn/start", {"turn": 1})
                 session.append("turn/end", {"turn": 1, "reason": {"kind": "completed"}})
-            proxy.decide = trips.append
+            trips.clear()
             committer._write({session._buffer: None for session in live})
             assert len(trips) == 2
 
