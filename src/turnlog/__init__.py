@@ -70,7 +70,7 @@ from .maintenance.disk_usage import DiskUsage, SessionSize
 from .maintenance.mirrors import Mirrors
 from .maintenance.prune import Pruned
 from .maintenance.redact.run import Redacted, RedactionIncomplete
-from .maintenance.search.query import Hit
+from .maintenance.search.query import Hit, Hits
 from .maintenance.usage.report import UsageReport
 from .operations.worker.worker import Worker
 from .projections.definition import Projection, View
@@ -117,6 +117,7 @@ __all__ = [
     "HistoryReplace",
     "HistoryRewind",
     "Hit",
+    "Hits",
     "Image",
     "Imported",
     "InboxRow",

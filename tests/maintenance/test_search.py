@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import turnlog
+from tests.support.round_trips import counting_store
 from tests.support.sessions import play_turn
 
 
@@ -198,3 +199,111 @@ def test_an_index_that_is_mostly_of_deleted_sessions_shrinks_at_a_later_search()
         say(store, "new", "word1")
         assert found(store, "word1") == [("new", 0), ("small", 0)]
         assert store.disk_usage().parts["search"] < full / 10
+
+
+PREFIX_CASES = [
+    ("run the Migrations", "migrat", "Migrat", ["igrat", "migrate", "migrationsx"]),
+    ("a migraine, not remigration", "m", "m", ["migrat", "x"]),
+    ("internationalisation", "internationalis", "internationalis", ["internationaliz"]),
+    ("open src/foo_bar.py now", "foo_ba op", "foo_ba", ["fo_bar"]),
+    ("the connection pool", '"connection po"', "connection po", ['"conn pool"']),
+    ("ПРИВЕТ, сприказ", "прив", "ПРИВ", ["прик"]),
+    ("用Python写数据库", "pyth 数据", "Pyth", ["ython"]),
+    ("Zum Café", "cafe", "Café", ["cafes"]),
+]
+
+
+def test_a_prefix_matches_the_start_of_a_word_and_nothing_else(store):
+    for n, (text, query, match, misses) in enumerate(PREFIX_CASES):
+        labels = {"case": str(n)}
+        say(store, f"s{n}", text, labels=labels)
+        assert [hit.snippet[slice(*hit.match)] for hit in store.search(query, prefix=True, labels=labels)] == [match]
+        assert [miss for miss in misses if store.search(miss, prefix=True, labels=labels)] == []
+    assert found(store, "migrat") == []
+    assert found(store, "migrations") == [("s0", 0)]
+
+
+def test_prefixes_catch_up_on_what_others_indexed_and_go_with_what_is_erased(store):
+    say(store, "a", "migration one", "hunter2secret")
+    assert found(store, "hunt", prefix=True) == [("a", 1)]
+    say(store, "b", "migration two")
+    assert found(store, "two") == [("b", 0)]
+    assert found(store, "migr", prefix=True) == [("b", 0), ("a", 0)]
+    store.redact("hunter2secret")
+    store.prune(ids=["b"])
+    assert found(store, "hunt", prefix=True) == []
+    assert found(store, "migr", prefix=True) == [("a", 0)]
+
+
+def test_no_term_of_a_pruned_session_stays_in_the_index(path):
+    def terms():
+        with closing(sqlite3.connect(path)) as raw:
+            raw.execute("CREATE VIRTUAL TABLE temp.v USING fts5vocab(main, search_terms, row)")
+            return raw.execute("SELECT * FROM v").fetchall()
+
+    with turnlog.open(path) as store:
+        say(store, "kept", "migration")
+        store.search("mig", prefix=True)
+        before = terms()
+        say(store, "gone", "migraine hunter2")
+        store.search("mig", prefix=True)
+        assert terms() != before
+        store.prune(ids=["gone"])
+        assert terms() == before
+
+
+def test_pages_give_each_hit_once_while_more_is_written(store):
+    say(store, "s", *["red dog", "dog red"] * 150)
+    first = store.search('"red dog"', limit=100)
+    say(store, "later", "red dog")
+    rest = store.search('"red dog"', limit=50, cursor=first.next_cursor)
+    assert [hit.seq for hit in first + rest] == list(range(298, -1, -2))
+    assert rest.next_cursor is None
+    with pytest.raises(turnlog.InvalidInput, match="not a cursor"):
+        store.search("dog", cursor="1.2")
+
+
+def test_a_search_takes_the_filters_of_a_list(store, tmp_path):
+    say(store, "top", "plan", cwd=tmp_path)
+    assert found(store, "plan", status="queued") == []
+    say(store, "child", "plan", parent="top")
+    say(store, "waiting", "plan")
+    store.fork("top", id="fork").close()
+    store.tag("fork", add=["starred"])
+    store.submit("waiting", "next")
+
+    def ids(**filters):
+        return {id for id, _ in found(store, "plan", **filters)}
+
+    with store.create("busy") as session, session.turn("plan"):
+        assert ids(status="running") == {"busy"}
+        assert ids(status="interrupted") == set()
+        assert ids(status="queued") == {"waiting"}
+        assert ids(status="idle") == {"top", "child"}
+        assert ids(roots=True) == {"top", "waiting", "busy"}
+        assert ids(tags=["starred"]) == {"fork"}
+        assert ids(cwd=tmp_path) == {"top"}
+        assert ids(parent="top") == {"child", "fork"}
+
+
+def test_the_first_release_shares_an_index_that_has_prefixes(store, url, old_release):
+    old_release.run(f"store = turnlog.open({str(url)!r}); store.search('warm')")
+    say(store, "a", "migration hunter2secret")
+    assert found(store, "migr", prefix=True) == [("a", 0)]
+    old_release.run("with store.create('b') as session: session.user('migration')")
+    assert old_release.run("result = [hit.session_id for hit in store.search('migration')]") == ["b", "a"]
+    assert found(store, "migr", prefix=True) == [("b", 0), ("a", 0)]
+    old_release.run("store.redact('hunter2secret')")
+    assert found(store, "hunt", prefix=True) == []
+    assert found(store, "migr", prefix=True) == [("a", 0), ("b", 0)]
+
+
+def test_a_search_takes_the_same_few_round_trips_however_many_hits_it_has(cluster, postgres_url):
+    with counting_store(cluster, postgres_url) as (store, trips):
+        for n in range(30):
+            say(store, f"s{n}", f"word only{n}", labels={"user": "ann"})
+        store.search("word")
+        for query, hits in (("only1", 1), ("word", 30)):
+            trips.clear()
+            assert len(store.search(query, labels={"user": "ann"}, limit=50)) == hits
+            assert len(trips) == 6

@@ -3,12 +3,14 @@
 import os
 import pkgutil
 import sys
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, get_args
 
 import click
 
 from ..log.errors import InvalidInput
 from ..projections.definition import Projection
+from ..storage.session_list import Status
 from ..store.store import SessionStore, open
 
 ENTRY_POINT_GROUP = "turnlog.projections"
@@ -18,6 +20,22 @@ at_option = click.option("--at", type=int, metavar="SEQ", help="As of this event
 label_option = click.option(
     "--label", "labels", multiple=True, metavar="NAME=VALUE", help="Only sessions with this label."
 )
+cursor_option = click.option("--cursor", help="Where the page before ended.")
+_FILTER_OPTIONS = [
+    click.option("--cwd", metavar="PATH", help="Only sessions of this folder."),
+    click.option("--parent", metavar="ID", help="Only this session's children."),
+    label_option,
+    click.option("--status", type=click.Choice(get_args(Status)), help="Only sessions in this state."),
+    click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only sessions with this tag. Can be repeated."),
+    click.option("--roots", is_flag=True, help="Leave out sessions that have a parent, except forks."),
+]
+
+
+def filter_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the filters of `store.list`."""
+    for option in reversed(_FILTER_OPTIONS):
+        command = option(command)
+    return command
 
 
 class Settings(NamedTuple):

@@ -64,3 +64,8 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(description, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def note_next_page(cursor: str | None) -> None:
+    if cursor is not None:
+        complain(f"there are more: add --cursor {cursor}", label="note")

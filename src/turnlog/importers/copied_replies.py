@@ -18,7 +18,7 @@ from ..log.header import SessionHeader
 from ..sessions.write.new_log import Checked
 from ..storage import logs
 from ..storage.database import Database
-from ..storage.session_list import Position, list_logs
+from ..storage.session_list import Filter, Position, list_logs
 from ..storage.stored_log import StoredLog
 
 _LABELS = {"imported": "claude-code"}
@@ -72,7 +72,7 @@ class CopiedReplies:
         """Read the folder's stored sessions, newest first, back to the time at which this one starts."""
         tags, since = logs.tags_of(header.cwd, None, _LABELS), header.created_at * 1000
         while not folder.exhausted and (folder.listed_to is None or folder.listed_to[0] >= since):
-            page = list_logs(self._db, _PAGE, folder.listed_to, tags, None)
+            page = list_logs(self._db, _PAGE, folder.listed_to, Filter(tags))
             for (touched, log, name, *_), _ in page:
                 folder.listed_to = touched, log
                 if (id := name.decode()) not in folder.known:

@@ -5,16 +5,16 @@ checksums of words. The index only names candidates, which the caller checks aga
 """
 
 from array import array
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from ..log.values import to_json
 from . import logs
 from .database import Database, Transaction
 from .logs import LogRow
-from .store_scans import IN_USE, tagged
+from .store_scans import IN_USE
 
-_GONE = 0
+GONE = 0
 """The `log` of a doc whose terms are still in FTS5, which cannot delete a row without being told them."""
 
 _CREATE_TERMS = (
@@ -23,33 +23,9 @@ _CREATE_TERMS = (
 )
 _GONE_TERMS = (
     "SELECT doc, group_concat(term) FROM temp.search_postings "
-    f"WHERE doc IN (SELECT doc FROM search_docs WHERE log = {_GONE}) GROUP BY doc ORDER BY doc"
+    f"WHERE doc IN (SELECT doc FROM search_docs WHERE log = {GONE}) GROUP BY doc ORDER BY doc"
 )
 _DOCS_PER_WRITE = 5000
-_MATCHES = {
-    "sqlite": [
-        "SELECT d.doc, d.log, d.seq FROM search_terms t CROSS JOIN search_docs d ON d.doc = t.rowid "
-        "WHERE search_terms MATCH ? AND t.rowid < ? AND {visible} ORDER BY t.rowid DESC LIMIT ?"
-    ],
-    # GIN gives all of its matches or none, so a common word is first looked for in the latest docs.
-    # The subqueries fix the plan: left to itself, the planner may walk every doc for a rare word.
-    "postgresql": [
-        "SELECT doc, log, seq FROM (SELECT * FROM search_docs ORDER BY doc DESC LIMIT 500) d "
-        "WHERE terms @> ?::integer[] AND doc < ? AND {visible} ORDER BY doc DESC LIMIT ?",
-        "SELECT doc, log, seq FROM (SELECT doc, log, seq FROM search_docs WHERE terms @> ?::integer[] OFFSET 0) d "
-        "WHERE doc < ? AND {visible} ORDER BY doc DESC LIMIT ?",
-    ],
-}
-_LINEAGES = """d.log IN (
-    WITH RECURSIVE seen (log, base) AS (
-        SELECT log, base FROM logs WHERE {tagged}
-        UNION SELECT l.log, l.base FROM seen JOIN logs l ON l.log = seen.base)
-    SELECT log FROM seen)"""
-_VIEWER = """
-WITH RECURSIVE viewers (log, name) AS (
-    SELECT log, name FROM logs WHERE log = ?
-    UNION ALL SELECT l.log, l.name FROM viewers JOIN logs l ON l.base = viewers.log AND l.base_count > ?)
-SELECT name FROM viewers WHERE name IS NOT NULL {tagged} ORDER BY log LIMIT 1"""
 
 
 class Extension(NamedTuple):
@@ -94,40 +70,27 @@ def extend(db: Database, extensions: list[Extension]) -> None:
             insert = "INSERT INTO search_docs (log, seq) VALUES (?, ?) RETURNING doc"
             # Any other statement between two of FTS5's can make it write out what it has gathered.
             numbers = [tx.execute(insert, doc[:2]).fetchall()[0][0] for doc in fresh]
-            for number, (_, _, terms) in zip(numbers, fresh, strict=True):
-                tx.execute("INSERT INTO search_terms (rowid, terms) VALUES (?, ?)", (number, to_json(terms).decode()))
+            insert_terms(tx, zip(numbers, [terms for _, _, terms in fresh], strict=True))
         else:
             for log, seq, terms in fresh:
-                values = (log, seq, _array(terms))
+                values = (log, seq, as_array(terms))
                 tx.execute("INSERT INTO search_docs (log, seq, terms) VALUES (?, ?, ?::integer[])", values)
 
 
-def candidates(
-    db: Database, terms: Collection[int], tags: list[bytes], before: int, limit: int
-) -> list[tuple[int, int, int]]:
-    """Return (doc, log, seq) for events that have every term, newest doc first, starting below the doc `before`."""
-    if db.dialect == "sqlite" and not _has_terms(db):
-        return []
-    wanted = " ".join(map(str, terms)) if db.dialect == "sqlite" else _array(terms)
-    visible = _LINEAGES.format(tagged=tagged(tags)) if tags else f"d.log <> {_GONE}"
-    found = []
-    for sql in _MATCHES[db.dialect]:
-        found = db.query(sql.format(visible=visible), (wanted, before, *tags, limit))
-        if len(found) == limit:
-            break
-    return found
+def insert_terms(tx: Transaction, docs: Iterable[tuple[int, Collection[int]]]) -> None:
+    """Add terms to docs in SQLite's FTS5 table. It stores no content, so a doc can be given more terms later."""
+    for doc, terms in docs:
+        tx.execute("INSERT INTO search_terms (rowid, terms) VALUES (?, ?)", (doc, to_json(terms).decode()))
 
 
-def first_viewer(db: Database, log: int, seq: int, tags: list[bytes]) -> str | None:
-    """Return the id of the oldest session that has this event and all of `tags`: `log` itself, or one of its forks."""
-    has_tags = "AND EXISTS (SELECT 1 FROM tags t WHERE t.log = viewers.log AND t.tag = ?) " * len(tags)
-    found = db.query(_VIEWER.format(tagged=has_tags), (log, seq, *tags))
-    return found[0][0].decode(errors="replace") if found else None
+def exists(db: Database) -> bool:
+    """Return whether there is an index to ask. On SQLite, the first search that has something to index makes it."""
+    return db.dialect != "sqlite" or bool(db.query("SELECT 1 FROM sqlite_master WHERE name = 'search_terms'"))
 
 
 def forget(db: Database, tx: Transaction, log: int, start: int) -> None:
     """Remove a log's events from the index, from seq `start` on. The next search indexes whatever is there by then."""
-    action = f"UPDATE search_docs SET log = {_GONE}" if db.dialect == "sqlite" else "DELETE FROM search_docs"
+    action = f"UPDATE search_docs SET log = {GONE}" if db.dialect == "sqlite" else "DELETE FROM search_docs"
     tx.execute(f"{action} WHERE log = ? AND seq >= ?", (log, start))
     if start:
         tx.execute("UPDATE search_logs SET count = ? WHERE log = ? AND count > ?", (start, log, start))
@@ -137,16 +100,16 @@ def forget(db: Database, tx: Transaction, log: int, start: int) -> None:
 
 def is_mostly_gone(db: Database) -> bool:
     """Return whether at least half of the docs are forgotten, which makes a `purge` worth its cost."""
-    ((gone,),) = db.query(f"SELECT count(*) FROM search_docs WHERE log = {_GONE}")
-    return bool(gone) and not db.query(f"SELECT 1 FROM search_docs WHERE log > {_GONE} LIMIT 1 OFFSET ?", (gone,))
+    ((gone,),) = db.query(f"SELECT count(*) FROM search_docs WHERE log = {GONE}")
+    return bool(gone) and not db.query(f"SELECT 1 FROM search_docs WHERE log > {GONE} LIMIT 1 OFFSET ?", (gone,))
 
 
 def purge(db: Database) -> None:
     """Remove the terms of forgotten docs from FTS5, and the tombstones that their removal leaves."""
-    if db.dialect != "sqlite" or not db.query(f"SELECT 1 FROM search_docs WHERE log = {_GONE} LIMIT 1"):
+    if db.dialect != "sqlite" or not db.query(f"SELECT 1 FROM search_docs WHERE log = {GONE} LIMIT 1"):
         return
     with db.writing() as tx:
-        if not tx.execute(f"SELECT 1 FROM search_docs WHERE log > {_GONE} LIMIT 1").fetchall():
+        if not tx.execute(f"SELECT 1 FROM search_docs WHERE log > {GONE} LIMIT 1").fetchall():
             tx.execute("INSERT INTO search_terms (search_terms) VALUES ('delete-all')")
             tx.execute("DELETE FROM search_docs")
             return
@@ -168,7 +131,7 @@ def size(db: Database) -> int:
     """Return the size of the index in bytes."""
     if db.dialect == "postgresql":
         sql = "SELECT pg_total_relation_size('search_docs') WHERE EXISTS (SELECT 1 FROM search_docs)"
-    elif _has_terms(db):
+    elif exists(db):
         sql = "SELECT sum(length(block)) + 30 * (SELECT count(*) FROM search_docs) FROM search_terms_data"
     else:
         return 0
@@ -188,11 +151,6 @@ def _claim(tx: Transaction, row: LogRow, start: int, stop: int) -> bool:
     return True
 
 
-def _has_terms(db: Database) -> bool:
-    """Return whether SQLite's FTS5 table exists. The first search makes it."""
-    return bool(db.query("SELECT 1 FROM sqlite_master WHERE name = 'search_terms'"))
-
-
-def _array(terms: Collection[int]) -> str:
+def as_array(terms: Collection[int]) -> str:
     """Return terms as a PostgreSQL array literal. Its integers are signed, so the checksums are read as signed."""
     return "{" + to_json(array("i", array("I", terms).tobytes()).tolist()).decode()[1:-1] + "}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ..log.errors import CorruptLog
 from . import session_tags, waiting_titles
@@ -33,9 +33,38 @@ _LARGEST_BATCH = 1000
 CURRENT_STAGE = "(SELECT stage FROM submissions s WHERE s.log = l.log AND stage IS NOT NULL ORDER BY number LIMIT 1)"
 
 
-def list_logs(
-    db: Database, limit: int, after: Position | None, tags: list[bytes], status: Status | None, *, roots: bool = False
-) -> list[tuple[Listed, Status]]:
+class Filter(NamedTuple):
+    """What a session must be to be listed or searched: it has all of `tags`, and `status` unless that is None."""
+
+    tags: list[bytes]
+    status: Status | None = None
+    roots: bool = False
+
+    @property
+    def status_condition(self) -> str:
+        """This is the SQL for as much of the status of the log `l` as the tables say. `accepts` decides the rest."""
+        if self.status is None:
+            return "1 = 1"
+        if self.status == "queued":
+            return "l.log IN (SELECT log FROM submissions WHERE stage IS NOT NULL)"
+        # `l.state > 0` repeats the condition of the partial index, so that the database can use it.
+        return "l.state = 0" if self.status == "idle" else f"l.state > 0 AND l.state = {STATES[self.status]}"
+
+    def accepts(
+        self, header: bytes, state: int, owner: str | None, stage: Stage | None, is_alive: Callable[[str], bool]
+    ) -> bool:
+        """Return whether a session that has the tags also matches the rest."""
+        if self.status is not None and self.status != status_of(state, owner, stage, is_alive):
+            return False
+        return not self.roots or _is_root(header)
+
+
+def has_tags(tags: list[bytes]) -> str:
+    """Return the SQL condition that the log `l` has each of `tags`, which are its parameters, by a lookup each."""
+    return " AND ".join(["EXISTS (SELECT 1 FROM tags o WHERE o.log = l.log AND o.tag = ?)"] * len(tags)) or "1 = 1"
+
+
+def list_logs(db: Database, limit: int, after: Position | None, wanted: Filter) -> list[tuple[Listed, Status]]:
     """Return up to `limit` sessions that come after `after`, the most recently touched first, each with its status.
 
     Whether an unfinished session is running depends on whether its owner is alive, which the tables do not say.
@@ -45,15 +74,13 @@ def list_logs(
     with db.reading() as tx:
         is_alive = cache(partial(db.is_alive, tx))
         has_queue = is_upgraded(db, query_in(tx))
-        if status == "queued" and not has_queue:
+        if wanted.status == "queued" and not has_queue:
             return []
         batch = limit
         while len(found) < limit:
-            rows = tx.execute(*_query(batch, after, tags, status, has_queue=has_queue)).fetchall()
-            for row in rows:
-                actual = status_of(row[5], row[6], row[-1], is_alive)
-                if (status is None or status == actual) and (not roots or _is_root(row[3])):
-                    found.append((row, actual))
+            rows = tx.execute(*_query(batch, after, wanted, has_queue=has_queue)).fetchall()
+            matching = [row for row in rows if wanted.accepts(row[3], row[5], row[6], row[-1], is_alive)]
+            found += [(row, status_of(row[5], row[6], row[-1], is_alive)) for row in matching]
             if len(rows) < batch:
                 break
             after, batch = rows[-1][:2], max(limit, min(2 * batch, _LARGEST_BATCH))
@@ -82,23 +109,16 @@ def status_of(state: int, owner: str | None, stage: Stage | None, is_alive: Call
     return "idle" if state == IDLE else "suspended"
 
 
-def _query(
-    limit: int, after: Position | None, tags: list[bytes], status: Status | None, *, has_queue: bool
-) -> tuple[str, list[Any]]:
+def _query(limit: int, after: Position | None, wanted: Filter, *, has_queue: bool) -> tuple[str, list[Any]]:
     """Return the SQL for one page, and its parameters."""
+    tags = wanted.tags
     # CROSS JOIN fixes the order of the loops in SQLite, so that the first tag's index gives the order.
     source, order = ("tags t CROSS JOIN logs l", "t") if tags else ("logs l", "l")
-    where: list[str] = ["l.name IS NOT NULL"]
+    where: list[str] = ["l.name IS NOT NULL", wanted.status_condition]
     values: list[Any] = [*tags]
     if tags:
-        where += ["t.tag = ? AND l.log = t.log"]
-        where += ["EXISTS (SELECT 1 FROM tags o WHERE o.log = l.log AND o.tag = ?)"] * (len(tags) - 1)
+        where += ["t.tag = ? AND l.log = t.log", has_tags(tags[1:])]
     stage = CURRENT_STAGE if has_queue else "NULL"
-    if status == "queued":
-        where += ["l.log IN (SELECT log FROM submissions WHERE stage IS NOT NULL)"]
-    elif status is not None:
-        # `l.state > 0` repeats the condition of the partial index, so that the database can use it.
-        where += ["l.state = 0" if status == "idle" else f"l.state > 0 AND l.state = {STATES[status]}"]
     if after is not None:
         where += [f"({order}.touched, {order}.log) < (?, ?)"]
         values += after

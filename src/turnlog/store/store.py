@@ -19,7 +19,7 @@ from ..maintenance.mirrors import Mirrors
 from ..maintenance.prune import Choice, Pruned, delete, prune
 from ..maintenance.prune_events import empty_events
 from ..maintenance.redact.run import Redacted, redact
-from ..maintenance.search.query import Hit, search
+from ..maintenance.search.query import Hits, search
 from ..maintenance.usage.kept import set_billing_labels
 from ..maintenance.usage.periods import Calendar
 from ..maintenance.usage.prices import PriceTable
@@ -236,7 +236,7 @@ class SessionStore:
         """
         hashes = pages.filter_tags(opening.path_text(cwd), parent, labels, tags)
         summary = self._live_sessions.registry.table.summary
-        return pages.list_sessions(self._db, summary, limit, cursor, hashes, status, roots=roots)
+        return pages.list_sessions(self._db, summary, limit, cursor, pages.checked_filter(hashes, status, roots=roots))
 
     def set_title(self, id: str, title: str) -> None:
         """Rename a session, whatever its status. An empty title brings back the one from its first prompt."""
@@ -351,14 +351,29 @@ class SessionStore:
         return Mirrors(self._live_sessions.db)
 
     def search(
-        self, query: str, *, labels: Labels | None = None, limit: int = 20, progress: Progress | None = None
-    ) -> builtins.list[Hit]:
-        """Return the events that hold every word and "quoted phrase" of `query`, recent ones first.
+        self,
+        query: str,
+        *,
+        prefix: bool = False,
+        limit: int = 20,
+        cursor: str | None = None,
+        cwd: Path | None = None,
+        parent: str | None = None,
+        labels: Labels | None = None,
+        status: Status | None = None,
+        tags: Iterable[str] | None = None,
+        roots: bool = False,
+        progress: Progress | None = None,
+    ) -> Hits:
+        """Return a page of the events that hold every word and "quoted phrase" of `query`, recent ones first.
 
-        Any text is a valid query. New events are indexed first.
+        Any text is a valid query. With `prefix`, a word also matches the start of a longer one. The filters are those
+        of `list`. New events are indexed first.
         """
-        tags = pages.filter_tags(None, None, labels)
-        return search(self._live_sessions.settle(has_more_than_chunks), query, tags, limit, progress)
+        hashes = pages.filter_tags(opening.path_text(cwd), parent, labels, tags)
+        wanted = pages.checked_filter(hashes, status, roots=roots)
+        db = self._live_sessions.settle(has_more_than_chunks)
+        return search(db, query, wanted, limit, cursor, progress, prefix=prefix)
 
     def redact(self, secret: str, *, dry_run: bool = False, progress: Progress | None = None) -> Redacted:
         """Remove `secret` from everything stored. Each session that it changes gets a `session/redacted` event.

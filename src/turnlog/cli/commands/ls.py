@@ -1,5 +1,5 @@
 from collections.abc import Callable, Iterable
-from typing import Any, get_args
+from typing import Any
 
 import click
 
@@ -7,8 +7,8 @@ from ...log.values import to_json
 from ...projections.builtin import BUILTIN
 from ...sessions.read.pages import SessionRow
 from ...storage.session_list import Status
-from ..options import json_option, label_option, open_store, parse_labels
-from ..terminal import complain, local_time, print_json, print_table
+from ..options import cursor_option, filter_options, json_option, open_store, parse_labels
+from ..terminal import local_time, note_next_page, print_json, print_table
 
 _WIDEST_VALUE = 40
 _EXTRA_COLUMNS: dict[str, Callable[[SessionRow], str | None]] = {
@@ -20,13 +20,8 @@ _EXTRA_COLUMNS: dict[str, Callable[[SessionRow], str | None]] = {
 
 @click.command
 @click.option("--limit", "-n", default=50, help="How many to list.")
-@click.option("--cursor", help="Where the page before ended.")
-@click.option("--cwd", metavar="PATH", help="Only sessions of this folder.")
-@click.option("--parent", metavar="ID", help="Only this session's children.")
-@label_option
-@click.option("--status", type=click.Choice(get_args(Status)), help="Only sessions in this state.")
-@click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only sessions with this tag. Can be repeated.")
-@click.option("--roots", is_flag=True, help="Leave out sessions that have a parent, except forks.")
+@cursor_option
+@filter_options
 @json_option
 def command(
     limit: int,
@@ -60,8 +55,7 @@ def command(
         extras = {name: cell for name, cell in _EXTRA_COLUMNS.items() if any(map(cell, page))}
         headings = ["ID", "STATUS", "UPDATED", "TURNS", "TOKENS", *(key.upper() for key in keys), *extras, "TITLE"]
         print_table(headings, (_cells(row, keys, extras.values()) for row in page))
-        if page.next_cursor is not None:
-            complain(f"there are more: add --cursor {page.next_cursor}", label="note")
+        note_next_page(page.next_cursor)
 
 
 def _cells(row: SessionRow, keys: list[str], extras: Iterable[Callable[[SessionRow], str | None]]) -> list[object]:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from operator import add
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -23,11 +23,14 @@ _UNSPACED = (
     "\uac00-\ud7af\uf900-\ufaff\U0001f300-\U0001faff\U00020000-\U0003ffff"
 )
 # The scripts of India write vowels as marks, which `\w` does not match.
-_WORD_OR_RUN = f"((?:[^\\W_{_UNSPACED}]+|[\u0900-\u0963\u0966-\u0dff]+)++)|([{_UNSPACED}]+)"
+_INDIC = "\u0900-\u0963\u0966-\u0dff"
+_WORD_OR_RUN = f"((?:[^\\W_{_UNSPACED}]+|[{_INDIC}]+)++)|([{_UNSPACED}]+)"
 _ACCENT = "[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u0670\ufe0f]"
 """This matches accents, and also the optional vowels of Hebrew and Arabic."""
 _ASCII_WORDS = bytes(ord(char.lower()) if char.isalnum() else 32 for char in map(chr, range(128))).ljust(256)
 """A table for `bytes.translate` that lowers ASCII letters, keeps digits, and turns all else into spaces."""
+_PREFIX_LENGTHS = (1, 2, 3, 5, 8)
+"""Only these starts of a word are indexed. A query asks for the longest that it has, and the text decides the rest."""
 _BEFORE, _AFTER = 60, 120
 
 
@@ -48,11 +51,28 @@ def terms_of(text: str) -> set[int]:
     In a script that is written without spaces, each character and each pair of neighbours counts as a word.
     """
     if text.isascii():
-        return set(map(crc32, set(text.encode().translate(_ASCII_WORDS).split())))
+        return _checksums(set(text.encode().translate(_ASCII_WORDS).split()))
     words: set[str] = set()
     for word, run in set(re.findall(_WORD_OR_RUN, _fold(text))):
         words.update([word] if word else [*run, *map(add, run, run[1:])])
-    return set(map(crc32, map(str.encode, words)))
+    return _checksums(map(str.encode, words))
+
+
+def prefix_terms_of(text: str) -> set[int]:
+    """Return the terms that find a text by the start of a word. Scripts without spaces need none."""
+    if text.isascii():
+        words = set(text.encode().translate(_ASCII_WORDS).decode().split())
+    else:
+        words = {word for word, _ in re.findall(_WORD_OR_RUN, _fold(text)) if word}
+    return _prefix_terms({word[:length] for length in _PREFIX_LENGTHS for word in words if len(word) >= length})
+
+
+def _prefix_terms(starts: Iterable[str]) -> set[int]:
+    return _checksums([f"{start}*".encode() for start in starts])
+
+
+def _checksums(words: Iterable[bytes]) -> set[int]:
+    return set(map(crc32, words))
 
 
 class Snippet(NamedTuple):
@@ -61,13 +81,22 @@ class Snippet(NamedTuple):
 
 
 class Query:
-    """A parsed query, all of whose phrases must occur. A phrase is what stands between spaces or double quotes."""
+    """A parsed query, all of whose phrases must occur. A phrase is what stands between spaces or double quotes.
 
-    def __init__(self, typed: str) -> None:
+    With `prefix`, the last word of each phrase may go on in the text.
+    """
+
+    def __init__(self, typed: str, *, prefix: bool = False) -> None:
         self.terms: set[int] = set()
         self._phrases: list[re.Pattern[str]] = []
         for quoted, bare in dict.fromkeys(re.findall(r'["“]([^"“”]*)["”]|([^\s"“”]+)', _fold(clean_text(typed)))):
-            if words := _words(quoted or bare):
+            if not (words := _words(quoted or bare)):
+                continue
+            if prefix and not _is_unspaced(last := words[-1]):
+                longest = max(length for length in _PREFIX_LENGTHS if length <= len(last))
+                self.terms |= terms_of(" ".join(words[:-1])) | _prefix_terms([last[:longest]])
+                self._phrases.append(_open_phrase(words))
+            else:
                 self.terms |= terms_of(" ".join(words))
                 self._phrases.append(_phrase(words))
 
@@ -120,7 +149,23 @@ def _phrase(words: list[str]) -> re.Pattern[str]:
     first, last = words[0], words[-1]
     opening = f"(?<![a-z0-9]{first})" if first[0].isascii() else ""
     closing = "(?![a-z0-9])" if last[-1].isascii() else ""
-    return re.compile(first + opening + "".join([rf"(?>[\W_]*?{word})" for word in words[1:]]) + closing)
+    return re.compile(first + opening + _following(words[1:]) + closing)
+
+
+def _open_phrase(words: list[str]) -> re.Pattern[str]:
+    """Return a pattern like `_phrase`'s, whose last word may go on."""
+    # The index has seen only the first letters, so here the start of the word is checked in every script.
+    first = words[0]
+    opening = "" if _is_unspaced(first) else f"(?<![^\\W_{_UNSPACED}]{first})(?<![{_INDIC}]{first})"
+    return re.compile(first + opening + _following(words[1:]))
+
+
+def _following(words: list[str]) -> str:
+    return "".join([rf"(?>[\W_]*?{word})" for word in words])
+
+
+def _is_unspaced(word: str) -> bool:
+    return not word.isascii() and re.match(f"[{_UNSPACED}]", word) is not None
 
 
 def _fold(text: str) -> str:

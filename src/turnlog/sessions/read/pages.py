@@ -16,7 +16,7 @@ from ...projections.registered import RegisteredProjection
 from ...projections.snapshot import CachedValues
 from ...storage import checkpoints, logs, session_tags
 from ...storage.database import Database
-from ...storage.session_list import STATES, Listed, Position, Status, list_logs
+from ...storage.session_list import STATES, Filter, Listed, Position, Status, list_logs
 from ...storage.stored_log import StoredLog
 from .inbox_rows import InboxRow, read_inbox
 
@@ -143,26 +143,23 @@ class Page(msgspec.Struct, frozen=True, rename="camel"):
 
 
 def list_sessions(
-    db: Database,
-    projections: Mapping[str, RegisteredProjection[Any]],
-    limit: int,
-    cursor: str | None,
-    tags: list[bytes],
-    status: Status | None,
-    *,
-    roots: bool = False,
+    db: Database, projections: Mapping[str, RegisteredProjection[Any]], limit: int, cursor: str | None, wanted: Filter
 ) -> SessionList:
-    """Return the page after `cursor` of the sessions that have every one of `tags`, and `status` if given."""
+    """Return the page after `cursor` of the sessions that match."""
     check_range("limit", limit, 1, MAX_PAGE)
-    if status is not None and (not isinstance(status, str) or status not in STATES):
-        raise InvalidInput(f"status must be one of {', '.join(STATES)}, not {status!r}.")
-    found = list_logs(db, limit + 1, None if cursor is None else _position(cursor), tags, status, roots=roots)
+    found = list_logs(db, limit + 1, None if cursor is None else _position(cursor), wanted)
     next_cursor = None
     if len(found) > limit:
         last, _ = found[limit - 1]
         touched, log = last[:2]
         next_cursor = f"{touched}.{log}"
     return SessionList([SessionRow(listed, actual, projections) for listed, actual in found[:limit]], next_cursor)
+
+
+def checked_filter(tags: list[bytes], status: Status | None, *, roots: bool) -> Filter:
+    if status is not None and (not isinstance(status, str) or status not in STATES):
+        raise InvalidInput(f"status must be one of {', '.join(STATES)}, not {status!r}.")
+    return Filter(tags, status, roots)
 
 
 def filter_tags(
@@ -194,7 +191,13 @@ def read_page(stored: StoredLog, before: int | None, count: int, *, rewound: boo
 
 def _position(cursor: object) -> Position:
     """Parse a cursor into the position, in the list, of the last session on the page before."""
+    touched, log = cursor_numbers(cursor, 2)
+    return touched, log
+
+
+def cursor_numbers(cursor: object, count: int) -> list[int]:
+    """Return the `count` numbers that a cursor holds."""
     parts = cursor.split(".") if isinstance(cursor, str) else []
-    if len(parts) != 2 or not all(part.isdecimal() and len(part) <= 18 for part in parts):
+    if len(parts) != count or not all(part.isdecimal() and len(part) <= 18 for part in parts):
         raise InvalidInput(f"{cursor!r:.60} is not a cursor. Pass the next_cursor of the page before.")
-    return int(parts[0]), int(parts[1])
+    return [int(part) for part in parts]

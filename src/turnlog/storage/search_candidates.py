@@ -1,0 +1,125 @@
+"""Asking the search index which events may match, and finding each one's session and segment.
+
+A batch takes a fixed number of round trips, however many candidates it holds.
+"""
+
+from collections.abc import Callable, Collection
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from .database import Database, Transaction
+from .encoding.segments import Segment
+from .search_index import GONE, as_array
+from .segment_table import NO_CHUNKS, query_in
+from .session_list import CURRENT_STAGE, Filter, has_tags
+from .store_scans import tagged
+from .upgrade import is_upgraded
+
+LARGEST_BATCH = 128
+"""This bounds the segments that are in memory at once."""
+
+_FOUND = "d.doc, d.log, d.seq, (SELECT max(start) FROM segments s WHERE s.log = d.log AND s.start <= d.seq)"
+_MATCHES = {
+    "sqlite": [
+        f"SELECT {_FOUND} FROM search_terms t CROSS JOIN search_docs d ON d.doc = t.rowid "
+        "WHERE search_terms MATCH ? AND t.rowid < ? AND {visible} ORDER BY t.rowid DESC LIMIT ?"
+    ],
+    # GIN gives all of its matches or none, so a common word is first looked for in the latest docs.
+    # The subqueries fix the plan: left to itself, the planner may walk every doc for a rare word.
+    "postgresql": [
+        f"SELECT {_FOUND} FROM (SELECT ?::integer[] AS wanted) q, "
+        "(SELECT * FROM search_docs WHERE doc < ? ORDER BY doc DESC LIMIT 500) d "
+        "WHERE terms @> wanted AND {visible} ORDER BY doc DESC LIMIT ?",
+        f"SELECT {_FOUND} FROM (SELECT doc, log, seq FROM search_docs WHERE terms @> ?::integer[] OFFSET 0) d "
+        "WHERE doc < ? AND {visible} ORDER BY doc DESC LIMIT ?",
+    ],
+}
+_LINEAGES = """d.log IN (
+    WITH RECURSIVE seen (log, base) AS (
+        SELECT l.log, l.base FROM logs l WHERE {matches}
+        UNION SELECT l.log, l.base FROM seen JOIN logs l ON l.log = seen.base)
+    SELECT log FROM seen)"""
+_ITSELF = "SELECT {columns} FROM logs l WHERE l.log = ? AND l.count > ? AND {matches}"
+_FORKS = """
+WITH RECURSIVE forks (log) AS (
+    SELECT log FROM logs WHERE base = ? AND base_count > ?
+    UNION ALL SELECT l.log FROM forks JOIN logs l ON l.base = forks.log AND l.base_count > ?)
+SELECT {columns} FROM forks CROSS JOIN logs l WHERE l.log = forks.log AND {matches} ORDER BY l.log"""
+
+
+class Candidate(NamedTuple):
+    """An event that has every term. `session_id` is the oldest session that can see it and matches the filter."""
+
+    doc: int
+    log: int
+    seq: int
+    session_id: str
+    segment: Segment
+
+
+class Batch(NamedTuple):
+    """Candidates, newest first. The next batch starts below the doc `last`, which is None if there is no more."""
+
+    candidates: list[Candidate]
+    last: int | None
+
+
+def batch(db: Database, terms: Collection[int], wanted: Filter, before: int, limit: int) -> Batch:
+    """Look at up to `limit` docs that have every term, starting below the doc `before`."""
+    with db.reading() as tx:
+        has_queue = wanted.status is not None and is_upgraded(db, query_in(tx))
+        if wanted.status == "queued" and not has_queue:
+            return Batch([], None)
+        docs = _docs(db, tx, terms, wanted, before, limit)
+        events = [(log, seq) for _, log, seq, _ in docs]
+        viewers = _viewers(tx, events, wanted, cache(partial(db.is_alive, tx)), has_queue=has_queue)
+        visible = [(doc, log, seq, start) for doc, log, seq, start in docs if (log, seq) in viewers]
+        segments = _segments(tx, {(log, start) for _, log, _, start in visible if start is not None})
+    candidates = [
+        Candidate(doc, log, seq, viewers[log, seq], segments[log, start])
+        for doc, log, seq, start in visible
+        if start is not None
+    ]
+    return Batch(candidates, docs[-1][0] if len(docs) == limit else None)
+
+
+def _docs(db: Database, tx: Transaction, terms: Collection[int], wanted: Filter, before: int, limit: int) -> list[Any]:
+    """Return the `doc`, `log` and `seq` of each match, and the seq at which its segment starts."""
+    asked = " ".join(map(str, terms)) if db.dialect == "sqlite" else as_array(terms)
+    visible = f"d.log <> {GONE}"
+    if wanted.tags or wanted.status not in (None, "idle"):
+        visible = _LINEAGES.format(matches=f"{tagged(wanted.tags, 'l.log')} AND {wanted.status_condition}")
+    found = []
+    for sql in _MATCHES[db.dialect]:
+        found = tx.execute(sql.format(visible=visible), (asked, before, *wanted.tags, limit)).fetchall()
+        if len(found) == limit:
+            break
+    return found
+
+
+def _viewers(
+    tx: Transaction, events: list[tuple[int, int]], wanted: Filter, is_alive: Callable[[str], bool], *, has_queue: bool
+) -> dict[tuple[int, int], str]:
+    """Return, for each (log, seq), the id of the oldest session that has the event and matches. Some have none."""
+    words = {
+        "columns": f"l.name, l.header, l.state, l.owner, {CURRENT_STAGE if has_queue else 'NULL'}",
+        "matches": f"l.name IS NOT NULL AND {has_tags(wanted.tags)}",
+    }
+    viewers: dict[tuple[int, int], str] = {}
+    # A log is older than its forks, which are many at times. So they are walked only if the log itself will not do.
+    for template, seqs in ((_ITSELF, 1), (_FORKS, 2)):
+        sql = template.format(**words)
+        left = [event for event in events if event not in viewers]
+        results = [tx.execute(sql, (log, *[seq] * seqs, *wanted.tags)) for log, seq in left]
+        for event, result in zip(left, results, strict=True):
+            for name, header, state, owner, stage in result.fetchall():
+                if wanted.accepts(header, state, owner, stage, is_alive):
+                    viewers[event] = name.decode(errors="replace")
+                    break
+    return viewers
+
+
+def _segments(tx: Transaction, keys: set[tuple[int, int]]) -> dict[tuple[int, int], Segment]:
+    sql = f"SELECT start, stop, {NO_CHUNKS} FROM segments WHERE log = ? AND start = ?"
+    results = {key: tx.execute(sql, key) for key in keys}
+    return {key: Segment._make(result.fetchone()) for key, result in results.items()}
