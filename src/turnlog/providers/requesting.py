@@ -55,10 +55,9 @@ class _Asked(NamedTuple):
 
 @dataclass
 class _Memory:
-    """What is remembered of a live session between requests: its last logged header and its latest request."""
+    """What is remembered of a live session between requests: its latest request."""
 
     lock: threading.RLock = field(default_factory=threading.RLock)
-    header: tuple[int | None, bytes] = (None, b"")
     asked: _Asked | None = None
 
 
@@ -164,12 +163,12 @@ def _live(kind: type[Encoder], header: Json, session: Session, omissions: list[O
         encoders[key] = encoding
         memory.asked = _Asked(_step(open_state), encoder, request, ending)
     # Outside the lock, since a listener that this append waits for may itself ask for a request.
-    seq, spelt = open_state.request_header, to_json(draft.data)
-    if seq is not None and seq != memory.header[0]:
+    history, seq, spelt = recorder.history, open_state.request_header, to_json(draft.data)
+    if seq is not None and seq != history.request_header[0]:
         (event,) = session.events.select(EVENT, start=seq, stop=seq + 1)
-        memory.header = seq, to_json(event.data)
-    if spelt != memory.header[1]:
-        memory.header = recorder.append(draft).seq, spelt
+        history.request_header = seq, to_json(event.data)
+    if spelt != history.request_header[1]:
+        history.request_header = recorder.append(draft).seq, spelt
     return request
 
 

@@ -21,8 +21,7 @@ def fill(session, text="hello"):
     return openai_chat.request(session, model="m")
 
 
-def test_workers_that_take_turns_ask_what_a_cold_reader_would(url, monkeypatch):
-    monkeypatch.setattr(history_cache, "_FEWEST_MESSAGES", 0)
+def test_workers_that_take_turns_ask_what_a_cold_reader_would(url):
     rng = random.Random(3)
     with turnlog.open(url) as first, turnlog.open(url) as second:
         for _ in range(60):
@@ -38,10 +37,11 @@ def test_workers_that_take_turns_ask_what_a_cold_reader_would(url, monkeypatch):
                 assert provider.request(session, model="m") == provider.request(store.read("s"), model="m")
 
 
-def test_resuming_reads_no_message_again(store, monkeypatch):
+def test_resuming_even_a_short_session_reads_no_event_again(store, monkeypatch):
     with store.create("s") as session:
-        request = fill(session)
-    monkeypatch.delattr(StoredLog, "_entries")
+        session.user("hello")
+        request = openai_chat.request(session, model="m")
+    monkeypatch.delattr(StoredLog, "segments")
     assert openai_chat.request(store.resume("s"), model="m") == request
 
 
@@ -59,11 +59,12 @@ def test_what_another_store_has_removed_does_not_come_back(store, path, change):
 
 
 def test_what_is_remembered_is_bounded_in_number_and_in_bytes(store, monkeypatch):
-    for _ in range(40):
+    monkeypatch.setattr(history_cache, "_MOST_SESSIONS", 8)
+    for _ in range(10):
         with store.create() as session:
             fill(session)
-    assert len(store._live_sessions._history_cache._entries) == 32
-    monkeypatch.setattr(history_cache, "_MOST_BYTES", 150_000)
+    assert len(store._live_sessions._history_cache._entries) == 8
+    monkeypatch.setattr(history_cache, "_MOST_BYTES", 200_000)
     for _ in range(4):
         with store.create() as session:
             session.user([png(padding=bytes(40_000))])

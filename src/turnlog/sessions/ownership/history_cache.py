@@ -1,4 +1,4 @@
-"""The histories of the last few long sessions that a store closed.
+"""The histories of the sessions that a store closed last.
 
 A server resumes a session for every request. With this cache it reads and encodes only what is new.
 """
@@ -11,10 +11,11 @@ from ...storage.stored_log import StoredLog
 from ..write.live_history import CachedHistory
 from ..write.recorder import Recorder
 
-_MOST_SESSIONS = 32
+_MOST_SESSIONS = 256
 _MOST_BYTES = 32 * 1024 * 1024
 """The limit on cached text and attachments. The session that was closed last does not count against it."""
-_FEWEST_MESSAGES = 64
+_MESSAGE_SIZE = 512
+"""The bytes that a message and its encoding count for, on top of their text."""
 
 
 class _Entry(NamedTuple):
@@ -28,22 +29,23 @@ class HistoryCache:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._entries: dict[str, _Entry] = {}
+        self._size = 0
 
     def keep(self, recorder: Recorder, registry: Registry[Any]) -> None:
-        """Cache a closing session's history. Short histories are cheap to reload, so they are skipped."""
+        """Cache a closing session's history, if it is loaded."""
         buffer = recorder.buffer
-        if not buffer.finished or buffer.durable < _FEWEST_MESSAGES:
-            return
-        cached = recorder.history.export(buffer.durable, closing=True)
-        if cached is None or len(cached.history.messages) < _FEWEST_MESSAGES:
+        cached = recorder.history.export(buffer.durable, closing=True) if buffer.finished else None
+        if cached is None or not cached.count:
             return
         tokens = registry.snapshot(recorder.session, ["context"]).values.get("context", 0)
-        size = 4 * tokens + sum(encoder.blob_size for encoder in cached.encoders.values())
+        size = 4 * tokens + _MESSAGE_SIZE * len(cached.history.messages)
+        size += sum(encoder.blob_size for encoder in cached.encoders.values())
+        key, entry = buffer.stored.incarnation, _Entry(cached, size)
         with self._lock:
-            self._entries[buffer.stored.incarnation] = _Entry(cached, size)
-            older = sum(entry.size for entry in self._entries.values()) - size
-            while older > _MOST_BYTES or len(self._entries) > _MOST_SESSIONS:
-                older -= self._entries.pop(next(iter(self._entries))).size
+            self._remove(key)
+            self._entries[key], self._size = entry, self._size + size
+            while self._size - size > _MOST_BYTES or len(self._entries) > _MOST_SESSIONS:
+                self._remove(next(iter(self._entries)))
 
     def take(self, stored: StoredLog) -> CachedHistory | None:
         """Remove and return a log's cached history, if there is one.
@@ -51,5 +53,12 @@ class HistoryCache:
         While a log keeps its incarnation it has only been appended to, so the history is right as far as it goes.
         """
         with self._lock:
-            entry = self._entries.pop(stored.incarnation, None)
+            entry = self._remove(stored.incarnation)
         return entry.cached if entry is not None and entry.cached.count <= stored.row.count else None
+
+    def _remove(self, key: str) -> _Entry | None:
+        entry = self._entries.get(key)
+        if entry is not None:
+            del self._entries[key]  # With `pop`, an interrupt just after the call would leave the size wrong.
+            self._size -= entry.size
+        return entry

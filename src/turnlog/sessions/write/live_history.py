@@ -17,6 +17,7 @@ class CachedHistory(NamedTuple):
     count: int  # type: ignore[assignment]
     history: History
     encoders: dict[bytes, Any]
+    request_header: tuple[int | None, bytes]
 
 
 class LiveHistory:
@@ -30,6 +31,8 @@ class LiveHistory:
         """A cached history to load from, with the number of events that it covers."""
         self.encoders: dict[bytes, Any] = {}
         """The providers' encodings of this history, kept so that a request encodes only what is new."""
+        self.request_header: tuple[int | None, bytes] = (None, b"")
+        """The seq and the JSON of the `request/header` event that a request last logged or read."""
         if not buffer.count:
             self._history, buffer.history_backlog = History(self._earlier), []
 
@@ -62,7 +65,12 @@ class LiveHistory:
 
     def preload(self, cached: CachedHistory) -> None:
         """Start from a cached history, so that only later events are read. Call this before the first use."""
-        self._start, self.encoders = (cached.count, cached.history), cached.encoders
+        self.encoders, self.request_header = cached.encoders, cached.request_header
+        if cached.count == self._buffer.count:
+            cached.history.earlier = self._earlier
+            self._history, self._buffer.history_backlog = cached.history, []
+        else:
+            self._start = cached.count, cached.history
 
     def export(self, count: int, *, closing: bool = False) -> CachedHistory | None:
         """Return a copy of the history, or None unless it is loaded and the log has exactly `count` events.
@@ -78,7 +86,7 @@ class LiveHistory:
             encoders: dict[bytes, Any] = {}
             if closing:
                 encoders, self.encoders = self.encoders, {}
-            return CachedHistory(count, history.copy(), encoders)
+            return CachedHistory(count, history.copy(), encoders, self.request_header)
 
     def catch_up(self) -> None:
         """Load the history, or apply the events that were appended since it was last used."""
