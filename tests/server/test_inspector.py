@@ -147,9 +147,9 @@ def test_a_long_session_loads_on_scroll_and_a_search_hit_or_a_link_leads_to_its_
     expect(page.locator(".linked")).to_be_in_viewport()
     page.keyboard.press("n")
     expect(page.locator("#seq-121")).to_be_focused()
-    for last in ("number196", "number247", "number298", "number299"):
-        page.get_by_role("button", name="Load later messages").click()
-        expect(said.last).to_have_text(last)
+    while said.last.text_content() != "number299":
+        page.locator(".scroller").evaluate("box => box.scrollTop = box.scrollHeight")
+    page.keyboard.press("e")
 
     for n in range(300, 340):
         session.user(f"number{n}")

@@ -1,5 +1,7 @@
 // The HTTP API. URLs are relative to the page, so it works wherever the app is mounted.
 
+import { parseJson } from "./format.js";
+
 export function apiUrl(path, query = {}) {
   const pairs = Object.entries(query).flatMap(([name, value]) => [value ?? []].flat().map((each) => [name, each]));
   return `api/${path}?${new URLSearchParams(pairs)}`;
@@ -14,7 +16,7 @@ export async function request(url, { method, body, signal } = {}) {
   const response = await fetch(url, { method, headers, signal, body: body && JSON.stringify(body) }).catch((error) => {
     throw signal?.aborted ? error : new Error("The server cannot be reached.");
   });
-  if (response.ok) return response.status === 204 ? null : response.json();
+  if (response.ok) return response.status === 204 ? null : parseJson(await response.text());
   const reply = await response.json().catch(() => null);
   const message = reply?.error?.message ?? `The server answered ${response.status}.`;
   throw Object.assign(new Error(message[0].toUpperCase() + message.slice(1)), { status: response.status });
@@ -30,7 +32,7 @@ export function listen(url, signal, { onFrame, onLost, onRefused }) {
     source?.close();
     if (document.hidden || signal.aborted) return;
     source = new EventSource(url());
-    source.onmessage = (event) => onFrame(JSON.parse(event.data));
+    source.onmessage = (event) => onFrame(parseJson(event.data));
     source.onerror = () => (source.readyState === EventSource.CLOSED ? onRefused() : onLost());
   };
   document.addEventListener("visibilitychange", sync, { signal });

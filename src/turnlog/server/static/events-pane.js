@@ -6,25 +6,54 @@ import { scroller } from "./scroller.js";
 import { jsonView } from "./text.js";
 
 const MOST_KEPT = 3000;
+const SPAN = 500;
+const SCREENFUL = 60;
 
 export async function eventsPane(visit, tail) {
   const read = (before) => visit.get("events", { before, chunks: visit.chunks });
   let { events, nextBefore } = await read(tail.stop);
+  let stop = null; // After a jump to the start, this is the seq at which the events shown end.
+  let end = tail.stop;
 
   const list = scroller("events", {
     hasOlder: () => nextBefore != null,
+    hasLater: () => stop != null,
     async loadOlder() {
       const before = nextBefore;
       const older = await read(before);
       if (before !== nextBefore) return;
       events = older.events.concat(events);
       nextBefore = older.nextBefore;
-      draw(true);
+      draw();
+    },
+    loadStart: () => loadFrom(0, []),
+    loadLater: () => loadFrom(stop, events),
+    async loadEnd() {
+      await loadFrom(Math.max(end - SPAN, 0), [], Math.max(end - SPAN, 0) || null);
+      while (stop != null) await loadFrom(stop, events);
     },
   });
 
-  function draw(above = false) {
-    list.draw(events.map((event) => ({ key: event.seq, render: () => row(event) })), { above, empty: "No events yet." });
+  /** Show `kept` and then the events from seq `start` on: a screenful, or more. The API pages only backwards. */
+  async function loadFrom(start, kept, older = start === 0 ? null : nextBefore) {
+    let [found, reached] = [[], start];
+    while (found.length < SCREENFUL && reached < end) {
+      const [from, to] = [reached, Math.min(reached + SPAN, end)];
+      let span = [];
+      for (let before = to; before > from; ) {
+        const page = await visit.get("events", { before, chunks: visit.chunks, limit: SPAN });
+        span = page.events.filter(({ seq }) => seq >= from).concat(span);
+        before = page.nextBefore ?? 0;
+      }
+      [found, reached] = [found.concat(span), to];
+    }
+    if (kept.length > 0 && kept !== events) return;
+    [events, nextBefore, stop] = [kept.concat(found), older, reached < end ? reached : null];
+    draw();
+  }
+
+  function draw() {
+    list.draw(events.map((event) => ({ key: event.seq, render: () => row(event) })), { empty: "No events yet." });
   }
 
   function row(event) {
@@ -44,6 +73,8 @@ export async function eventsPane(visit, tail) {
   return {
     ...list,
     onEvents(arrived) {
+      end = arrived.at(-1).seq + 1;
+      if (stop != null) return;
       events = events.concat(arrived.filter(({ type }) => visit.chunks || type !== "assistant/chunk"));
       if (events.length > MOST_KEPT && list.pinned()) {
         events = events.slice(-MOST_KEPT / 2);

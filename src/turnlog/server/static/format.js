@@ -1,8 +1,9 @@
-// Numbers and times for people.
+// Numbers, times and short texts for people.
 
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const DAY = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
+const GRAPHEMES = new Intl.Segmenter();
 
 export const short = (number) => SHORT.format(number);
 export const whole = (number) => number.toLocaleString("en");
@@ -33,5 +34,37 @@ export function totalTokens(usage) {
 }
 
 export function oneLine(text, most = 200) {
-  return text.slice(0, most * 4).replace(/\s+/g, " ").trim().slice(0, most);
+  return clip(clip(text, most * 4).replace(/\s+/g, " ").trim(), most);
+}
+
+/** Return the last place, at or before `index`, at which `text` can be cut without splitting an emoji or a letter. */
+export function cutAt(text, index) {
+  if (index <= 0 || index >= text.length) return Math.max(0, Math.min(index, text.length));
+  return GRAPHEMES.segment(text.slice(0, index + 2)).containing(index).index;
+}
+
+export const clip = (text, most) => text.slice(0, cutAt(text, most));
+
+/** An integer that a JavaScript number would round. It is written out with its own digits. */
+class LongInteger {
+  constructor(digits) {
+    this.digits = digits;
+  }
+  valueOf() {
+    return Number(this.digits);
+  }
+  toString() {
+    return this.digits;
+  }
+  toJSON() {
+    return JSON.rawJSON(this.digits);
+  }
+}
+
+/** Parse JSON, and keep every digit of its integers. */
+export function parseJson(text) {
+  if (!/[:,[]\s*-?\d{16}/.test(text)) return JSON.parse(text); // A reviver makes parsing several times slower.
+  return JSON.parse(text, (key, value, context) =>
+    !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source) ? new LongInteger(context.source) : value,
+  );
 }

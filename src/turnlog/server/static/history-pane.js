@@ -6,27 +6,31 @@ import { counted, short } from "./format.js";
 import { scroller } from "./scroller.js";
 import { clipped, plain } from "./text.js";
 
-export async function historyPane(visit) {
+export async function historyPane(visit, tail) {
   const { env } = visit;
   let shown = await visit.get("history");
+  let seenTo = tail.asOfSeq;
 
   const list = scroller("history", {
     hasOlder: () => shown.start > 0,
-    async loadOlder() {
+    async loadOlder(messages = 50) {
       const newer = shown;
-      const older = await visit.get("history", { stop: newer.start, at: newer.asOfSeq });
+      const older = await visit.get("history", { stop: newer.start, at: newer.asOfSeq, messages });
       if (shown !== newer) return;
       shown = { ...older, messages: older.messages.concat(newer.messages), tokens: older.tokens.concat(newer.tokens) };
-      draw(true);
+      draw();
+    },
+    async loadStart() {
+      while (shown.start > 0) await this.loadOlder(1000);
     },
   });
 
-  function draw(above = false) {
+  function draw() {
     const rows = shown.messages.map((message, n) => {
       const position = shown.start + n;
       return { key: position, version: message.seq, render: () => entry(message, position, shown.tokens[n]) };
     });
-    list.draw(rows, { above, empty: "The history is empty." });
+    list.draw(rows, { empty: "The history is empty." });
     put(list.foot, h("p.nothing", `The model's history is ${counted(shown.total, "message")} long.`));
   }
 
@@ -56,9 +60,11 @@ export async function historyPane(visit) {
   draw();
   return {
     ...list,
-    async onTail() {
+    async onTail({ asOfSeq }) {
+      if (asOfSeq <= seenTo) return;
       const messages = list.pinned() ? null : Math.min(shown.messages.length + 20, 1000);
       shown = await visit.get("history", { messages });
+      seenTo = asOfSeq;
       draw();
     },
   };

@@ -1,12 +1,12 @@
 // One open session: loading what the route names, and keeping it up with the feed.
 
-import { fork } from "./actions.js";
 import { coalesced, listen, request, sessionUrl } from "./api.js";
 import { detailsPanel } from "./details.js";
-import { h, iconButton, put } from "./dom.js";
+import { h, put } from "./dom.js";
+import { sessionEnv } from "./env.js";
 import { eventsPane } from "./events-pane.js";
 import { historyPane } from "./history-pane.js";
-import { currentRoute, go, href, VIEWS } from "./route.js";
+import { currentRoute, go, VIEWS } from "./route.js";
 import { toolbar } from "./toolbar.js";
 import { transcriptPane } from "./transcript-pane.js";
 import { failureView } from "./welcome.js";
@@ -16,8 +16,7 @@ const RETRY_MS = 1500;
 
 export function sessionView(id) {
   const options = { rewound: false, chunks: false };
-  const opened = new Set();
-  const bar = toolbar(id, options, load, () => refreshTail?.());
+  const bar = toolbar(id, options, () => load(pane?.place()), () => refreshTail?.());
   const details = detailsPanel(id);
   const stage = h(".stage");
   const whole = [h("main", bar.top, stage, bar.bottom), details.element];
@@ -27,22 +26,19 @@ export function sessionView(id) {
   let allowed = [];
   let refreshTail = null;
 
-  const env = {
-    opened,
-    link: (seq) => href({ id, at: currentRoute().at, seq }),
-    blobUrl: (hash, type) => sessionUrl(id, `blobs/${hash}`, { type }),
-    actions: (seq) =>
-      allowed.includes("fork") && h("span.hover", iconButton("fork", "Fork from this message", () => fork(id, seq))),
-  };
+  const env = sessionEnv(id, (action) => allowed.includes(action));
 
-  async function load() {
+  /** Show what the route names. `place` is where the reader was, if they are to stay there. */
+  async function load(place = null) {
     loading.abort();
     const { signal } = (loading = new AbortController());
     const route = currentRoute();
     const get = (action, query) => request(sessionUrl(id, action, { at: route.at, ...query }), { signal });
-    const visit = { ...options, env, route, get, signal, latest: () => go({ ...route, seq: null }) };
+    const visit = { ...options, env, route, place, get, signal };
+    const isTranscript = route.view === "transcript";
+    visit.page = (query) => get("page", { rewound: visit.rewound, styled: isTranscript, ...query });
     try {
-      const tail = await get("page", { rewound: visit.rewound, messages: route.view === "transcript" ? 50 : 1 });
+      const tail = await visit.page({ messages: isTranscript ? 50 : 1 });
       allowed = tail.actions;
       const made = await PANES[route.view](visit, tail);
       signal.throwIfAborted();
@@ -55,8 +51,7 @@ export function sessionView(id) {
       bar.showSeq(route.at, tail.lastSeq);
       bar.showConnection(route.at == null ? "" : "In the past");
       showValues(tail.values);
-      if (route.seq == null) pane.toEnd();
-      else pane.reveal(route.seq);
+      pane.arrive(visit);
       const redraw = details.visit(visit, tail.header);
       if (route.at == null) follow(visit, tail, redraw);
     } catch (error) {
@@ -78,12 +73,9 @@ export function sessionView(id) {
     let lost = false;
     const refresh = coalesced(async () => {
       try {
-        const page = await visit.get("page", { rewound: visit.rewound, messages: 8 });
+        const page = await visit.page({ messages: 8 });
         if (page.incarnation !== tail.incarnation || page.actions.join() !== tail.actions.join()) return load();
-        if (page.asOfSeq > tail.asOfSeq) {
-          await shown.onTail?.(page);
-          redraw();
-        }
+        if ((await shown.onTail?.(page)) || page.asOfSeq > tail.asOfSeq) redraw();
         bar.showStatus((tail = page), true);
         if (page.values.title !== values.title) showValues((values = { ...values, title: page.values.title }));
       } catch (error) {
@@ -136,6 +128,7 @@ export function sessionView(id) {
       r: () => allowed.includes("rename") && bar.commands.r(),
       n: () => pane?.step(1),
       p: () => pane?.step(-1),
+      s: () => pane?.toStart(),
       e: () => pane?.toEnd(),
       o: () => document.activeElement.closest("[data-seq]")?.querySelectorAll("summary").forEach((each) => each.click()),
     },

@@ -1,7 +1,6 @@
 // The transcript. Messages come finished from the server; only the reply in flight is put together here.
 
-import { complain } from "./dialogs.js";
-import { h, put } from "./dom.js";
+import { put } from "./dom.js";
 import { streamView, transcriptRows } from "./rows.js";
 import { scroller } from "./scroller.js";
 
@@ -9,65 +8,66 @@ const ENDS_A_STREAM = /^(?:assistant\/message|step\/|turn\/|history\/rewind)/;
 const MOST_KEPT = 600;
 
 export async function transcriptPane(visit, tail) {
-  const { env, route } = visit;
-  const page = (query) => visit.get("page", { rewound: visit.rewound, ...query });
-  let shown = tail;
+  const { env, route, page } = visit;
+  const around = (seq) => page({ around: seq, messages: 80 });
+  let shown = await firstPage();
   let unseen = [];
   let reply = replyAfter(tail);
+  let lastRewind = -1;
+  let replaced = 0;
   let frame = null;
 
-  if (route.seq != null && route.seq < (tail.nextBefore ?? 0)) shown = await page({ around: route.seq });
-  const undone = ({ type, seq, data }) => type === "history/rewind" && data.before <= route.seq && route.seq < seq;
-  if (route.seq != null && !visit.rewound && [...shown.marks, ...tail.marks].some(undone)) {
-    visit.rewound = true;
-    shown = await page({ around: route.seq });
-  }
-  let detached = shown.stop < tail.stop;
-
+  const hasLater = () => shown.stop < tail.stop;
   const list = scroller("transcript", {
     hasOlder: () => shown.nextBefore != null,
-    async loadOlder() {
-      const older = await page({ before: shown.nextBefore });
-      if (older.stop !== shown.nextBefore) return;
-      shown = joined(older, shown);
-      draw(true);
-    },
-    detached: () => detached,
-    latest: visit.latest,
+    hasLater,
+    loadOlder: () => change(page({ before: shown.nextBefore }), (older) => (meets(older, shown) ? joined(older, shown) : shown)),
+    loadLater: () => change(around(shown.stop), (newer) => (meets(shown, newer) ? joined(shown, newer) : shown)),
+    loadStart: () => change(around(0)),
+    loadEnd: () => change(page()),
   });
-
   const stream = streamView(env);
-  const later = h("button.more", { type: "button", onclick: () => loadLater().catch(complain) }, "Load later messages");
-  put(list.foot, later, stream.element);
+  put(list.foot, stream.element);
 
-  function draw(above = false) {
-    later.hidden = !detached;
-    drawStream();
-    list.draw(transcriptRows(shown, env), { above, empty: "No messages yet." });
+  /** Return the page with the reader's place, or with the route's message. A rewound one turns "Show rewound" on. */
+  async function firstPage() {
+    if (visit.place) return visit.place.length > 0 ? around(visit.place[0].seq) : tail;
+    if (route.seq == null) return tail;
+    const found = route.seq < (tail.nextBefore ?? 0) ? await around(route.seq) : tail;
+    const undone = ({ type, seq, data }) => type === "history/rewind" && data.before <= route.seq && route.seq < seq;
+    if (visit.rewound || ![...found.marks, ...tail.marks].some(undone)) return found;
+    visit.rewound = true;
+    return around(route.seq);
   }
 
-  function drawStream() {
-    stream.show(detached ? [] : [...reply.blocks.values()]);
-  }
-
-  async function loadLater() {
-    await extend(await page({ around: shown.stop, messages: 100 }));
-    detached = shown.stop < tail.stop;
+  /** Show a page that is on its way: joined to what is shown by `join`, or else in its place. */
+  async function change(coming, join = null) {
+    const asked = join ? replaced : ++replaced;
+    const arrived = await coming;
+    if (asked !== replaced) return;
+    shown = join?.(arrived) ?? arrived;
+    if (shown.stop < tail.stop && meets(shown, tail)) shown = joined(shown, tail); // It moved on meanwhile.
     draw();
   }
 
-  /** Add a newer page. If it does not join on to what is shown, or rewinds it, it takes its place. */
-  async function extend(newer) {
-    if (newer.nextBefore > shown.stop) newer = joined(await page({ before: newer.nextBefore, messages: 200 }), newer);
-    if (newer.stop <= shown.stop) return;
-    const rewinds = newer.marks.some(({ type, seq }) => type === "history/rewind" && seq >= shown.stop);
-    shown = newer.nextBefore > shown.stop || (rewinds && !visit.rewound) ? newer : joined(shown, newer);
+  function draw() {
+    drawStream();
+    list.draw(transcriptRows(shown, env), { empty: "No messages yet." });
+  }
+
+  function drawStream() {
+    stream.show(hasLater() ? [] : [...reply.blocks.values()]);
+  }
+
+  function noteRewinds(events) {
+    for (const { type, seq } of events) if (type === "history/rewind") lastRewind = Math.max(lastRewind, seq);
   }
 
   draw();
   return {
     ...list,
     onEvents(events) {
+      noteRewinds(events);
       for (const event of events) {
         if (event.seq <= tail.asOfSeq) continue;
         unseen.push(event);
@@ -79,8 +79,20 @@ export async function transcriptPane(visit, tail) {
       });
     },
     async onTail(newer) {
-      if (!detached) await extend(newer);
+      noteRewinds(newer.marks);
+      const wasAtEnd = !hasLater();
+      const [anchor] = list.place();
+      if (lastRewind > shown.asOfSeq) {
+        // A rewind can hide or bring back any row, so all that the reader sees is read again.
+        await change(anchor ? around(anchor.seq) : page());
+      }
+      if (wasAtEnd && newer.nextBefore > shown.stop) {
+        // After a burst, a reader who has scrolled up keeps their rows, and the rest loads as they come to it.
+        const gap = page({ before: newer.nextBefore, messages: 200 });
+        await change(gap, (older) => (meets(shown, older) ? joined(shown, older) : list.pinned() ? older : shown));
+      }
       tail = newer;
+      if (meets(shown, tail)) shown = joined(shown, tail);
       unseen = unseen.filter((event) => event.seq > tail.asOfSeq);
       reply = replyAfter(tail);
       unseen.forEach(reply.add);
@@ -103,13 +115,19 @@ function replyAfter(tail) {
   return { blocks, add };
 }
 
-function lastOf({ messages, marks, stop }, count) {
-  const nextBefore = Math.min(...messages.slice(-count).map(({ seq }) => seq));
+function lastOf(page, count) {
+  const nextBefore = Math.min(...page.messages.slice(-count).map(({ seq }) => seq));
   const kept = ({ seq }) => seq >= nextBefore;
-  return { messages: messages.filter(kept), marks: marks.filter(kept), nextBefore, stop };
+  return { ...page, messages: page.messages.filter(kept), marks: page.marks.filter(kept), nextBefore };
 }
 
+/** Return whether the page `newer` carries on from `older` with no gap. */
+const meets = (older, newer) => (newer.nextBefore ?? 0) <= older.stop && older.stop <= newer.stop;
+
+/** Join two pages. Where they overlap the newer one counts. `asOfSeq` says up to where both know of every rewind. */
 function joined(older, newer) {
-  const join = (name) => older[name].concat(newer[name].filter((item) => item.seq >= older.stop));
-  return { messages: join("messages"), marks: join("marks"), nextBefore: older.nextBefore, stop: newer.stop };
+  const from = Math.max(newer.nextBefore ?? 0, older.nextBefore ?? 0);
+  const join = (name) => [...older[name].filter(({ seq }) => seq < from), ...newer[name].filter(({ seq }) => seq >= from)];
+  const asOfSeq = Math.min(older.asOfSeq, newer.asOfSeq);
+  return { messages: join("messages"), marks: join("marks"), nextBefore: older.nextBefore, stop: newer.stop, asOfSeq };
 }
