@@ -11,11 +11,11 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
-from ..log.errors import SessionBusy, SessionNotFound
+from ..log.errors import OwnershipLost, SessionBusy, SessionNotFound
 from ..log.events import Event
 from ..log.values import to_json
 from ..runtime.sync_async import twin
@@ -59,6 +59,8 @@ class _Entry(Generic[F]):
         self.incarnation = incarnation
         self.seq = 0
         self._bytes_folded = 0
+        self.closed: Session | None = None
+        """The session that the last `write` closed."""
 
     @property
     def size(self) -> int:
@@ -85,6 +87,15 @@ class _Entry(Generic[F]):
                         self._bytes_folded += len(to_json(event.data))
             self.seq = stop
         return self.state
+
+    def change_again(self, closed: Session, change: Callable[[Session, F], T]) -> T:
+        """Call `change` with a closed session reopened. The fold is kept if the session refuses to reopen."""
+        with ExitStack() as dropping, closed.reopened():
+            dropping.enter_context(self.dropped_on_failure())
+            result = change(closed, self.state)
+            self.catch_up(closed)
+        self.closed = closed
+        return result
 
     @contextmanager
     def dropped_on_failure(self) -> Iterator[None]:
@@ -214,6 +225,24 @@ class Conversations(Generic[F]):
                             session.close()
                         else:
                             session.flush()
+
+    def write(
+        self, id: str, change: Callable[[Session, F], T], *, wait: float = 0, labels: Mapping[str, str] | None = None
+    ) -> T:
+        """Call `change` as the block of `writing`, but do not open the session if this store was its last writer.
+
+        If another writer turns out to have come between, nothing was stored, and `change` is called again with the
+        session opened. So it must not flush, and must be safe to repeat.
+        """
+        with self._cache.locked(id, self._fold) as entry:
+            last, entry.closed = entry.closed, None
+            if last is not None and last.seq == entry.seq and (labels or {}).items() <= last.header.labels.items():
+                with suppress(OwnershipLost):
+                    return entry.change_again(last, change)
+            with self.writing(id, wait=wait, labels=labels) as (session, fold):
+                result = change(session, fold)
+            entry.closed = session if entry.incarnation == session.incarnation else None
+            return result
 
     @asynccontextmanager
     async def holding(

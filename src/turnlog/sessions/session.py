@@ -101,6 +101,24 @@ class Session(Reader, GuardedResource):
             finally:
                 buffer.held_by = outer
 
+    @guarded
+    def reopened(self) -> Iterator[None]:
+        """Append to a closed session again, in one commit, without the cost of opening it.
+
+        The block owns nothing, so its commit lands only if nobody has opened or changed the session since it closed.
+        Otherwise nothing is stored, and `OwnershipLost` is raised: open the session and do the work again. That is
+        also raised on entry whenever only a real opening will do. Do not flush or await inside the block.
+        """
+        buffer = self._buffer
+        with self._recorder.order:
+            self._recorder.check_can_reopen()
+            try:
+                buffer.reopen()
+                yield
+            finally:
+                buffer.end_reopening()
+                self._recorder.release()
+
     def turn(self, prompt: Content | None = None) -> Turn:
         """Return a `with` block for one turn. With no prompt, the turn carries on from the history as it stands."""
         return Turn(self._recorder, prompt)

@@ -1,13 +1,15 @@
 """Opens one thread for a read or a write."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ...log.errors import TurnlogError
+from ...sessions.session import Session
 from ..fold_cache import Conversations
 from .forks import store_cut_state
 from .thread import Thread
@@ -15,6 +17,8 @@ from .writing import ThreadWriter
 
 if TYPE_CHECKING:
     from .recording import Recording
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -35,23 +39,28 @@ class ThreadAccess:
         with self.threads.reading(self.id, self.labels) as (view, thread):
             yield None if view is None else thread.attach(view, self.serde)
 
-    @contextmanager
-    def writing(self, wait: float) -> Iterator[ThreadWriter]:
-        """Yield a writer whose events make one commit. Wait up to `wait` seconds for another owner of the session."""
-        # The lock queues this process's threads, so that they need not poll.
+    def write(self, change: Callable[[ThreadWriter], T], wait: float) -> T:
+        """Call `change` with a writer whose events make one commit, and again if that commit lost a race.
+
+        It waits up to `wait` seconds for another owner of the session.
+        """
+        change_thread = partial(self._change, change)
         with self.threads.locked(self.id):
-            recording = self.recordings.get(self.id)
-            held = recording.session if recording else None
-            writing = self.threads.writing(self.id, wait=wait, held=held, labels=self.labels)
-            with writing as (session, thread), session.together():
-                start = session.seq
-                try:
-                    writer = ThreadWriter(thread.attach(session, self.serde), session, self.channel)
-                    store_cut_state(writer, self.channel)
-                    yield writer
-                except BaseException:
-                    thread.forget()
-                    if session.seq > start:  # The history may hold messages that no record has.
-                        with suppress(TurnlogError):
-                            session.rewind(before=start)
-                    raise
+            if (recording := self.recordings.get(self.id)) is None:
+                return self.threads.write(self.id, change_thread, wait=wait, labels=self.labels)
+            with self.threads.writing(self.id, held=recording.session, labels=self.labels) as (session, thread):
+                return change_thread(session, thread)
+
+    def _change(self, change: Callable[[ThreadWriter], T], session: Session, thread: Thread) -> T:
+        with session.together():
+            start = session.seq
+            try:
+                writer = ThreadWriter(thread.attach(session, self.serde), session, self.channel)
+                store_cut_state(writer, self.channel)
+                return change(writer)
+            except BaseException:
+                thread.forget()
+                if session.seq > start:  # The history may hold messages that no record has.
+                    with suppress(TurnlogError):
+                        session.rewind(before=start)
+                raise

@@ -52,8 +52,7 @@ async def _abefore_tool(loop: asyncio.AbstractEventLoop, *args: Any, **kwargs: A
 def _mark_running(run: Run, where: dict[str, Any], wait: float) -> None:
     id = where["checkpoint_map"].get("")
     if run.has_saved(id) and run.access.id not in run.access.recordings:
-        with run.access.writing(wait) as writer:
-            writer.mark_running(id)
+        run.access.write(lambda writer: writer.mark_running(id), wait)
 
 
 class _Handler(BaseCallbackHandler):

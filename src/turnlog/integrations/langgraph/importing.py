@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -25,9 +26,11 @@ from ..fold_cache import Conversations
 from . import sub_agents
 from .access import ThreadAccess
 from .early_writes import TaskWrites
+from .items import Item
 from .reading import config_of, latest
 from .thread import Thread
 from .value_cache import IN_HISTORY
+from .writing import ThreadWriter
 
 Addresses = list[tuple[str, str]]
 """The id and the namespace of each checkpoint of a thread."""
@@ -69,19 +72,24 @@ def _copy(source: BaseCheckpointSaver[Any], addresses: Addresses, access: Thread
         saved = source.get_tuple(config_of(access.id, ns, id))
         if saved is None:
             raise InvalidState(f"thread {access.id!r} changed while it was imported. Stop its runs and import again.")
-        parent = saved.parent_config["configurable"]["checkpoint_id"] if saved.parent_config else None
-        with access.writing(0) as writer:
-            before = latest(writer.thread, {"checkpoint_ns": ns})
-            conversation = writer.checkpoint(ns, parent, saved.checkpoint, saved.metadata, before, None)
-            # A task's path sets the order of its writes, and savers give back the order but not the path.
-            for place, (task, writes) in enumerate(groupby(saved.pending_writes or (), key=lambda write: write[0])):
-                writer.writes(ns, id, TaskWrites(task, f"{place:08}", [write[1:] for write in writes]))
+        conversation = access.write(partial(_store, ns, saved), 0)
         changed = (
             [access.id, sub_agents.show(access, ns, saved.metadata, conversation)] if conversation else [access.id]
         )
         for session_id in changed:
             times[session_id].append((access.threads.store.read(session_id).seq, _time_of(saved)))
     return times
+
+
+def _store(ns: str, saved: CheckpointTuple, writer: ThreadWriter) -> list[Item]:
+    """Append a checkpoint and its writes. If it is a sub-agent's, return its conversation."""
+    parent = saved.parent_config["configurable"]["checkpoint_id"] if saved.parent_config else None
+    before = latest(writer.thread, {"checkpoint_ns": ns})
+    conversation = writer.checkpoint(ns, parent, saved.checkpoint, saved.metadata, before, None)
+    # A task's path sets the order of its writes, and savers give back the order but not the path.
+    for place, (task, writes) in enumerate(groupby(saved.pending_writes or (), key=lambda write: write[0])):
+        writer.writes(ns, saved.checkpoint["id"], TaskWrites(task, f"{place:08}", [write[1:] for write in writes]))
+    return conversation
 
 
 def _time_of(saved: CheckpointTuple) -> int:

@@ -8,7 +8,7 @@ import asyncio
 import copy
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent import futures
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -47,7 +47,7 @@ class Run:
         """Whether the run named the checkpoint that it starts from."""
         self.start_seq = start_seq
         """The length of the log when the run read it."""
-        self.write_seqs: set[int] = set()
+        self.write_seqs: list[int] = []
         self.sub_agents: set[str] = set()
         """The namespaces of the subgraphs that have a conversation of their own."""
         self.loops: dict[str, asyncio.AbstractEventLoop] = {}
@@ -61,7 +61,7 @@ class Run:
         self._errors: dict[str, Exception] = {}
         """Why a save failed, by namespace. LangGraph saves nothing more of that graph afterwards."""
         self._for_child: dict[str, list[TaskWrites]] = {}
-        self._spent: list[tuple[str, Spent]] = []
+        self._spent: dict[object, tuple[str, Spent]] = {}
         self._counted: Counter[object] = Counter()
 
     def begin(self, where: Mapping[str, Any], id: str | None, step: int) -> None:
@@ -153,7 +153,7 @@ class Run:
     def note_spent(self, task: str, spent: Spent) -> None:
         """Note a model call that was made within a task of the root graph."""
         with self._lock:
-            self._spent.append((task, spent))
+            self._spent[object()] = task, spent
 
     def note_counted(self, counted: list[Spent]) -> None:
         """Note the usage that a write has logged for the replies that it stored."""
@@ -167,14 +167,27 @@ class Run:
         """
         uncounted = []
         with self._lock:
-            due = [spent for of, spent in self._spent if task in (None, of)]
-            self._spent = [(of, spent) for of, spent in self._spent if task not in (None, of)]
-            for spent in due:
+            for call in [call for call, (of, _) in self._spent.items() if task in (None, of)]:
+                _, spent = self._spent.pop(call)
                 if self._counted[spent.counts]:
                     self._counted[spent.counts] -= 1
                 else:
                     uncounted.append(spent)
         return uncounted
+
+    def snapshot(self) -> Callable[[], None]:
+        """Return a function that gives back what a write has taken from the run since, and forgets what it noted."""
+        with self._lock:
+            spent, counted, for_child = self._spent.copy(), +self._counted, self._for_child.copy()
+            writes = len(self.write_seqs)
+
+        def restore() -> None:
+            with self._lock:
+                self._spent, self._counted = spent | self._spent, counted.copy()
+                self._for_child = for_child | self._for_child
+                del self.write_seqs[writes:]
+
+        return restore
 
     def _unsaved(self, checkpoints: Mapping[str, str]) -> list[futures.Future[None]]:
         """Return a future for each of the checkpoints that is on its way to the store."""

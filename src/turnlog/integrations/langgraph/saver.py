@@ -332,8 +332,7 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         access = self._access_to(thread_id)
         with access.reading() as thread:
             if thread is not None and to_remove(thread):
-                with access.writing(self._wait) as writer:
-                    writer.remove(to_remove(writer.thread))
+                access.write(lambda writer: writer.remove(to_remove(writer.thread)), self._wait)
 
     def _session_ids(self) -> builtins.list[str]:
         page = self.store.list(limit=1000, labels=self._labels)

@@ -27,6 +27,7 @@ _LONG_STRING = 200
 _LARGE = 1024
 _MAX_DEPTH = 100
 _AS_PACKED = frozenset([int, float, bool, type(None)])
+_CONTAINERS = frozenset([list, tuple, dict])
 _WRAPPERS = {
     "Send": ("langgraph.types", ("node", "arg", "timeout")),
     "Overwrite": ("langgraph.types", ("value",)),
@@ -79,6 +80,8 @@ class Encoder:
                 return self.ref(items[0])
         if kind in (list, tuple, dict) and len(value) > _RUN:
             return self._long(value, depth)
+        if kind in _CONTAINERS and (small := self._small(value, _LARGE, depth)) is not None:
+            return small[0]
         if kind in (list, tuple, dict, str, bytes):
             return self._remembered(fingerprint(value), lambda: self._short(value, depth))
         if is_wrapper(value, *_WRAPPERS):
@@ -114,6 +117,35 @@ class Encoder:
             if key is not None:
                 self.cache.encoded[key] = tree
         return tree
+
+    def _small(self, value: Any, room: int, depth: int) -> tuple[Any, int] | None:
+        """Return a copy of a container that is its own JSON and fits in about `room` bytes, and the room left.
+
+        Return None for any other. Most of a checkpoint is like this, and is not worth a fingerprint.
+        """
+        if len(value) > _RUN or depth > _MAX_DEPTH:
+            return None
+        is_dict, identified = type(value) is dict, self._identified
+        copy: Any = value.copy() if is_dict else list(value)
+        for key, item in copy.items() if is_dict else enumerate(copy):
+            kind = type(item)
+            if is_dict:
+                if type(key) is not str or key == "$" or not key.isascii():
+                    return None
+                room -= len(key) + 3
+            if kind is str and len(item) < _LONG_STRING and item.isascii() and id(item) not in identified:
+                room -= len(item) + 3
+            elif item is None or kind is bool or (kind is int and item.bit_length() < 64):
+                room -= 8
+            elif (
+                kind in _CONTAINERS and id(item) not in identified and (inner := self._small(item, room - 3, depth + 1))
+            ):
+                copy[key], room = inner
+            else:
+                return None
+            if room <= 0:
+                return None
+        return copy, room
 
     def _short(self, value: Any, depth: int) -> Any:
         """Encode a string, bytes or a short container in place."""

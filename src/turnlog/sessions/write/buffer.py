@@ -297,6 +297,17 @@ class WriteBuffer:
             self._ticket += 1
             return self._ticket
 
+    def reopen(self) -> None:
+        """Accept appends again after the closing commit. The log's epoch still guards the next commit."""
+        with self.lock:
+            self.held_by, self.refusal, self.finished, self._closing = threading.get_ident(), None, False, False
+
+    def end_reopening(self) -> None:
+        """Make what was appended since `reopen` one closing commit, of which no part can be cut before."""
+        with self.lock:
+            self.held_by = None
+            self.request(close=True)
+
     def reached(self, ticket: int) -> bool:
         """Return whether the ticket's commit has landed. Raise if it never will, because the log is not ours."""
         if (self.lost or self.inherited) and self._landed_ticket < ticket:

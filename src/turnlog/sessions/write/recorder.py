@@ -14,7 +14,15 @@ from typing import TYPE_CHECKING, Any
 
 from ...log.admission import Draft
 from ...log.chunks import BlockKey
-from ...log.errors import InvalidEvent, InvalidInput, InvalidState, SessionBusy, StorageError, TurnlogError
+from ...log.errors import (
+    InvalidEvent,
+    InvalidInput,
+    InvalidState,
+    OwnershipLost,
+    SessionBusy,
+    StorageError,
+    TurnlogError,
+)
 from ...log.event_types import CHUNK, EDIT_TYPES
 from ...log.events import Event
 from ...log.tokens import estimate_tokens
@@ -241,6 +249,21 @@ class Recorder:
                     self.committer.schedule(buffer)
                 if not buffer.inherited:
                     self._on_closed(self)
+
+    def check_can_reopen(self) -> None:
+        """Raise `OwnershipLost` unless the session closed cleanly, and opening it would do no more than take it.
+
+        Listeners rule it out too, since they would hear of events that may never be stored.
+        """
+        buffer, listeners = self.buffer, self.store_listeners
+        is_heard = any(
+            each.current for each in (listeners.created, listeners.event, listeners.flush, listeners.disposed)
+        )
+        has_chores = buffer.open_state.unfinished or buffer.open_state.undecided or buffer.inbox_entries
+        is_closed = buffer.finished and buffer.durable == buffer.count and not (buffer.lost or buffer.inherited)
+        has_all_projections = buffer.cells.driven() == list(self._registry.table.projections.values())
+        if is_heard or self._registry.watched or has_chores or not (is_closed and has_all_projections):
+            raise OwnershipLost(f"session {self.id!r} cannot be reopened as it is. Open it through the store.")
 
     def disown(self, reason: TurnlogError) -> None:
         """In a child of `os.fork`, refuse every write with `reason`, since the parent is still the owner.
