@@ -97,5 +97,9 @@ class UnsupportedFormat(StorageError):
     """The data was written by a newer release. It was not touched."""
 
 
+class EncryptionKeyError(StorageError):
+    """The store's key is missing or wrong, or a key was given for a store that is not encrypted. Nothing changed."""
+
+
 class CorruptLog(StorageError):
     """Stored bytes failed their checksum, or events are missing."""

@@ -100,7 +100,7 @@ def _refold(live_sessions: LiveSessions, old: LogRow, rewrites: int, mark_counts
         packed = Head(state.open_state, Tail(row.count) if head is None else head.tail).pack()
         with db.writing(repeatable=True) as tx:
             if _is_unchanged(db, tx, row):
-                logs.save_head(tx, row.log, packed)
+                logs.save_head(tx, row, packed)
                 checkpoints.save(tx, row.log, checkpoints.Update(state.rows, table.summary_keys))
 
 

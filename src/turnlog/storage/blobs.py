@@ -2,10 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..log.errors import CorruptLog
 from .database import Database, Transaction
+from .encryption.database import encrypt, encrypt_text
+from .encryption.values import decrypt, found_at
 
 
 class BlobUse(NamedTuple):
@@ -31,9 +33,11 @@ def save(tx: Transaction, log: int, uses: Iterable[BlobUse]) -> None:
     if ordered:
         protect(tx)
     for seq, digest, body in ordered:
-        tx.execute("INSERT INTO blob_refs (log, hash, seq) VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (log, digest, seq))
+        key = encrypt_text(tx, digest)
+        tx.execute("INSERT INTO blob_refs (log, hash, seq) VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (log, key, seq))
         if body is not None:
-            tx.execute("INSERT INTO blobs (hash, body) VALUES (?, ?) ON CONFLICT DO NOTHING", (digest, body))
+            stored = encrypt(tx, body, "blobs", digest)
+            tx.execute("INSERT INTO blobs (hash, body) VALUES (?, ?) ON CONFLICT DO NOTHING", (key, stored))
 
 
 def load(db: Database, digest: str, log: int | None = None, count: int = 0) -> bytes | None:
@@ -41,17 +45,24 @@ def load(db: Database, digest: str, log: int | None = None, count: int = 0) -> b
 
     If `log` is given, the blob is returned only if one of that log's own first `count` events names it.
     """
+    key = encrypt_text(db, digest)
     if log is None:
-        rows = db.query("SELECT body FROM blobs WHERE hash = ?", (digest,))
+        rows = db.query("SELECT body FROM blobs WHERE hash = ?", (key,))
     else:
         rows = db.query(
             "SELECT b.body FROM blob_refs r JOIN blobs b ON b.hash = r.hash "
             "WHERE r.log = ? AND r.hash = ? AND r.seq < ?",
-            (log, digest, count),
+            (log, key, count),
         )
-    if rows and (not isinstance(rows[0][0], bytes) or hashlib.sha256(rows[0][0]).hexdigest() != digest):
+    return checked(rows[0][0], digest) if rows else None
+
+
+def checked(stored: Any, digest: str) -> bytes:
+    """Return the bytes in a blob's `body`. Raise `CorruptLog` if they do not match the hash."""
+    body = decrypt(found_at(stored, "blobs", digest))
+    if not isinstance(body, bytes) or hashlib.sha256(body).hexdigest() != digest:
         raise CorruptLog(f"blob {digest} does not match its hash. Restore the store from a backup.")
-    return rows[0][0] if rows else None
+    return body
 
 
 def first_missing(tx: Transaction, log: int) -> int | None:
@@ -66,11 +77,11 @@ def drop(tx: Transaction, log: int, start: int) -> None:
     dropped = tx.execute("DELETE FROM blob_refs WHERE log = ? AND seq >= ? RETURNING hash", (log, start)).fetchall()
     if dropped:
         tx.exclude("blobs")
-    for (digest,) in dropped:
-        delete_if_unused(tx, digest)
+    for (key,) in dropped:
+        delete_if_unused(tx, key)
 
 
-def delete_if_unused(tx: Transaction, digest: str) -> None:
-    """Delete a blob unless a log uses it. The caller must hold the store-wide "blobs" lock."""
+def delete_if_unused(tx: Transaction, key: str) -> None:
+    """Delete the blob whose column `hash` is `key`, unless a log uses it. The caller must hold the "blobs" lock."""
     sql = "DELETE FROM blobs WHERE hash = ? AND NOT EXISTS (SELECT 1 FROM blob_refs WHERE hash = ?)"
-    tx.execute(sql, (digest, digest))
+    tx.execute(sql, (key, key))

@@ -19,6 +19,8 @@ from ..log.header import FORMAT_VERSION
 from ..log.values import to_json
 from .database import Database, Result, Transaction
 from .encoding.codec import pack, unpack
+from .encryption.database import encrypt
+from .encryption.values import found_at
 from .logs import STILL_THERE, LogRow
 
 SUMMARY_SHELF = ""
@@ -57,7 +59,7 @@ def unpack_shelf(body: bytes | None, format: int | None = FORMAT_VERSION) -> Row
 def load(db: Database, log: int) -> Rows:
     """Return a log's rows from all of its shelves."""
     shelves = db.query("SELECT body, format FROM checkpoints WHERE log = ?", (log,))
-    return _newest(unpack_shelf(*shelf) for shelf in shelves)
+    return _newest(log, shelves)
 
 
 def load_for(db: Database, log: int, reader: LogRow) -> Rows:
@@ -66,13 +68,13 @@ def load_for(db: Database, log: int, reader: LogRow) -> Rows:
     Nothing is returned if a restore has given the reader's number to another log.
     """
     sql = f"SELECT body, format FROM checkpoints WHERE log = ? AND {STILL_THERE}"
-    return _newest(unpack_shelf(*shelf) for shelf in db.query(sql, (log, reader.log, reader.header)))
+    return _newest(log, db.query(sql, (log, reader.log, reader.header)))
 
 
 def load_older_format(db: Database, log: int) -> Rows:
     """Return the rows that a log has from an earlier format version."""
     shelves = db.query("SELECT body FROM checkpoints WHERE log = ? AND format < ?", (log, FORMAT_VERSION))
-    return _newest(unpack_shelf(body) for (body,) in shelves)
+    return _newest(log, [(body, FORMAT_VERSION) for (body,) in shelves])
 
 
 def ask_summary(tx: Transaction, log: int) -> Result:
@@ -93,12 +95,12 @@ def save(
             shelves.setdefault(SUMMARY_SHELF if key in update.summary_keys else key, {})[key] = row
     if SUMMARY_SHELF in shelves:
         old = (summary or ask_summary(tx, log)).fetchone()
-        shelves[SUMMARY_SHELF] = _merged({} if old is None else unpack_shelf(*old), shelves[SUMMARY_SHELF])
+        shelves[SUMMARY_SHELF] = _merged({} if old is None else _shelf_of(log, *old), shelves[SUMMARY_SHELF])
     for shelf, rows in shelves.items():
         tx.execute(
             "INSERT INTO checkpoints (log, shelf, format, body) VALUES (?, ?, ?, ?) "
             "ON CONFLICT (log, shelf) DO UPDATE SET format = excluded.format, body = excluded.body",
-            (log, shelf, FORMAT_VERSION, pack(to_json(rows), compress_from=2048)),
+            (log, shelf, FORMAT_VERSION, encrypt(tx, pack(to_json(rows), compress_from=2048), "checkpoints", log)),
         )
 
 
@@ -109,7 +111,7 @@ def newer_keys(tx: Transaction, log: int, count: int, update: Update, *, any_ver
     is also better if it has a later version and a shelf to itself.
     """
     shelves = tx.execute("SELECT body, format FROM checkpoints WHERE log = ?", (log,)).fetchall()
-    stored = _newest(unpack_shelf(*shelf) for shelf in shelves)
+    stored = _newest(log, shelves)
     newer = set()
     for key, row in update.rows.items():
         others = {ver: old for ver, old in _versions(stored, key).items() if old.seq < count}
@@ -147,14 +149,18 @@ def _versions(rows: Rows, key: str) -> dict[int, Row]:
     return {rows[name].ver: rows[name] for name in sorted(rows, reverse=True) if projection_key(name) == key}
 
 
-def _newest(shelves: Iterable[Rows]) -> Rows:
-    """Combine shelves, taking the newest row for each key.
+def _shelf_of(log: int, body: bytes, format: int) -> Rows:
+    return unpack_shelf(found_at(body, "checkpoints", log), format)
+
+
+def _newest(log: int, shelves: Iterable[tuple[bytes, int]]) -> Rows:
+    """Combine a log's shelves, each given by its `body` and `format`, taking the newest row for each key.
 
     A key is on two shelves if its projection's `summary` setting has changed.
     """
     rows: Rows = {}
     for shelf in shelves:
-        for key, row in shelf.items():
+        for key, row in _shelf_of(log, *shelf).items():
             if key not in rows or (rows[key].seq, rows[key].ver) < (row.seq, row.ver):
                 rows[key] = row
     return rows

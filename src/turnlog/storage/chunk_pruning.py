@@ -11,6 +11,7 @@ from ..log.chunks import Item, Run
 from . import logs
 from .database import Database
 from .encoding.segments import OpenSegment, Segment, rebuild
+from .encryption.values import decrypt
 from .event_rewrites import forks_by_base
 from .logs import LogRow
 from .store_scans import own_segments
@@ -46,9 +47,9 @@ def thinned(db: Database, row: LogRow, start: int) -> tuple[list[Segment], int]:
             if thin == items:
                 continue
             chunks = rebuild(thin).chunks or b""
-            if len(chunks) < len(old.chunks):
+            if (saving := len(decrypt(old.chunks)) - len(chunks)) > 0:
                 segments.append(old._replace(chunks=chunks))
-                saved += len(old.chunks) - len(chunks)
+                saved += saving
     return segments, saved
 
 

@@ -13,7 +13,8 @@ from ..log.errors import CorruptLog, StoreBusy
 from . import blobs, checkpoints, inbox, logs, marks
 from .database import Database, Result, Transaction
 from .encoding.segments import Segment, merge
-from .segment_table import insert_segment
+from .encryption.database import encrypt
+from .segment_table import insert_segment, segment_of
 
 logger = logging.getLogger("turnlog")
 
@@ -123,9 +124,10 @@ def _advance(tx: Transaction, addressed: Addressed, mail: int) -> Result:
     """Move the log's row to the end of the commit, if the row is as the writer expects. `rowcount` says if it was."""
     log, epoch, commit = addressed.log, addressed.epoch, addressed.commit
     changes = "".join([f", {column} = ?" for column in commit.columns])
+    head = encrypt(tx, commit.head, "head", log, commit.stop)
     return tx.execute(
         f"UPDATE logs SET count = ?, head = ?{changes} WHERE log = ? AND epoch = ? AND count = ? AND mail = ?",
-        (commit.stop, commit.head, *commit.columns.values(), log, epoch, commit.start, mail),
+        (commit.stop, head, *commit.columns.values(), log, epoch, commit.start, mail),
     )
 
 
@@ -169,7 +171,7 @@ def _store(tx: Transaction, log: int, commit: Commit, mail: int, summary: Result
 def _merge(tx: Transaction, log: int, start: int, new: list[Segment]) -> list[Segment]:
     """Delete the stored segments from seq `start` on, and return them merged with `new`, for the caller to insert."""
     sql = "SELECT start, stop, others, messages, chunks FROM segments WHERE log = ? AND start >= ? ORDER BY start"
-    stored = [Segment._make(row) for row in tx.execute(sql, (log, start)).fetchall()]
+    stored = [segment_of(log, row) for row in tx.execute(sql, (log, start)).fetchall()]
     if not stored:
         return new
     try:

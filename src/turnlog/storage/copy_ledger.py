@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..log.header import SessionHeader
 from . import deletion, disk_space, logs
 from .database import Database, Transaction
+from .encryption.database import encrypt_text
 from .logs import LogRow
 from .store_scans import id_of
 
@@ -56,8 +57,8 @@ class Ledger:
     A log's time of creation, `born`, tells it from a log with the same number in a new store at the same location.
     """
 
-    def __init__(self, origin: str) -> None:
-        self._origin = origin
+    def __init__(self, db: Database, origin: str) -> None:
+        self._origin = encrypt_text(db, origin)
 
     def set_up(self, tx: Transaction) -> None:
         tx.exclude("set-up")

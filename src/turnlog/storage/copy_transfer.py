@@ -1,6 +1,8 @@
-"""Copying one log's rows from one store to another. Segments move as they are, undecoded."""
+"""Copying one log's rows from one store to another. Segments move as they are, undecoded.
 
-import hashlib
+Either store may be encrypted. Whatever is read is decrypted, and then encrypted for its place in the destination.
+"""
+
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,13 +14,18 @@ from . import blobs, submissions
 from .damaged_reads import is_sound
 from .database import Transaction
 from .encoding.segments import OpenSegment, Segment
-from .logs import COLUMNS, LogRow
+from .encryption.database import decrypt_text, encrypt, encrypt_text
+from .encryption.values import decrypt, found_at
+from .logs import COLUMNS, LogRow, header_at
 from .segment_table import delete_segment, holding, insert_segment, query_in
 from .store_scans import IN_USE
 from .submissions import SubmissionRow
 
 _SMALL_TABLES = {"tags": "tag, touched", "checkpoints": "shelf, format, body", "inbox": "number, key, body"}
 _SMALL_VERSION_2_TABLES = {"tag_names": "body"}
+_POSITIONS = {"inbox": 1, "marks": 2}
+"""How many of a table's first columns, if any, give the place of its `body` within a log."""
+_BLOB_REFS = "SELECT hash, seq FROM blob_refs WHERE log = ? AND seq < ?"
 
 
 class Unsound(CorruptLog):
@@ -60,12 +67,21 @@ class Source:
             f"SELECT {COLUMNS}, (SELECT max(f.base_count) FROM logs f WHERE f.base = logs.log) "
             f"FROM logs WHERE log > ? AND {IN_USE} ORDER BY log LIMIT ?"
         )
-        return [(LogRow._make(columns), needed or 0) for *columns, needed in self.query(sql, (log, limit))]
+        rows = self.query(sql, (log, limit))
+        return [(LogRow._make(map(decrypt, LogRow._make(columns))), needed or 0) for *columns, needed in rows]
 
     def header_if_named(self, log: int, name: bytes) -> bytes | None:
         """Return a log's packed header, or None if the log is gone or no longer has this name."""
-        rows = self.query("SELECT name, header FROM logs WHERE log = ?", (log,))
-        return rows[0][1] if rows and rows[0][0] == name else None
+        rows = self.query("SELECT name, header, log, base, base_count FROM logs WHERE log = ?", (log,))
+        return header_at(*rows[0][1:]) if rows and rows[0][0] == name else None
+
+    def blob_refs(self, log: int, stop: int) -> set[tuple[str, int]]:
+        return _blob_refs(self._snapshot, self.query(_BLOB_REFS, (log, stop)))
+
+    def blob(self, digest: str) -> bytes | None:
+        """Return the bytes of a blob, or None. Raise `CorruptLog` if they do not match the hash."""
+        found = self.query("SELECT body FROM blobs WHERE hash = ?", (encrypt_text(self._snapshot, digest),))
+        return blobs.checked(found[0][0], digest) if found else None
 
     def last_fork_point(self, log: int, within: int) -> int:
         """Return the most events that a fork inherits from a log without going past `within`, or 0."""
@@ -105,10 +121,11 @@ class Transfer:
 
     def session(self, row: LogRow) -> None:
         """Copy a whole session, whose row in the source is `row`. Any stale writer of the copy is locked out."""
+        head = encrypt(self._dest, row.head, "head", self._ours, row.count)
         self._dest.execute(
             "UPDATE logs SET count = ?, touched = ?, state = ?, mail = ?, head = ?, owner = NULL, epoch = epoch + 1 "
             "WHERE log = ?",
-            (row.count, row.touched, row.state, row.mail, row.head, self._ours),
+            (row.count, row.touched, row.state, row.mail, head, self._ours),
         )
         self.events(row.base_count, row.count)
         self._small_tables(_SMALL_TABLES)
@@ -126,12 +143,12 @@ class Transfer:
         for key in theirs - ours:
             (mark,) = self._source.query(f"SELECT kind, count, body {where}", (self._theirs, *key))
             self._insert("marks", "kind, count, body", mark)
-        theirs, ours = self._both("SELECT hash, seq FROM blob_refs WHERE log = ? AND seq < ?", stop)
-        for digest, seq in sorted(theirs - ours):
-            found = self._source.query("SELECT body FROM blobs WHERE hash = ?", (digest,))
-            body = found[0][0] if found else None
-            if found and not (isinstance(body, bytes) and hashlib.sha256(body).hexdigest() == digest):
-                raise Unsound(f"the blob at seq {seq} does not match its hash", seq)
+        ours = _blob_refs(self._dest, self._dest.execute(_BLOB_REFS, (self._ours, stop)).fetchall())
+        for digest, seq in sorted(self._source.blob_refs(self._theirs, stop) - ours):
+            try:
+                body = self._source.blob(digest)
+            except CorruptLog:
+                raise Unsound(f"the blob at seq {seq} does not match its hash", seq) from None
             blobs.save(self._dest, self._ours, [blobs.BlobUse(seq, digest, body)])
             self.size += len(body or b"")
 
@@ -145,9 +162,9 @@ class Transfer:
     def _submissions(self) -> None:
         """Make the log's submissions those of the source, with the unfinished ones held."""
         sql = f"SELECT {submissions.COLUMNS} FROM submissions WHERE log = ?"
-        rows = map(SubmissionRow._make, self._source.query(sql, (self._theirs,)))
+        rows = _submission_rows(self._source.query(sql, (self._theirs,)))
         theirs = {submissions.held_copy(row, self._ours) for row in rows}
-        ours = set(map(SubmissionRow._make, self._dest.execute(sql, (self._ours,)).fetchall()))
+        ours = _submission_rows(self._dest.execute(sql, (self._ours,)).fetchall())
         for row in ours - theirs:
             self._dest.execute("DELETE FROM submissions WHERE log = ? AND number = ?", (self._ours, row.number))
         for row in theirs - ours:
@@ -166,6 +183,7 @@ class Transfer:
                 segment = holding(self._source.query, self._theirs, extent[0])
                 if segment is None:
                     raise Unsound(f"events are missing from seq {extent[0]} on", extent[0])
+                segment = Segment._make(map(decrypt, segment))
                 parts = [part for part in segment[2:] if part is not None]
                 if not all(map(is_sound, parts)):
                     raise Unsound(f"seqs {segment.start} to {segment.stop - 1} fail their checksum", segment.start)
@@ -181,7 +199,22 @@ class Transfer:
         return set(theirs), set(ours)
 
     def _insert(self, table: str, columns: str, row: tuple[Any, ...]) -> None:
-        self._dest.execute(f"INSERT INTO {table} (log, {columns}) VALUES (?{', ?' * len(row)})", (self._ours, *row))
+        """Insert a row that was read from the source. If it has a `body`, that is its last column."""
+        if columns.endswith("body"):
+            position = row[: _POSITIONS.get(table, 0)]
+            body = found_at(row[-1], table, self._theirs, *position)
+            values = [*map(decrypt, row[:-1]), encrypt(self._dest, body, table, self._ours, *position)]
+        else:
+            values = [*map(decrypt, row)]
+        self._dest.execute(f"INSERT INTO {table} (log, {columns}) VALUES (?{', ?' * len(row)})", (self._ours, *values))
+
+
+def _blob_refs(tx: Transaction, rows: list[Any]) -> set[tuple[str, int]]:
+    return {(decrypt_text(tx, key), seq) for key, seq in rows}
+
+
+def _submission_rows(rows: list[Any]) -> set[SubmissionRow]:
+    return {SubmissionRow._make(map(decrypt, SubmissionRow._make(row))) for row in rows}
 
 
 def _event(segment: Segment | None, seq: int) -> list[Any]:

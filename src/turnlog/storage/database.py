@@ -3,9 +3,9 @@
 The rest of the storage package is SQL that runs on such a backend, with `?` placeholders.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 
 class Result(Protocol):
@@ -97,6 +97,10 @@ class Database(Protocol):
 
     def close(self) -> None:
         """End this client's token and close its connections. Closing twice is harmless."""
+
+
+OnCreate: TypeAlias = Callable[[Database, Transaction], None]
+"""More work for the transaction that creates a store's tables."""
 
 
 @runtime_checkable

@@ -63,14 +63,15 @@ def _anonymise(tx: Transaction, row: LogRow) -> bool:
         header = logs.unpack_header(row.header)
         if header.cwd is None and not header.labels:
             return False
-        for (stored,) in tx.execute("SELECT header FROM logs WHERE base = ?", (row.log,)).fetchall():
-            fork = logs.unpack_header(stored)
+        forks = tx.execute("SELECT header, log, base, base_count FROM logs WHERE base = ?", (row.log,))
+        for columns in forks.fetchall():
+            fork = logs.unpack_header(logs.header_at(*columns))
             if (fork.cwd, fork.labels) == (header.cwd, header.labels):
                 return False
     except CorruptLog:
         return False
     bare = replace(header, cwd=None, labels=checked_labels(None))
-    tx.execute("UPDATE logs SET header = ? WHERE log = ?", (logs.pack_header(bare), row.log))
+    logs.save_header(tx, row, logs.pack_header(bare))
     # A projection's state may hold values from the old header.
     tx.execute("DELETE FROM marks WHERE log = ? AND kind = ?", (row.log, marks.STATE))
     return True

@@ -11,6 +11,7 @@ from ..log.header import SessionHeader
 from . import blobs, inbox, logs, marks, search_index, session_tags
 from .database import Database, Transaction
 from .encoding.segments import Segment
+from .encryption.database import encrypt_text
 from .logs import COLUMNS, LogRow
 from .segment_table import delete_segment, insert_segment
 from .submissions import Body, replace_body
@@ -102,7 +103,8 @@ def apply(db: Database, tx: Transaction, row: LogRow, change: Change, epoch: int
     if (change.header is not None or change.tags is not None) and (tags := session_tags.load(db, tx, log)):
         session_tags.save(tx, row, tags, tags if change.tags is None else change.tags)
     for number, body in change.inbox_entries:
-        tx.execute("UPDATE inbox SET body = ? WHERE log = ? AND number = ?", (inbox.pack_body(body), log, number))
+        stored = inbox.stored_body(tx, log, number, body)
+        tx.execute("UPDATE inbox SET body = ? WHERE log = ? AND number = ?", (stored, log, number))
     for number, submitted in change.submissions.items():
         replace_body(tx, log, number, submitted)
     _replace_blobs(tx, log, change.blobs)
@@ -119,7 +121,7 @@ def _version(row: LogRow) -> tuple[object, ...]:
 
 
 def _replace_header(tx: Transaction, row: LogRow, header: SessionHeader) -> None:
-    tx.execute("UPDATE logs SET header = ? WHERE log = ?", (logs.pack_header(header), row.log))
+    logs.save_header(tx, row, logs.pack_header(header))
     tx.execute("DELETE FROM tags WHERE log = ?", (row.log,))
     if row.name is not None:
         logs.insert_tags(tx, row, header)
@@ -129,8 +131,9 @@ def _replace_blobs(tx: Transaction, log: int, replacements: dict[str, tuple[str,
     if replacements:
         tx.exclude("blobs")
     for old, (digest, body) in replacements.items():
-        used = tx.execute("DELETE FROM blob_refs WHERE log = ? AND hash = ? RETURNING seq", (log, old)).fetchall()
+        old_key, key = encrypt_text(tx, old), encrypt_text(tx, digest)
+        used = tx.execute("DELETE FROM blob_refs WHERE log = ? AND hash = ? RETURNING seq", (log, old_key)).fetchall()
         blobs.save(tx, log, [blobs.BlobUse(seq, digest, body) for (seq,) in used])
         for (seq,) in used:  # Two blobs may have become one, and its first use decides which forks can see it.
-            tx.execute("UPDATE blob_refs SET seq = ? WHERE log = ? AND hash = ? AND seq > ?", (seq, log, digest, seq))
-        blobs.delete_if_unused(tx, old)
+            tx.execute("UPDATE blob_refs SET seq = ? WHERE log = ? AND hash = ? AND seq > ?", (seq, log, key, seq))
+        blobs.delete_if_unused(tx, old_key)

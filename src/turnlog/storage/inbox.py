@@ -14,6 +14,8 @@ from ..log.open_state import OpenState
 from ..log.values import to_json
 from .database import Database, Transaction
 from .encoding.codec import pack, unpack
+from .encryption.database import encrypt
+from .encryption.values import found_at
 from .logs import COLUMNS, LogRow, tag_of
 
 logger = logging.getLogger("turnlog")
@@ -68,6 +70,11 @@ def pack_body(body: SentEvent | CancelRequest) -> bytes:
     return pack(to_json(body))
 
 
+def stored_body(tx: Transaction, log: int, number: int, body: SentEvent | CancelRequest) -> bytes:
+    """Return the column `body` for a log's entry with this number."""
+    return encrypt(tx, pack_body(body), "inbox", log, number)
+
+
 def unpack_body(stored: bytes) -> SentEvent | CancelRequest:
     body: SentEvent | CancelRequest = _BODY.decode(unpack(stored))
     return body
@@ -77,7 +84,7 @@ def post(tx: Transaction, row: LogRow, body: SentEvent | CancelRequest, key: str
     """Add an entry to the inbox, or return False if `key` was used before. The caller must have locked `row`."""
     inserted = tx.execute(
         "INSERT INTO inbox (log, number, key, body) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
-        (row.log, row.mail + 1, None if key is None else tag_of(key), pack_body(body)),
+        (row.log, row.mail + 1, None if key is None else tag_of(key), stored_body(tx, row.log, row.mail + 1, body)),
     ).rowcount
     if inserted:
         tx.execute("UPDATE logs SET mail = ? WHERE log = ?", (row.mail + 1, row.log))
@@ -113,7 +120,7 @@ def _decoded(log: int, rows: list[tuple[int, bytes]]) -> list[InboxEntry]:
     inbox_entries = []
     for number, body in rows:
         try:
-            inbox_entries.append(InboxEntry(number, unpack_body(body)))
+            inbox_entries.append(InboxEntry(number, unpack_body(found_at(body, "inbox", log, number))))
         except CorruptLog:
             logger.error("inbox entry %d of log %d is damaged, and cannot be delivered", number, log)
     return inbox_entries
@@ -169,7 +176,7 @@ def take(tx: Transaction, log: int, entries: list[InboxEntry]) -> set[int]:
     """
     sql = "UPDATE inbox SET body = ? WHERE log = ? AND number = ? AND body IS NOT NULL"
     updates = {
-        number: tx.execute(sql, (pack_body(msgspec.structs.replace(body, taken=True)), log, number))
+        number: tx.execute(sql, (stored_body(tx, log, number, msgspec.structs.replace(body, taken=True)), log, number))
         for number, body in entries
         if can_be_withdrawn(body)
     }

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from . import logs, session_tags, submissions
 from .database import Database
+from .encryption.database import decrypt_text
+from .encryption.values import found_at
 from .logs import LogRow
 from .marks import Mark
 from .upgrade import is_upgraded
@@ -56,9 +58,11 @@ def snapshot_of_log(db: Database, log: int) -> LogSnapshot | None:
         bodies = submissions.bodies(tx, log) if submissions.may_have_any(db, tx, row) else []
         tag_names = session_tags.load_packed(db, tx, [log] if row.mail else []).get(log)
     base = bases[0] if bases else None
-    return LogSnapshot(
-        row, base, extents, list(map(Mark._make, marks)), shelves, tags, dict(refs), entries, bodies, tag_names, owned
-    )
+    marks = [Mark(kind, count, found_at(body, "marks", log, kind, count)) for kind, count, body in marks]
+    shelves = [(found_at(body, "checkpoints", log), format) for body, format in shelves]
+    blob_refs = {decrypt_text(db, key): seq for key, seq in refs}
+    entries = [(number, found_at(body, "inbox", log, number)) for number, body in entries]
+    return LogSnapshot(row, base, extents, marks, shelves, tags, blob_refs, entries, bodies, tag_names, owned)
 
 
 def file_complaints(db: Database) -> list[str]:

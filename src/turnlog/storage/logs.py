@@ -10,8 +10,8 @@ database's generation.
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import msgspec
 
@@ -22,6 +22,8 @@ from ..log.open_state import OpenState
 from ..log.values import decode_frozen, to_json
 from .database import Database, Transaction
 from .encoding.codec import pack, unpack
+from .encryption.database import encrypt, is_encrypted
+from .encryption.values import Ciphertext, found_at
 from .owner_tokens import describe_owner
 from .restore_detection import GENERATION
 
@@ -57,15 +59,7 @@ class Head(msgspec.Struct, array_like=True):
         return SUSPENDED if self.open_state.calls or self.open_state.graph == "waiting" else IDLE
 
 
-class LogRow(NamedTuple):
-    """A row of `logs`. docs/storage-format.md describes every column.
-
-    `name` is the session's id, and `count` is its number of events. The first `base_count` of them are stored under
-    the log `base`, from which it was forked. `touched` is in microseconds since 1970. `epoch` changes whenever a
-    writer takes the log, which locks out the one before. `mail` is the number of the latest inbox entry. `rewrites`
-    changes whenever stored events are changed in place.
-    """
-
+class _Columns(NamedTuple):
     log: int
     name: bytes | None
     base: int | None
@@ -79,6 +73,27 @@ class LogRow(NamedTuple):
     rewrites: int
     header: bytes
     head: bytes | None
+
+
+class LogRow(_Columns):
+    """A row of `logs`. docs/storage-format.md describes every column.
+
+    `name` is the session's id, and `count` is its number of events. The first `base_count` of them are stored under
+    the log `base`, from which it was forked. `touched` is in microseconds since 1970. `epoch` changes whenever a
+    writer takes the log, which locks out the one before. `mail` is the number of the latest inbox entry. `rewrites`
+    changes whenever stored events are changed in place.
+    """
+
+    __slots__ = ()
+
+    @classmethod
+    def _make(cls, columns: Iterable[Any]) -> Self:  # type: ignore[override]
+        """Return the row with these columns. In an encrypted store, its header and head are tied to the others."""
+        row = tuple.__new__(cls, columns)
+        if type(row.header) is bytes and (row.head is None or type(row.head) is bytes):
+            return row
+        header = header_at(row.header, row.log, row.base, row.base_count)
+        return tuple.__new__(cls, (*row[:-2], header, found_at(row.head, "head", row.log, row.count)))
 
     def is_same_log(self, seen: "LogRow") -> bool:
         """Return whether this is the log that was `seen`, and not one that got its number after a restore."""
@@ -102,6 +117,15 @@ _HEAD = msgspec.json.Decoder(Head)
 
 def pack_header(header: SessionHeader) -> bytes:
     return pack(to_json(header))
+
+
+def header_at(stored: bytes, log: int, base: int | None, base_count: int) -> bytes:
+    """Give a header its place, if it was read without its `LogRow`.
+
+    The header has the session's id, and all else is tied to the log's number. So this place is what ties a session to
+    its own events, and to those that it inherits.
+    """
+    return found_at(stored, "header", log, base, base_count)
 
 
 def unpack_header(stored: bytes) -> SessionHeader:
@@ -196,7 +220,10 @@ def lock(db: Database, tx: Transaction, log: int) -> LogRow | None:
 
 def lock_named(db: Database, tx: Transaction, id: str, check: Check = any_log) -> LogRow:
     """Lock and return the row of the session `id`. Raise `SessionNotFound`, or whatever `check` raises."""
-    return _named(tx, id, check, db.for_update)
+    row = _named(tx, id, check, db.for_update)
+    if type(row.header) is Ciphertext and unpack_header(row.header).id != id:
+        raise CorruptLog(f"the id {id!r} leads to another session's log. Restore the store from a backup.")
+    return row
 
 
 def _named(tx: Transaction, id: str, check: Check, suffix: str = "") -> LogRow:
@@ -210,10 +237,14 @@ def _named(tx: Transaction, id: str, check: Check, suffix: str = "") -> LogRow:
 
 def insert(tx: Transaction, row: LogRow, header: SessionHeader) -> LogRow:
     """Store a new row and its tags, and return the row with its number. Raise `SessionExists` if the name is taken."""
-    found = tx.execute(_INSERT, row[1:]).fetchall()
+    # An encrypted header is tied to the row's number, and so is stored once that is known.
+    encrypted = is_encrypted(tx)
+    found = tx.execute(_INSERT, (row._replace(header=b"") if encrypted else row)[1:]).fetchall()
     if not found:
         raise exists(header.id)
     row = row._replace(log=found[0][0])
+    if encrypted:
+        row = row._replace(header=save_header(tx, row, row.header))
     insert_tags(tx, row, header)
     return row
 
@@ -237,8 +268,15 @@ def publish(tx: Transaction, log: int, id: str) -> None:
     tx.execute("UPDATE logs SET name = ? WHERE log = ?", (name, log))
 
 
-def save_head(tx: Transaction, log: int, head: bytes) -> None:
-    tx.execute("UPDATE logs SET head = ? WHERE log = ?", (head, log))
+def save_header(tx: Transaction, row: LogRow, packed: bytes) -> bytes:
+    """Replace a log's header, and return it as it is stored."""
+    stored = encrypt(tx, packed, "header", row.log, row.base, row.base_count)
+    tx.execute("UPDATE logs SET header = ? WHERE log = ?", (stored, row.log))
+    return stored
+
+
+def save_head(tx: Transaction, row: LogRow, head: bytes) -> None:
+    tx.execute("UPDATE logs SET head = ? WHERE log = ?", (encrypt(tx, head, "head", row.log, row.count), row.log))
 
 
 def check_free(db: Database, tx: Transaction, row: LogRow, id: str, owner: str) -> None:
@@ -266,7 +304,7 @@ def acquire(
         return row
     # Check first without the row's lock, so that those who queue for a session do not hold up its owner.
     check_free(db, tx, _named(tx, id, check), id, owner)
-    row = lock_named(db, tx, id, check)
+    row = _named(tx, id, check, db.for_update)
     check_free(db, tx, row, id, owner)
     if expect_seq is not None and row.count != expect_seq:
         raise SeqMismatch(f"session {id!r} has {row.count} events, not the {expect_seq} expected. Read it again.")

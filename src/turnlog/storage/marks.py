@@ -17,6 +17,8 @@ from ..log.values import to_json
 from .checkpoints import Rows
 from .database import Database, Transaction
 from .encoding.codec import pack, unpack
+from .encryption.database import encrypt
+from .encryption.values import found_at
 
 STATE, HISTORY = "state", "history"
 
@@ -49,7 +51,7 @@ def save(tx: Transaction, log: int, mark: Mark) -> None:
     tx.execute(
         "INSERT INTO marks (log, kind, count, body) VALUES (?, ?, ?, ?) "
         "ON CONFLICT (log, kind, count) DO UPDATE SET body = excluded.body",
-        (log, *mark),
+        (log, mark.kind, mark.count, encrypt(tx, mark.body, "marks", log, mark.kind, mark.count)),
     )
 
 
@@ -79,7 +81,7 @@ def _latest(db: Database, log: int, kind: str, count: int) -> tuple[int, bytes] 
     sql = "SELECT count, body FROM marks WHERE log = ? AND kind = ? AND count <= ? ORDER BY count DESC LIMIT 1"
     for found, body in db.query(sql, (log, kind, count)):
         try:
-            return found, unpack(body)
+            return found, unpack(found_at(body, "marks", log, kind, found))
         except CorruptLog:
             break
     return None

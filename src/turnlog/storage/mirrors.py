@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
 from .database import Database
+from .encryption.database import decrypt_text, encrypt_text
 from .logs import LogRow
 
 MirrorState: TypeAlias = Literal["current", "rewritten", "deleted"]
@@ -37,18 +38,18 @@ def record(db: Database, rows: Mapping[str, LogRow]) -> None:
             tx.execute(_CREATE)
             tx.execute("CREATE INDEX IF NOT EXISTS mirrors_by_log ON mirrors (log)")
         for place, row in sorted(rows.items()):
-            tx.execute(_RECORD, (place, row.log, row.rewrites))
+            tx.execute(_RECORD, (encrypt_text(tx, place), row.log, row.rewrites))
 
 
 def forget(db: Database, place: str) -> None:
     if state(db, place) is not None:
         with db.writing(repeatable=True) as tx:
-            tx.execute("DELETE FROM mirrors WHERE place = ?", (place,))
+            tx.execute("DELETE FROM mirrors WHERE place = ?", (encrypt_text(tx, place),))
 
 
 def state(db: Database, place: str) -> MirrorState | None:
     """Return what has become of the log that `place` mirrors, or None if the place is not recorded."""
-    return _states(db, "place = ?", place).get(place)
+    return _states(db, "place = ?", encrypt_text(db, place)).get(place)
 
 
 def places_of(db: Database, log: int) -> list[str]:
@@ -62,4 +63,5 @@ def outdated(db: Database) -> dict[str, MirrorState]:
 
 
 def _states(db: Database, condition: str, *parameters: object) -> dict[str, MirrorState]:
-    return dict(db.query(_STATES + condition, parameters)) if db.query(_EXISTS[db.dialect]) else {}
+    rows = db.query(_STATES + condition, parameters) if db.query(_EXISTS[db.dialect]) else []
+    return {decrypt_text(db, place): state for place, state in rows}

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 from .database import Database, Transaction
 from .encoding.segments import Segment
+from .encryption.database import keyed_terms
+from .logs import header_at
 from .search_index import GONE, as_array
-from .segment_table import NO_CHUNKS, query_in
+from .segment_table import NO_CHUNKS, query_in, segment_of
 from .session_list import CURRENT_STAGE, Filter, has_tags
 from .store_scans import tagged
 from .upgrade import is_upgraded
@@ -85,6 +87,7 @@ def batch(db: Database, terms: Collection[int], wanted: Filter, before: int, lim
 
 def _docs(db: Database, tx: Transaction, terms: Collection[int], wanted: Filter, before: int, limit: int) -> list[Any]:
     """Return the `doc`, `log` and `seq` of each match, and the seq at which its segment starts."""
+    terms = keyed_terms(tx, terms)
     asked = " ".join(map(str, terms)) if db.dialect == "sqlite" else as_array(terms)
     visible = f"d.log <> {GONE}"
     if wanted.tags or wanted.status not in (None, "idle"):
@@ -101,8 +104,9 @@ def _viewers(
     tx: Transaction, events: list[tuple[int, int]], wanted: Filter, is_alive: Callable[[str], bool], *, has_queue: bool
 ) -> dict[tuple[int, int], str]:
     """Return, for each (log, seq), the id of the oldest session that has the event and matches. Some have none."""
+    current_stage = CURRENT_STAGE if has_queue else "NULL"
     words = {
-        "columns": f"l.name, l.header, l.state, l.owner, {CURRENT_STAGE if has_queue else 'NULL'}",
+        "columns": f"l.name, l.header, l.log, l.base, l.base_count, l.state, l.owner, {current_stage}",
         "matches": f"l.name IS NOT NULL AND {has_tags(wanted.tags)}",
     }
     viewers: dict[tuple[int, int], str] = {}
@@ -112,8 +116,8 @@ def _viewers(
         left = [event for event in events if event not in viewers]
         results = [tx.execute(sql, (log, *[seq] * seqs, *wanted.tags)) for log, seq in left]
         for event, result in zip(left, results, strict=True):
-            for name, header, state, owner, stage in result.fetchall():
-                if wanted.accepts(header, state, owner, stage, is_alive):
+            for name, header, log, base, base_count, state, owner, stage in result.fetchall():
+                if wanted.accepts(header_at(header, log, base, base_count), state, owner, stage, is_alive):
                     viewers[event] = name.decode(errors="replace")
                     break
     return viewers
@@ -122,4 +126,4 @@ def _viewers(
 def _segments(tx: Transaction, keys: set[tuple[int, int]]) -> dict[tuple[int, int], Segment]:
     sql = f"SELECT start, stop, {NO_CHUNKS} FROM segments WHERE log = ? AND start = ?"
     results = {key: tx.execute(sql, key) for key in keys}
-    return {key: Segment._make(result.fetchone()) for key, result in results.items()}
+    return {key: segment_of(key[0], result.fetchone()) for key, result in results.items()}

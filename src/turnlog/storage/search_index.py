@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ..log.values import to_json
 from . import logs
 from .database import Database, Transaction
+from .encryption.database import keyed_terms
 from .logs import LogRow
 from .store_scans import IN_USE
 
@@ -73,14 +74,15 @@ def extend(db: Database, extensions: list[Extension]) -> None:
             insert_terms(tx, zip(numbers, [terms for _, _, terms in fresh], strict=True))
         else:
             for log, seq, terms in fresh:
-                values = (log, seq, as_array(terms))
+                values = (log, seq, as_array(keyed_terms(tx, terms)))
                 tx.execute("INSERT INTO search_docs (log, seq, terms) VALUES (?, ?, ?::integer[])", values)
 
 
 def insert_terms(tx: Transaction, docs: Iterable[tuple[int, Collection[int]]]) -> None:
     """Add terms to docs in SQLite's FTS5 table. It stores no content, so a doc can be given more terms later."""
     for doc, terms in docs:
-        tx.execute("INSERT INTO search_terms (rowid, terms) VALUES (?, ?)", (doc, to_json(terms).decode()))
+        text = to_json(keyed_terms(tx, terms)).decode()
+        tx.execute("INSERT INTO search_terms (rowid, terms) VALUES (?, ?)", (doc, text))
 
 
 def exists(db: Database) -> bool:

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 from .database import Transaction
 from .encoding.segments import Segment
+from .encryption.database import encrypt
+from .encryption.values import found_at
 
 Query: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
 """A function that runs a statement with its parameters and returns the rows, as `Database.query` does."""
@@ -23,11 +25,23 @@ START_OF_HOLDER = "(SELECT max(start) FROM segments WHERE log = ? AND start <= ?
 """The SQL for the first seq of the segment that holds a seq. Its parameters are the log and that seq."""
 
 
+def segment_of(log: int, columns: Sequence[Any]) -> Segment:
+    """Return the segment in a row of `start`, `stop` and the three parts, which was read from `log`."""
+    start, stop, others, messages, chunks = columns
+    return Segment(
+        start,
+        stop,
+        others and found_at(others, "others", log, start, stop),
+        messages and found_at(messages, "messages", log, start, stop),
+        chunks and found_at(chunks, "chunks", log, start, stop),
+    )
+
+
 def holding(query: Query, log: int, seq: int, parts: str = ALL_PARTS) -> Segment | None:
     """Return the segment that holds `seq`. If that one is missing, return the last one before it, or None."""
     sql = f"SELECT start, stop, {parts} FROM segments WHERE log = ? AND start = {START_OF_HOLDER}"
     rows = query(sql, (log, log, seq))
-    return Segment._make(rows[0]) if rows else None
+    return segment_of(log, rows[0]) if rows else None
 
 
 def query_in(tx: Transaction) -> Query:
@@ -36,9 +50,14 @@ def query_in(tx: Transaction) -> Query:
 
 
 def insert_segment(tx: Transaction, log: int, segment: Segment) -> None:
-    tx.execute(
-        "INSERT INTO segments (log, start, stop, others, messages, chunks) VALUES (?, ?, ?, ?, ?, ?)", (log, *segment)
+    start, stop, others, messages, chunks = segment
+    parts = (
+        others and encrypt(tx, others, "others", log, start, stop),
+        messages and encrypt(tx, messages, "messages", log, start, stop),
+        chunks and encrypt(tx, chunks, "chunks", log, start, stop),
     )
+    sql = "INSERT INTO segments (log, start, stop, others, messages, chunks) VALUES (?, ?, ?, ?, ?, ?)"
+    tx.execute(sql, (log, start, stop, *parts))
 
 
 def delete_segment(tx: Transaction, log: int, start: int) -> None:

@@ -7,7 +7,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from ..log.errors import CorruptLog
 from . import session_tags, waiting_titles
 from .database import Database
-from .logs import IDLE, SUSPENDED, UNFINISHED, unpack_header
+from .encryption.database import is_encrypted
+from .encryption.values import found_at
+from .logs import IDLE, SUSPENDED, UNFINISHED, header_at, unpack_header
 from .segment_table import query_in
 from .submissions import Stage
 from .upgrade import is_upgraded
@@ -79,6 +81,8 @@ def list_logs(db: Database, limit: int, after: Position | None, wanted: Filter) 
         batch = limit
         while len(found) < limit:
             rows = tx.execute(*_query(batch, after, wanted, has_queue=has_queue)).fetchall()
+            if is_encrypted(db):
+                rows = [_with_places(row) for row in rows]
             matching = [row for row in rows if wanted.accepts(row[3], row[5], row[6], row[-1], is_alive)]
             found += [(row, status_of(row[5], row[6], row[-1], is_alive)) for row in matching]
             if len(rows) < batch:
@@ -88,7 +92,13 @@ def list_logs(db: Database, limit: int, after: Position | None, wanted: Filter) 
         # Tags and a waiting title both raise a log's `mail`, so most sessions need no look for them.
         changed = [row[1] for row, _ in found if row[-2]]
         packed_tags, titles = session_tags.load_packed(db, tx, changed), waiting_titles.load(tx, changed)
-    return [(row[:-2] + (packed_tags.get(row[1]), titles.get(row[1])), actual) for row, actual in found]  # noqa: RUF005
+    return [(row[:9] + (packed_tags.get(row[1]), titles.get(row[1])), actual) for row, actual in found]  # noqa: RUF005
+
+
+def _with_places(row: Any) -> Any:
+    """Return a row of `_query` in which the header and the summary shelf can be decrypted."""
+    header, summary = header_at(row[3], row[1], row[9], row[10]), found_at(row[7], "checkpoints", row[1])
+    return (*row[:3], header, *row[4:7], summary, *row[8:])
 
 
 def _is_root(header: bytes) -> bool:
@@ -123,7 +133,8 @@ def _query(limit: int, after: Position | None, wanted: Filter, *, has_queue: boo
         where += [f"({order}.touched, {order}.log) < (?, ?)"]
         values += after
     sql = (
-        f"SELECT l.touched, l.log, l.name, l.header, l.count, l.state, l.owner, c.body, c.format, l.mail, {stage} "
+        "SELECT l.touched, l.log, l.name, l.header, l.count, l.state, l.owner, c.body, c.format, "
+        f"l.base, l.base_count, l.mail, {stage} "
         f"FROM {source} LEFT JOIN checkpoints c ON c.log = l.log AND c.shelf = '' WHERE {' AND '.join(where)} "
         f"ORDER BY {order}.touched DESC, {order}.log DESC LIMIT ?"
     )

@@ -12,6 +12,8 @@ from ..log.values import to_json
 from . import inbox, logs
 from .database import Database, Transaction
 from .encoding.codec import pack, unpack
+from .encryption.database import encrypt
+from .encryption.values import found_at
 from .logs import LogRow
 from .segment_table import query_in
 from .upgrade import has_table
@@ -29,7 +31,7 @@ def load_packed(db: Database, tx: Transaction, wanted: Sequence[int]) -> dict[in
     if not wanted or not has_table(db, "tag_names", query_in(tx)):
         return {}
     results = {log: tx.execute("SELECT body FROM tag_names WHERE log = ?", (log,)) for log in wanted}
-    return {log: found[0] for log, result in results.items() if (found := result.fetchone())}
+    return {log: found_at(body, "tag_names", log) for log, result in results.items() for (body,) in result.fetchall()}
 
 
 def unpack_names(body: bytes | None) -> tuple[str, ...]:
@@ -54,6 +56,7 @@ def save(tx: Transaction, row: LogRow, old: Collection[str], new: Collection[str
         tx.execute(sql, (row.log, hash_of(name), row.touched))
     tx.execute("DELETE FROM tag_names WHERE log = ?", (row.log,))
     if new:
-        tx.execute("INSERT INTO tag_names (log, body) VALUES (?, ?)", (row.log, pack(to_json(sorted(new)))))
+        body = encrypt(tx, pack(to_json(sorted(new))), "tag_names", row.log)
+        tx.execute("INSERT INTO tag_names (log, body) VALUES (?, ?)", (row.log, body))
     # This tells a running owner to keep the rows of `tags` in the list's order.
     inbox.note_change(tx, row)

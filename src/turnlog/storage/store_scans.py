@@ -6,7 +6,7 @@ from typing import TypeAlias
 from .database import Database
 from .encoding.segments import Segment
 from .logs import COLUMNS, LogRow
-from .segment_table import ALL_PARTS, START_OF_HOLDER
+from .segment_table import ALL_PARTS, START_OF_HOLDER, segment_of
 
 Progress: TypeAlias = Callable[[int, int], object]
 """A function that is called with how much of a job is done, and how much there is in all."""
@@ -32,7 +32,7 @@ def own_segments(db: Database, row: LogRow, start: int = 0, parts: str = ALL_PAR
         )
         if not found:
             return
-        for segment in map(Segment._make, found):
+        for segment in [segment_of(row.log, each) for each in found]:
             yield segment, start
             start = segment.stop
 

@@ -23,7 +23,7 @@ from .database import Database
 from .encoding.messages import decode_entries
 from .encoding.segments import MESSAGE_PART, OpenSegment, Segment
 from .logs import STILL_THERE, LogRow
-from .segment_table import ALL_PARTS, NO_CHUNKS, ONLY_MESSAGES, ONLY_OTHERS, START_OF_HOLDER
+from .segment_table import ALL_PARTS, NO_CHUNKS, ONLY_MESSAGES, ONLY_OTHERS, START_OF_HOLDER, segment_of
 
 _NEWEST_FIRST = (
     f"SELECT start, stop, {ONLY_MESSAGES} FROM segments WHERE {STILL_THERE} AND log = ? AND start < ? "
@@ -114,7 +114,7 @@ class StoredLog:
         limit = 2
         for row, _ in self.lineage(stop):
             while stop > row.base_count:
-                found = list(map(Segment._make, self._query(_NEWEST_FIRST, row.log, stop, limit)))
+                found = [segment_of(row.log, each) for each in self._query(_NEWEST_FIRST, row.log, stop, limit)]
                 if not found:
                     raise self._missing(row.base_count, stop)
                 for segment in found:
@@ -207,7 +207,7 @@ class StoredLog:
             rows = self._query(sql, row.log, stop, row.log, start, _BATCH)
             if not rows:
                 raise self._missing(start, stop)
-            for segment in map(Segment._make, rows):
+            for segment in [segment_of(row.log, each) for each in rows]:
                 if not segment.start <= start < segment.stop:
                     raise self._missing(start, segment.start if segment.start > start else stop)
                 start = segment.stop

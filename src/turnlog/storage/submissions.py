@@ -7,7 +7,8 @@ one, and only that one can be `ready`, `running` or `waiting`. The others are `b
 partial index, so finding work reads no other row. The queries that do so are in `work_queue.py`.
 """
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import msgspec
 
@@ -16,6 +17,8 @@ from . import approvals, inbox
 from .clock import NOW_MS
 from .database import Database, Transaction
 from .encoding.codec import pack, unpack
+from .encryption.database import encrypt
+from .encryption.values import found_at
 from .logs import LogRow, tag_of
 from .segment_table import query_in
 from .upgrade import is_upgraded
@@ -35,9 +38,7 @@ class Body(msgspec.Struct, omit_defaults=True):
     error: str | None = None
 
 
-class SubmissionRow(NamedTuple):
-    """A row of `submissions`. docs/storage-format.md describes every column."""
-
+class _Columns(NamedTuple):
     log: int
     number: int
     key: bytes
@@ -55,6 +56,18 @@ class SubmissionRow(NamedTuple):
     cancelled: int = 0
     outcome: OutcomeStatus | None = None
     reply: int | None = None
+
+
+class SubmissionRow(_Columns):
+    """A row of `submissions`. docs/storage-format.md describes every column."""
+
+    __slots__ = ()
+
+    @classmethod
+    def _make(cls, columns: Iterable[Any]) -> Self:  # type: ignore[override]
+        """Return the row with these columns. In an encrypted store, its body is tied to its log and number."""
+        log, number, key, queue, seen, moves_on, body, *rest = columns
+        return cls(log, number, key, queue, seen, moves_on, found_at(body, "submissions", log, number), *rest)
 
     @property
     def is_untouched(self) -> bool:
@@ -98,7 +111,7 @@ def add(db: Database, tx: Transaction, log_row: LogRow, queue: str, body: Body) 
 
 
 def insert(tx: Transaction, row: SubmissionRow) -> None:
-    tx.execute(_INSERT, row)
+    tx.execute(_INSERT, row._replace(body=encrypt(tx, row.body, "submissions", row.log, row.number)))
 
 
 def may_have_any(db: Database, tx: Transaction, log_row: LogRow) -> bool:
@@ -133,11 +146,13 @@ def not_started(tx: Transaction, log: int) -> list[SubmissionRow]:
 
 def bodies(tx: Transaction, log: int) -> list[tuple[int, bytes]]:
     """Return the number and the packed body of each of the log's submissions that still has one."""
-    return tx.execute("SELECT number, body FROM submissions WHERE log = ? AND body IS NOT NULL", (log,)).fetchall()
+    rows = tx.execute("SELECT number, body FROM submissions WHERE log = ? AND body IS NOT NULL", (log,)).fetchall()
+    return [(number, found_at(body, "submissions", log, number)) for number, body in rows]
 
 
 def replace_body(tx: Transaction, log: int, number: int, body: Body) -> None:
-    tx.execute(f"UPDATE submissions SET body = ? WHERE {_THIS}", (pack_body(body), log, number))
+    stored = encrypt(tx, pack_body(body), "submissions", log, number)
+    tx.execute(f"UPDATE submissions SET body = ? WHERE {_THIS}", (stored, log, number))
 
 
 def held_copy(row: SubmissionRow, log: int) -> SubmissionRow:
@@ -232,9 +247,10 @@ def finish(
 
     A cancel that was recorded first wins, even if the turn did not notice it in time.
     """
+    body = None if error is None else encrypt(tx, pack_body(Body(error=error)), "submissions", row.log, row.number)
     tx.execute(
         "UPDATE submissions SET outcome = CASE WHEN cancelled = 1 THEN 'cancelled' ELSE ? END, reply = ?, body = ?, "
         f"stage = NULL, due = NULL, worker = NULL WHERE {_THIS}",
-        (outcome, reply, None if error is None else pack_body(Body(error=error)), row.log, row.number),
+        (outcome, reply, body, row.log, row.number),
     )
     promote(db, tx, row.log)

@@ -5,7 +5,7 @@ it, until a program first uses something that 0.1 would mishandle. That call run
 """
 
 from . import schema
-from .database import Database, Versioned
+from .database import Database, Transaction, Versioned
 from .segment_table import Query, query_in
 
 _TABLE_EXISTS = {
@@ -34,9 +34,13 @@ def upgrade(db: Database) -> None:
         return
     with db.writing(repeatable=True) as tx:
         tx.exclude("set-up")
-        if is_upgraded(db, query_in(tx)):
-            return
-        if isinstance(db, Versioned):
-            db.set_version(tx, schema.LATEST_VERSION)
-        for statement in schema.version_2_statements(db.dialect):
-            tx.execute(statement)
+        if not is_upgraded(db, query_in(tx)):
+            add_version_2(db, tx)
+
+
+def add_version_2(db: Database, tx: Transaction) -> None:
+    """Record version 2 in a store of version 1, and make its tables."""
+    if isinstance(db, Versioned):
+        db.set_version(tx, schema.LATEST_VERSION)
+    for statement in schema.version_2_statements(db.dialect):
+        tx.execute(statement)

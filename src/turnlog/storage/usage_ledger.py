@@ -18,6 +18,8 @@ import msgspec
 
 from .database import Transaction
 from .encoding.codec import pack, unpack
+from .encryption.database import encrypt, keyed_hash
+from .encryption.values import found_at
 from .logs import tag_of
 from .usage_tables import AMOUNTS, all_rows, for_rows, for_values
 
@@ -79,13 +81,13 @@ class _Row(NamedTuple):
     amounts: Amounts
 
 
-def number_of(tag: bytes) -> int:
+def number_of(tx: Transaction, tag: bytes) -> int:
     """Return a hash as an integer that a database can hold. For a label's tag, this is that label's scope."""
-    return int.from_bytes(tag[:8], signed=True)
+    return int.from_bytes(keyed_hash(tx, tag)[:8], signed=True)
 
 
-def name_number(name: str) -> int:
-    return number_of(tag_of("name", name))
+def name_number(tx: Transaction, name: str) -> int:
+    return number_of(tx, tag_of("name", name))
 
 
 def prompt_size(amounts: Amounts) -> int:
@@ -106,7 +108,7 @@ def post(tx: Transaction, postings: Sequence[Posting], *, spell_out: bool = Fals
         by_log[stored.log].append(key)
     for posting in postings:
         tags = {name: tag_of("label", name, value) for name, value in posting.labels.items()}
-        scope = number_of(tag_of("labels", *sorted(tag.hex() for tag in tags.values())))
+        scope = number_of(tx, tag_of("labels", *sorted(tag.hex() for tag in tags.values())))
         label_sets[scope] = posting.labels
         log = DELETED if posting.deleted else posting.log
         if posting.deleted and posting.log != DELETED:
@@ -115,7 +117,7 @@ def post(tx: Transaction, postings: Sequence[Posting], *, spell_out: bool = Fals
         for call in posting.calls:
             old = rows.get(call.key)
             if old is None or (old.log == DELETED and posting.takes_over):
-                kind = _kind(call.model, bisect_left(BANDS, prompt_size(call.amounts)))
+                kind = number_of(tx, _kind_tag(call.model, bisect_left(BANDS, prompt_size(call.amounts))))
                 rows[call.key] = _Row(log, scope, call.quarter, kind, call.amounts)
                 models[kind] = call.model
     changed = {key: row for key, row in sorted(rows.items()) if row != before.get(key)}
@@ -123,7 +125,7 @@ def post(tx: Transaction, postings: Sequence[Posting], *, spell_out: bool = Fals
         return
     used = {(row.scope, spell_out or row.log == DELETED) for row in changed.values()}
     _save_scopes(tx, {(scope, with_text): label_sets[scope] for scope, with_text in used})
-    kinds = [(kind, pack(model.encode())) for kind, model in models.items()]
+    kinds = [(kind, encrypt(tx, pack(model.encode()), "usage_kinds", kind)) for kind, model in models.items()]
     for_rows(tx, "INSERT INTO usage_kinds VALUES {rows} ON CONFLICT DO NOTHING", kinds)
     for_rows(tx, _SAVE_CALLS, [(key, *row[:-1], *row.amounts) for key, row in changed.items()])
     removed = [before[key]._replace(amounts=tuple(map(neg, before[key].amounts))) for key in changed if key in before]
@@ -153,32 +155,32 @@ def kept_after(tx: Transaction, key: bytes, limit: int) -> list[tuple[dict[str, 
     found = tx.execute(f"{' UNION ALL '.join(pages)} ORDER BY key LIMIT ?", (key, limit, key, limit, limit)).fetchall()
     labels: defaultdict[int, dict[str, str]] = defaultdict(dict)
     sql = (
-        "SELECT s.scope, one.label FROM usage_scopes s JOIN usage_scopes one ON one.whole = 0 AND one.name = s.name "
-        "AND one.tag = s.tag WHERE s.scope IN ({rows}) AND one.label IS NOT NULL"
+        "SELECT s.scope, one.tag, one.label FROM usage_scopes s "
+        "JOIN usage_scopes one ON one.whole = 0 AND one.name = s.name AND one.tag = s.tag "
+        "WHERE s.scope IN ({rows}) AND one.label IS NOT NULL"
     )
-    for scope, label in all_rows(for_values(tx, sql, {row[2] for row in found if row[1] == DELETED})):
-        labels[scope].update([unpack_label(label)])
+    for scope, tag, label in all_rows(for_values(tx, sql, {row[2] for row in found if row[1] == DELETED})):
+        labels[scope].update([unpack_label(tag, label)])
     models = models_by_kind(tx)
     return [
-        (labels[scope] if log == DELETED else {}, Call(key, quarter, models[kind], tuple(amounts)))
+        (labels[scope] if log == DELETED else {}, Call(bytes(key), quarter, models[kind], tuple(amounts)))
         for key, log, scope, quarter, kind, *amounts in found
     ]
 
 
 def models_by_kind(tx: Transaction) -> dict[int, str]:
-    return {
-        kind: unpack(model).decode() for kind, model in tx.execute("SELECT kind, model FROM usage_kinds").fetchall()
-    }
+    rows = tx.execute("SELECT kind, model FROM usage_kinds").fetchall()
+    return {kind: unpack(found_at(model, "usage_kinds", kind)).decode() for kind, model in rows}
 
 
-def unpack_label(stored: bytes) -> tuple[str, str]:
-    """Return the name and the value in the column `label`."""
-    return msgspec.json.decode(unpack(stored), type=tuple[str, str])
+def unpack_label(tag: bytes, stored: bytes) -> tuple[str, str]:
+    """Return the name and the value in the column `label` of the row with this `tag`."""
+    return msgspec.json.decode(unpack(found_at(stored, "usage_scopes", tag.hex())), type=tuple[str, str])
 
 
 @lru_cache(maxsize=1024)
-def _kind(model: str, band: int) -> int:
-    return number_of(tag_of("kind", model, str(band)))
+def _kind_tag(model: str, band: int) -> bytes:
+    return tag_of("kind", model, str(band))
 
 
 def _stored(tx: Transaction, postings: Sequence[Posting]) -> dict[bytes, _Row]:
@@ -197,10 +199,11 @@ def _save_scopes(tx: Transaction, label_sets: Mapping[tuple[int, bool], Mapping[
         if not labels:
             rows[scope, 0] = b"", 1, None
         for name, value in labels.items():
-            tag, number = tag_of("label", name, value), name_number(name)
+            tag, number = tag_of("label", name, value), name_number(tx, name)
             rows[scope, number] = tag, 1, None
-            if with_text or (number_of(tag), number) not in rows:
-                rows[number_of(tag), number] = tag, 0, pack(msgspec.json.encode([name, value])) if with_text else None
+            if with_text or (number_of(tx, tag), number) not in rows:
+                text = pack(msgspec.json.encode([name, value])) if with_text else None
+                rows[number_of(tx, tag), number] = tag, 0, encrypt(tx, text, "usage_scopes", tag.hex())
     for_rows(tx, _SAVE_SCOPES, [(*key, *rest) for key, rest in rows.items()])
 
 
@@ -209,7 +212,7 @@ def _add_to_totals(tx: Transaction, rows: list[_Row]) -> None:
     wider: defaultdict[int, list[int]] = defaultdict(lambda: [ALL_SESSIONS])
     sql = "SELECT scope, tag FROM usage_scopes WHERE scope IN ({rows}) AND name <> 0"
     for scope, tag in all_rows(for_values(tx, sql, {row.scope for row in rows})):
-        wider[scope].append(number_of(tag))
+        wider[scope].append(number_of(tx, tag))
     exact = summed(((row.scope, row.quarter, row.kind), row.amounts) for row in rows)
     totals = summed(
         ((each, grain, quarter // grain, kind), amounts)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .database import Database, Transaction
 from .encoding.segments import Segment
 from .logs import LogRow
-from .segment_table import NO_CHUNKS
+from .segment_table import NO_CHUNKS, segment_of
 from .store_scans import IN_USE
 from .usage_tables import all_rows, for_rows, for_values
 
@@ -82,7 +82,7 @@ def segments_from(tx: Transaction, starts: Mapping[int, int]) -> Iterator[tuple[
             (left[0], after, _SEGMENTS_PER_QUERY),
         ).fetchall()
         for log, *columns in found:
-            yield log, Segment._make(columns)
+            yield log, segment_of(log, columns)
         if len(found) < _SEGMENTS_PER_QUERY:
             return
         last, after = found[-1][:2]

@@ -38,13 +38,13 @@ class Sums:
         self._tx, self._dialect = tx, dialect
         if dialect == "postgresql":  # Compiling one of these statements would take longer than running it.
             tx.execute("SET LOCAL jit = off")
-        self._filters = [(name_number(name), logs.tag_of("label", name, value)) for name, value in labels.items()]
+        self._filters = [(name_number(tx, name), logs.tag_of("label", name, value)) for name, value in labels.items()]
         if len(labels) > 1:  # The rarest label goes first, since it is where a search starts.
             sql = f"SELECT CAST(coalesce(sum(calls), 0) AS BIGINT) FROM usage_totals WHERE scope = ? AND grain = {EVER}"
-            asked = {tag: tx.execute(sql, (number_of(tag),)) for _, tag in self._filters}
+            asked = {tag: tx.execute(sql, (number_of(tx, tag),)) for _, tag in self._filters}
             calls = {tag: result.fetchone()[0] for tag, result in asked.items()}
             self._filters.sort(key=lambda label: calls[label[1]])
-        self._scope = number_of(self._filters[0][1]) if labels else ALL_SESSIONS
+        self._scope = number_of(tx, self._filters[0][1]) if labels else ALL_SESSIONS
 
     def days(self) -> list[int]:
         """Return at least the UTC days, counted from 1970, on which the sessions spent anything."""
@@ -65,28 +65,32 @@ class Sums:
         else:
             each_quarter = False
         if not self._filters and len(names) == 1 and names[0] is not None:
-            scopes = f"(SELECT scope, tag FROM usage_scopes WHERE whole = 0 AND name = {name_number(names[0])}) s"
+            number = name_number(self._tx, names[0])
+            scopes = f"(SELECT scope, tag FROM usage_scopes WHERE whole = 0 AND name = {number}) s"
             labelled = self._select(["s.tag"], scopes, [], edges, each_quarter=each_quarter)
             everyone = f"(SELECT CAST({ALL_SESSIONS} AS BIGINT) AS scope) s"
             return labelled + _remainder(self._select([], everyone, [], edges, each_quarter=each_quarter), labelled)
         scopes = f"({self._label_sets()}) s"
         for n, name in enumerate(names):
-            which = "<> 0" if name is None else f"= {name_number(name)}"
+            which = "<> 0" if name is None else f"= {name_number(self._tx, name)}"
             scopes += f" LEFT JOIN usage_scopes g{n} ON g{n}.scope = s.scope AND g{n}.name {which}"
         columns, tags = [f"g{n}.tag" for n in range(len(names))], [tag for _, tag in self._filters]
         return self._select(columns, scopes, tags, edges, each_quarter=each_quarter)
 
     def labels(self, tags: Iterable[bytes]) -> dict[bytes, tuple[str, str]]:
         """Return the name and value of each tag. The text comes from the header of any session that has the label."""
-        scopes = [str(number_of(tag)) for tag in tags]
+        scopes = [str(number_of(self._tx, tag)) for tag in tags]
         found: dict[bytes, tuple[str, str]] = {}
-        header = "SELECT header FROM logs WHERE log = (SELECT log FROM tags WHERE tags.tag = s.tag LIMIT 1)"
+        select = (
+            "SELECT s.tag, s.label, l.header, l.log, l.base, l.base_count FROM usage_scopes s "
+            "LEFT JOIN logs l ON l.log = (SELECT log FROM tags WHERE tags.tag = s.tag LIMIT 1)"
+        )
         for start in range(0, len(scopes), _TAGS_PER_QUERY):
             some = ", ".join(scopes[start : start + _TAGS_PER_QUERY])
-            sql = f"SELECT tag, label, ({header}) FROM usage_scopes s WHERE scope IN ({some})"
-            for tag, label, packed in self._tx.execute(sql).fetchall():
+            for tag, label, *columns in self._tx.execute(f"{select} WHERE s.scope IN ({some})").fetchall():
                 with suppress(CorruptLog):
-                    pairs = logs.unpack_header(packed).labels.items() if label is None else [unpack_label(label)]
+                    header = logs.header_at(*columns)
+                    pairs = logs.unpack_header(header).labels.items() if label is None else [unpack_label(tag, label)]
                     found.update((tag, pair) for pair in pairs if logs.tag_of("label", *pair) == tag)
         return found
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ..log.errors import CorruptLog
 from . import inbox
 from .database import Transaction
+from .encryption.values import found_at
 from .logs import LogRow, tag_of
 
 _KEY = tag_of("waiting", "title")
@@ -28,12 +29,12 @@ def drop(tx: Transaction, log: int) -> None:
 
 def load(tx: Transaction, wanted: Sequence[int]) -> dict[int, str]:
     """Return the waiting title of each of the `wanted` logs that has one."""
-    sql = "SELECT body FROM inbox WHERE log = ? AND key = ? AND body IS NOT NULL"
+    sql = "SELECT number, body FROM inbox WHERE log = ? AND key = ? AND body IS NOT NULL"
     titles = {}
     for log, result in [(log, tx.execute(sql, (log, _KEY))) for log in wanted]:
-        for (body,) in result.fetchall():
+        for number, body in result.fetchall():
             try:
-                sent = inbox.unpack_body(body)
+                sent = inbox.unpack_body(found_at(body, "inbox", log, number))
             except CorruptLog:  # The owner skips it too.
                 continue
             if isinstance(sent, inbox.SentEvent):

@@ -21,6 +21,8 @@ from ...storage import blobs, logs, usage_tables, work_queue
 from ...storage.copy_ledger import NOBODY, Copy, Ledger
 from ...storage.copy_transfer import Source, Transfer, Unsound, undone_on
 from ...storage.database import Database, Transaction
+from ...storage.encryption.database import backend_of
+from ...storage.encryption.values import decrypt
 from ...storage.logs import LogRow
 from ...storage.store_scans import Progress, id_of
 from ...storage.upgrade import is_upgraded, upgrade
@@ -73,7 +75,7 @@ def copy(source: LiveSessions, dest: LiveSessions, *, mirror: bool, progress: Pr
 
 
 def _location(db: Database) -> str:
-    return getattr(db, "path", db.name)
+    return getattr(backend_of(db), "path", db.name)
 
 
 class _Refused(Exception):
@@ -88,7 +90,7 @@ class _Run:
 
     def __init__(self, source: Source, db: Database, origin: str, mirror: bool) -> None:
         self._source, self._db, self._mirror = source, db, mirror
-        self.ledger = Ledger(origin)
+        self.ledger = Ledger(db, origin)
         self.copied = self.unchanged = self.done = self._last = self._size = 0
         self.kept: list[str] = []
         self.deleted: list[str] = []
@@ -164,7 +166,7 @@ class _Run:
         header, base = logs.unpack_header(row.header), self._base(tx, row)
         old = next((each for each in self.ledger.copies(self._db, tx, row, header) if each.row.name is not None), None)
         if old is not None:
-            same_start = old.follows(row, base) and old.row.header == row.header
+            same_start = old.follows(row, base) and decrypt(old.row.header) == row.header
             if same_start and old.is_as_of(row) and not (self._mirror and old.was_changed):
                 self.unchanged += 1
                 return old.row.log
@@ -178,7 +180,7 @@ class _Run:
                 )
             self.ledger.retire(self._db, tx, old.row)
         try:
-            new = logs.insert(tx, row._replace(base=base, owner=None, rewrites=0), header)
+            new = logs.insert(tx, row._replace(base=base, owner=None, rewrites=0, head=None), header)
         except SessionExists:
             way_out = "Pass --mirror to replace it" if header.id in self.kept else "Delete it there"
             raise _Refused(

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from ...log.errors import CorruptLog, UnsupportedFormat
+from ..encryption.values import Ciphertext
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -54,7 +55,9 @@ def pack(data: bytes, *, level: int = 1, compress_from: int = 256) -> bytes:
 
 
 def unpack(stored: object) -> bytes:
-    """Check a stored value's checksum, and return the bytes that were packed."""
+    """Check a stored value's checksum, and return the bytes that were packed. An encrypted one is decrypted first."""
+    if type(stored) is Ciphertext:
+        stored = stored.cipher.decrypt(stored, stored.place)
     if not isinstance(stored, bytes) or len(stored) < 5 or zlib.crc32(stored) != _CRC_RESIDUE:
         raise CorruptLog("a stored value fails its checksum")
     if stored[:1] == _PLAIN:

@@ -20,7 +20,7 @@ import psycopg
 from ....log.errors import CorruptLog, StorageError, StoreBusy, StoreNotFound
 from ....runtime.interrupts import Finally, guarded, reraise_interrupt
 from ....runtime.os_fork import ProcessLock, take_part
-from ...database import Transaction
+from ...database import OnCreate, Transaction
 from .connection import Connection, milliseconds
 from .lease import Lease, is_alive
 from .pool import Loan, Pool
@@ -49,14 +49,15 @@ class PostgresDatabase:
     for_update = " FOR UPDATE"
     _lease_lock = ProcessLock(lambda: threading.Lock())
 
-    def __init__(self, url: str, *, create: bool, timeout: float) -> None:
+    def __init__(self, url: str, *, create: bool, timeout: float, on_create: OnCreate | None = None) -> None:
         address = parse(url)
         self.name, self.timeout = address.name, timeout
         self._pool = Pool(address, timeout)
         self._lease: Lease | None = None
         take_part(self)
         try:
-            set_up(self, address.schema, create=create)
+            self.version = set_up(self, address.schema, on_create, create=create)
+            """This is the format version that the store had when it was opened."""
         except BaseException:
             self.close()
             raise

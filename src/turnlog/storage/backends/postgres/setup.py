@@ -2,7 +2,7 @@
 
 from ....log.errors import NotAStore, StoreNotFound
 from ... import schema
-from ...database import Database, Transaction
+from ...database import Database, OnCreate, Transaction
 
 # Segments and blobs are compressed already, so the server is told not to try.
 _STATEMENTS = f"""
@@ -28,8 +28,8 @@ _REFUSE_OLDER = (
 )
 
 
-def set_up(db: Database, name: str, *, create: bool) -> None:
-    """Make sure that the schema called `name` holds a store of this version. With `create`, make a missing one."""
+def set_up(db: Database, name: str, on_create: OnCreate | None, *, create: bool) -> int:
+    """Return the format version of the store in the schema called `name`. With `create`, make a missing one."""
     if not db.query(_MARKER, (name,))[0][0]:
         with db.writing(repeatable=True) as tx:
             tx.exclude("set-up")
@@ -44,7 +44,11 @@ def set_up(db: Database, name: str, *, create: bool) -> None:
                 if not contents:  # IF NOT EXISTS would need the right to create schemas even when it does exist.
                     tx.execute(f'CREATE SCHEMA "{name}"')
                 _create_tables(tx)
-    schema.check_version(db.name, db.query("SELECT max(version) FROM turnlog_format")[0][0])
+                if on_create is not None:
+                    on_create(db, tx)
+    version: int = db.query("SELECT max(version) FROM turnlog_format")[0][0]
+    schema.check_version(db.name, version)
+    return version
 
 
 def set_version(tx: Transaction, version: int) -> None:

@@ -11,7 +11,7 @@ from ....log.errors import CorruptLog, NotAStore, SessionClosed, StorageError, S
 from ....runtime.interrupts import Finally, guarded, reraise_interrupt
 from ....runtime.os_fork import ProcessLock, take_part
 from ... import schema
-from ...database import Transaction
+from ...database import OnCreate, Transaction
 from ...owner_tokens import owner_token
 from ...restore_detection import kept_through_vacuum
 from .descriptors import Descriptor
@@ -68,6 +68,8 @@ class SqliteDatabase:
 
     dialect = "sqlite"
     for_update = ""
+    version = 0
+    """This is the format version that the store had when it was opened, or 0 if that created it."""
     _write_mutex = ProcessLock(lambda: threading.RLock())
 
     def __init__(self, name: str, timeout: float) -> None:
@@ -132,8 +134,12 @@ class SqliteDatabase:
         # `secure_delete` clears a row where it lies, but not the copies left behind as it moved between pages.
         with kept_through_vacuum(cast(Any, self)):
             self._maintain("VACUUM")
+        self.empty_wal()
+
+    def empty_wal(self) -> None:
+        """Move the whole WAL into the database file, which erases the earlier versions of its pages."""
         deadline = time.monotonic() + self.timeout
-        while not self._empty_wal():
+        while not self._try_to_empty_wal():
             if time.monotonic() >= deadline:
                 raise StoreBusy(
                     f"a reader of the store at {self.name} kept a transaction open for {self.timeout:g} s, so its "
@@ -225,7 +231,7 @@ class SqliteDatabase:
             connection.executescript(script)
             self._after_write()
 
-    def _empty_wal(self) -> bool:
+    def _try_to_empty_wal(self) -> bool:
         with self.write_lock(), self.connection() as connection:
             self._before_write()
             connection.execute("PRAGMA busy_timeout = 50")  # Writers are kept out for as long as this waits.
@@ -257,25 +263,27 @@ class SqliteDatabase:
         return StorageError(f"the store at {self.name} cannot be used: {error}.")
 
 
-def create_tables(connection: sqlite3.Connection) -> None:
+def create_tables(db: SqliteDatabase, connection: Connection, on_create: OnCreate | None) -> None:
     connection.execute("BEGIN IMMEDIATE")
     for statement in schema.statements("sqlite"):
         connection.execute(statement)
     connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
     connection.execute(f"PRAGMA user_version = {schema.FIRST_VERSION}")
+    if on_create is not None:
+        on_create(cast(Any, db), connection)
     connection.execute("COMMIT")
 
 
-def holds_a_store(name: str, tx: Connection) -> bool:
-    """Return True for a store of this version and False for an empty database. Raise for anything else."""
+def version_of(name: str, tx: Connection) -> int:
+    """Return the format version of a store that this release reads, or 0 for an empty database. Otherwise raise."""
     (application,) = tx.execute("PRAGMA application_id").fetchone()
     (version,) = tx.execute("PRAGMA user_version").fetchone()
     if application == APPLICATION_ID:
         schema.check_version(name, version)
-        return True
+        return int(version)
     if application or version or tx.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchone():
         raise not_ours(name)
-    return False
+    return 0
 
 
 def empty_wal(connection: Connection) -> bool:
@@ -295,13 +303,13 @@ def not_ours(name: str) -> NotAStore:
 class MemoryDatabase(SqliteDatabase):
     """A store in memory has one connection, which one thread uses at a time. A forked child gets its own copy."""
 
-    def __init__(self, *, timeout: float) -> None:
+    def __init__(self, *, timeout: float, on_create: OnCreate | None = None) -> None:
         super().__init__(":memory:", timeout)
         self._connection = sqlite3.connect(
             ":memory:", isolation_level=None, check_same_thread=False, factory=Connection
         )
         self._connection.execute("PRAGMA secure_delete = ON")
-        create_tables(self._connection)
+        create_tables(self, self._connection, on_create)
         take_part(self)
 
     def owner(self) -> str:

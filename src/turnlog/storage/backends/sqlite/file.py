@@ -13,7 +13,8 @@ from contextlib import AbstractContextManager, ExitStack, closing, suppress
 
 from ....log.errors import StorageError, StoreNotFound
 from ....runtime.os_fork import ProcessLock, take_part
-from .database import NO_CHECK, Connection, SqliteDatabase, create_tables, empty_wal, holds_a_store, no_store, not_ours
+from ...database import OnCreate
+from .database import NO_CHECK, Connection, SqliteDatabase, create_tables, empty_wal, no_store, not_ours, version_of
 from .descriptors import Descriptor, Identity, close_spares
 from .file_checks import StoreFiles, gone, identity_at, refuse_foreign_wal, refuse_hard_links
 from .file_locks import FileLock, claim_slot, holds_slot, open_beside
@@ -29,7 +30,7 @@ class FileDatabase(SqliteDatabase):
 
     _pool_mutex = ProcessLock(lambda: threading.Lock())
 
-    def __init__(self, path: str, *, create: bool, timeout: float) -> None:
+    def __init__(self, path: str, *, create: bool, timeout: float, on_create: OnCreate | None = None) -> None:
         super().__init__(path, timeout)
         # Links and later changes of directory must not give one store two sets of lock files.
         self.path = os.path.realpath(path)
@@ -44,7 +45,7 @@ class FileDatabase(SqliteDatabase):
         self._is_store = False
         take_part(self)
         try:
-            self._set_up(create=create)
+            self._set_up(on_create, create=create)
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
@@ -87,7 +88,7 @@ class FileDatabase(SqliteDatabase):
         else:
             self._write_mutex.release()
 
-    def _set_up(self, *, create: bool) -> None:
+    def _set_up(self, on_create: OnCreate | None, *, create: bool) -> None:
         """Check that the file is a store in WAL mode. With `create`, make a missing one."""
         if os.path.isdir(self.path):
             raise not_ours(self.name)
@@ -102,7 +103,7 @@ class FileDatabase(SqliteDatabase):
         if not os.path.isdir(os.path.dirname(self.path)):
             raise StoreNotFound(f"cannot create a store at {self.name}: its folder does not exist.")
         with self.write_lock():
-            self._create()
+            self._create(on_create)
             self._is_store = True
             with self._pool_mutex:
                 self._close_files()  # They were opened with no guard, which would have blocked the switch to WAL mode.
@@ -117,7 +118,7 @@ class FileDatabase(SqliteDatabase):
         finally:
             database.release()
 
-    def _create(self) -> None:
+    def _create(self, on_create: OnCreate | None) -> None:
         """Make the file a store in WAL mode, skipping what is done. A backup by `VACUUM INTO` lacks only the mode."""
         if not os.path.exists(self.path):
             for leftover in ("-wal", "-shm"):  # A process that has the deleted store open may still use these.
@@ -131,7 +132,7 @@ class FileDatabase(SqliteDatabase):
                 connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
             _enter_wal_mode(connection, time.monotonic() + self.timeout)
             if is_new:
-                create_tables(connection)
+                create_tables(self, connection, on_create)
 
     def _shrink(self) -> None:
         """Give free pages back to the system if there are many.
@@ -148,7 +149,8 @@ class FileDatabase(SqliteDatabase):
         if os.path.getsize(self.path) == 1:  # SQLite takes a file of one byte for an empty one.
             raise not_ours(self.name)
         with self.reading() as tx:
-            return holds_a_store(self.name, tx)
+            self.version = version_of(self.name, tx)
+        return self.version > 0
 
     def _protect_read(self, connection: Connection) -> AbstractContextManager[None]:
         if self._guard and connection.shm and (snapshot := self._guard.begin_read(connection.shm)):

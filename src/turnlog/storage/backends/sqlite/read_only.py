@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ....log.errors import StorageError
 from ....runtime.interrupts import Finally, guarded
 from ....runtime.os_fork import take_part
-from .database import Connection, SqliteDatabase, holds_a_store, no_store
+from .database import Connection, SqliteDatabase, no_store, version_of
 from .descriptors import Descriptor, Identity, close_spares, identity
 from .file_checks import refuse_foreign_wal
 from .file_locks import FileLock, holds_slot
@@ -59,8 +59,9 @@ class ReadOnlyDatabase(SqliteDatabase):
         take_part(self)
         try:
             with self.reading() as tx:
-                if not holds_a_store(self.name, tx):
-                    raise no_store(self.name)
+                self.version = version_of(self.name, tx)
+            if not self.version:
+                raise no_store(self.name)
         except BaseException:
             self.close()
             raise

@@ -1,0 +1,96 @@
+"""The ciphers of one store, whose keys are all derived from its data key. Importing this needs `cryptography`."""
+
+import os
+import struct
+import time
+from collections.abc import Collection
+from functools import cached_property, lru_cache
+
+import msgspec
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives import ciphers, hashes
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM, AESSIV
+from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
+
+from .values import DAMAGED, Ciphertext, Decrypted, Place
+
+_PLACED, _COMPARABLE = b"\x02", b"\x03"
+"""One of these is the first byte of each value. They follow the codec bytes of plain values."""
+_PREFIX = struct.Struct(">cI12s")
+"""A placed value starts with its first byte, the hour of its key, and its nonce."""
+_REMEMBERED, _LONGEST_REMEMBERED = 4096, 256
+
+
+class Cipher:
+    """This encrypts and decrypts a store's values. Any thread may use it."""
+
+    def __init__(self, data_key: bytes) -> None:
+        self.data_key = data_key
+        self._siv = AESSIV(self._derive(b"comparable", 64))
+        self._of_hour = lru_cache(_REMEMBERED)(lambda hour: AESGCM(self._derive(b"hour %d" % hour)))
+        # The same few ids and hashes pass through most statements.
+        self._encrypt_short = lru_cache(_REMEMBERED)(self._encrypt_comparable)
+        self._decrypt_short = lru_cache(_REMEMBERED)(self._decrypt_comparable)
+
+    def encrypt(self, value: bytes, place: Place) -> Ciphertext:
+        """Encrypt a value for one place, with AES-256-GCM.
+
+        Random nonces are safe for 2**32 values under one key, so each hour has a key of its own. That allows a million
+        values a second for ever, and writers need not agree on anything.
+        """
+        hour, nonce = int(time.time() // 3600), os.urandom(12)
+        body = self._of_hour(hour).encrypt(nonce, value, msgspec.json.encode(place))
+        stored = Ciphertext(_PREFIX.pack(_PLACED, hour, nonce) + body)
+        stored.cipher, stored.place = self, place
+        return stored
+
+    def decrypt(self, stored: bytes, place: Place) -> bytes:
+        """Undo `encrypt`. Return `DAMAGED` if the value was changed, or is from another place."""
+        try:
+            first, hour, nonce = _PREFIX.unpack_from(stored)
+            value = self._of_hour(hour).decrypt(nonce, memoryview(stored)[_PREFIX.size :], msgspec.json.encode(place))
+        except (InvalidTag, struct.error, TypeError):  # The place comes from columns, which may be damaged too.
+            return DAMAGED
+        return value if first == _PLACED else DAMAGED
+
+    def encrypt_comparable(self, value: bytes) -> bytes:
+        """Encrypt a value with AES-256-SIV, under which equal values stay equal, so that SQL can look them up."""
+        if len(value) > _LONGEST_REMEMBERED:
+            return self._encrypt_comparable(value)
+        return self._encrypt_short(value)
+
+    def read(self, stored: bytes) -> bytes:
+        """Return what a query yields for a stored value: `Decrypted` if it is comparable, or else `Ciphertext`."""
+        if stored[:1] == _COMPARABLE:
+            decrypt = self._decrypt_comparable if len(stored) > _LONGEST_REMEMBERED else self._decrypt_short
+            if (value := decrypt(stored)) is not None:
+                return value
+        ciphertext = Ciphertext(stored)
+        ciphertext.cipher = self
+        return ciphertext
+
+    def keyed_numbers(self, numbers: Collection[int]) -> list[int]:
+        """Map 32-bit numbers to others in a way that only the key can repeat, and return those sorted.
+
+        Each becomes the first 32 bits of one AES block. Sorting hides which input gave which output.
+        """
+        blocks, layout = [0] * (4 * len(numbers)), f"<{4 * len(numbers)}I"
+        blocks[::4] = numbers
+        encrypted = self._block_cipher.encryptor().update(struct.pack(layout, *blocks))
+        return sorted(struct.unpack(layout, encrypted)[::4])
+
+    @cached_property
+    def _block_cipher(self) -> "ciphers.Cipher[ciphers.modes.ECB]":
+        return ciphers.Cipher(ciphers.algorithms.AES(self._derive(b"search")), ciphers.modes.ECB())
+
+    def _derive(self, purpose: bytes, length: int = 32) -> bytes:
+        return HKDFExpand(hashes.SHA256(), length, b"turnlog " + purpose).derive(self.data_key)
+
+    def _encrypt_comparable(self, value: bytes) -> bytes:
+        return value and _COMPARABLE + self._siv.encrypt(value, None)  # Queries rely on b"" sorting first.
+
+    def _decrypt_comparable(self, stored: bytes) -> Decrypted | None:
+        try:
+            return Decrypted(self._siv.decrypt(stored[1:], None))
+        except (InvalidTag, ValueError):
+            return None
