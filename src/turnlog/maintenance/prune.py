@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..log.errors import CorruptLog, InvalidInput, SessionBusy, SessionNotFound, StorageError
+from ..log.errors import CorruptLog, InvalidInput, SessionBusy, SessionExists, SessionNotFound, StorageError
 from ..log.values import FrozenDict
 from ..sessions.ownership.group_commit import borrows_a_blob
 from ..sessions.ownership.live_sessions import LiveSessions
@@ -30,7 +30,7 @@ from ..storage import (
 from ..storage.database import Database, Transaction
 from ..storage.event_rewrites import Change
 from ..storage.logs import LogRow
-from ..storage.segment_table import query_in
+from ..storage.segment_table import Query, query_in
 from ..storage.store_scans import Progress, id_of, matching_sessions, unpublished_logs
 from ..storage.stored_log import StoredLog
 from .disk_usage import SessionSize
@@ -80,8 +80,14 @@ def delete(live_sessions: LiveSessions, id: str, expect_seq: int | None, check: 
         usage_tables.set_up(db)
         with db.writing() as tx:
             usage_tables.lock(tx)
-            going = [logs.acquire(db, tx, id, owner, expect_seq, check)]
-            for seen in sub_agents.descendants(query_in(tx), going[0]):
+            try:
+                going = [logs.acquire(db, tx, id, owner, expect_seq, check)]
+                children = sub_agents.descendants(query_in(tx), going[0])
+            except SessionNotFound:
+                going, children = [], _left_behind(query_in(tx), id, check)
+                if not children or expect_seq is not None:
+                    raise
+            for seen in children:
                 if (row := logs.lock(db, tx, seen.log)) is not None and row.name is not None:
                     if row.owner is not None and db.is_alive(tx, row.owner):
                         raise SessionBusy(f"session {id!r} {_has_open(row)}, so nothing was deleted. Close that first.")
@@ -91,6 +97,16 @@ def delete(live_sessions: LiveSessions, id: str, expect_seq: int | None, check: 
         failed, why = next(iter(failures.items()))
         raise StorageError(f"session {failed!r} was deleted, but {why}.")
     warn_of(list(dict.fromkeys(place for row in going for place in mirrors.places_of(db, row.log))))
+
+
+def _left_behind(query: Query, id: str, check: logs.Check = logs.any_log) -> list[LogRow]:
+    """Return the sub-agents of a session that is gone, at every depth, without those that `check` refuses."""
+    found: dict[int, LogRow] = {}
+    for child in sub_agents.left_behind(query, id):
+        with suppress(SessionExists):
+            check(child)
+            found |= {row.log: row for row in (child, *sub_agents.descendants(query, child))}
+    return [found[log] for log in sorted(found)]
 
 
 def _has_open(sub_agent: LogRow) -> str:
@@ -141,13 +157,23 @@ def _picked(db: Database, choice: Choice) -> list[LogRow]:
     if ids is not None and (isinstance(ids, str) or not isinstance(ids, Iterable)):
         raise InvalidInput(f"ids must be a list of session ids, not {type(ids).__name__}.")
     latest = 2**62 if age is None else max(time.time_ns() // 1000 - age // timedelta(microseconds=1), -1)
-    among = None if ids is None else {logs.find(db, id).log for id in ids}
+    among = None if ids is None else {row.log for id in ids for row in _named(db, id)}
     return matching_sessions(db, tags, latest, among)
+
+
+def _named(db: Database, id: str) -> list[LogRow]:
+    """Return a session's row, or else the rows of the sub-agents that its deletion left behind."""
+    try:
+        return [logs.find(db, id)]
+    except SessionNotFound:
+        if rows := _left_behind(db.query, id):
+            return rows
+        raise
 
 
 def _holds_shared_state(row: LogRow) -> bool:
     """Return whether a log holds an ADK app's or user's state, which is in use however long ago it last changed."""
-    if not re.fullmatch(r"adk(:[^:]*){1,2}", id_of(row)):
+    if not re.fullmatch(r"adk(-[0-9a-f]+)?(:[^:]*){1,2}", id_of(row)):
         return False
     try:
         return logs.unpack_header(row.header).labels.get("framework") == "google-adk"

@@ -4,6 +4,7 @@ They are among the sessions that name it as their parent, which `tags` indexes. 
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from ..log.errors import CorruptLog
 from . import logs
@@ -28,6 +29,16 @@ def descendants(query: Query, row: LogRow, belongs: Callable[[LogRow, LogRow], b
                 found[child.log] = child
                 parents.append(child)
     return [found[log] for log in sorted(found) if log != row.log]
+
+
+def left_behind(query: Query, id: str) -> list[LogRow]:
+    """Return the sub-agents of a session that is gone, oldest first. Release 0.1 deletes a session without them."""
+    found = []
+    for row in map(LogRow._make, query(_CHILDREN, (logs.tag_of("parent", id),))):
+        with suppress(CorruptLog):
+            if logs.unpack_header(row.header).parent_call is not None:
+                found.append(row)
+    return found
 
 
 def is_sub_agent_of(child: LogRow, parent: LogRow) -> bool:

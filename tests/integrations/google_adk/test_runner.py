@@ -9,16 +9,19 @@ from google.adk.agents import LlmAgent, RunConfig
 from google.adk.agents.run_config import StreamingMode
 from google.adk.apps import App
 from google.adk.apps.app import EventsCompactionConfig, ResumabilityConfig
-from google.adk.runners import Runner
+from google.adk.apps.llm_event_summarizer import LlmEventSummarizer
+from google.adk.runners import InMemoryRunner, Runner
 from google.adk.tools import AgentTool, FunctionTool
 from google.genai import types
 
 import turnlog
-from tests.support.adk import CHAT, ask, model_at, synchronous
+from tests.support.adk import CHAT, ask, model_at, said, synchronous
 from tests.support.killed_runs import die, kill_at_die
 from tests.support.model_server import ModelServer
 from tests.support.model_wire import Answer
 from turnlog.integrations.google_adk import TurnlogPlugin, TurnlogSessionService
+from turnlog.storage.upgrade import is_upgraded
+from turnlog.store.store import live_sessions_of
 
 ID = "adk:shop:ann:chat"
 TOKENS_A_CALL = 120
@@ -26,7 +29,7 @@ TOKENS_A_CALL = 120
 
 def runner_of(store, agent, *, plugin=True, **options):
     service = TurnlogSessionService(store)
-    app = App(name="shop", root_agent=agent, plugins=[TurnlogPlugin(service)] if plugin else [], **options)
+    app = App(name="shop", root_agent=agent, plugins=[TurnlogPlugin()] if plugin else [], **options)
     return Runner(app=app, session_service=service, auto_create_session=True)
 
 
@@ -101,6 +104,7 @@ async def test_reported_tokens_equal_spent_tokens_with_sub_agents_and_summaries(
     assert store.usage().total.total == store.usage(session=ID).total.total == spent
     assert store.usage(labels={"user": "ann"}).total.total == spent
     assert store.usage().total.unreported_calls == 0
+    assert "unknown" not in store.usage(by="model").groups
     assert [message.text for message in store.read(ID).derive_messages()] == ["The summary.", "Thanks", "Goodbye."]
     (child,) = store.list(parent=ID)
     assert {hit.session_id for hit in store.search("marmot")} == {
@@ -108,9 +112,53 @@ async def test_reported_tokens_equal_spent_tokens_with_sub_agents_and_summaries(
         *(r.id for r in store.list(parent=child.id)),
     }
     assert len(store.list()) == 4
+    assert is_upgraded(live_sessions_of(store).db), "0.1.0 would delete the parent and leave its sub-agents"
     assert len((await runner.session_service.list_sessions(app_name="shop")).sessions) == 1
     await runner.session_service.delete_session(**CHAT)
     assert (list(store.list()), store.usage().total.total) == ([], spent)
+
+
+@synchronous
+async def test_a_summary_is_counted_under_the_model_that_wrote_it(store):
+    with ModelServer(Answer("Hello."), Answer("The summary.")) as server:
+        summariser = LlmEventSummarizer(model_at(server.url).model_copy(update={"model": "gemini-small"}))
+        summarising = EventsCompactionConfig(compaction_interval=1, overlap_size=0, summarizer=summariser)
+        agent = LlmAgent(name="clerk", model=model_at(server.url))
+        await ask(runner_of(store, agent, events_compaction_config=summarising), "Hi")
+    assert store.usage(by="model").groups["gemini-small"].total == TOKENS_A_CALL
+
+
+@synchronous
+async def test_a_run_in_memory_adds_nothing_to_the_stored_session_of_the_same_name(store):
+    delegating = [Answer(calls=[("researcher", {"request": "go"})]), Answer("Found."), Answer("Done.")]
+    with ModelServer(*delegating * 2) as server:
+        model = model_at(server.url)
+        clerk = LlmAgent(name="clerk", model=model, tools=[AgentTool(LlmAgent(name="researcher", model=model))])
+        stored = runner_of(store, clerk)
+        await ask(stored, "Go")
+        trial = InMemoryRunner(app=stored.app)
+        await trial.session_service.create_session(**CHAT)
+        await ask(trial, "Go")
+    assert (len(server.requests), len(store.list()), store.usage().total.total) == (6, 2, 3 * TOKENS_A_CALL)
+
+
+@synchronous
+async def test_a_tool_that_keeps_a_runner_in_memory_has_each_reply_counted_once(store):
+    async def consult() -> str:
+        for text in ("One", "Two"):
+            async for _ in inner.run_async(user_id="ann", session_id="chat", new_message=said(text)):
+                pass
+        return "Consulted."
+
+    with ModelServer(*[Answer(calls=[("consult", {})]), Answer("1"), Answer("2")] * 2, Answer("Done.")) as server:
+        model = model_at(server.url)
+        inner = InMemoryRunner(
+            app=App(name="shop", root_agent=LlmAgent(name="a", model=model), plugins=[TurnlogPlugin()])
+        )
+        await inner.session_service.create_session(**CHAT)
+        await ask(runner_of(store, LlmAgent(name="clerk", model=model, tools=[consult])), "Go")
+    assert store.usage(session=ID).total.total == len(server.requests) * TOKENS_A_CALL == 7 * TOKENS_A_CALL
+    assert sorted(store.read(row.id).derive_messages()[-1].text for row in store.list(parent=ID)) == list("1122")
 
 
 @synchronous

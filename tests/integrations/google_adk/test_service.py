@@ -100,12 +100,13 @@ async def test_state_that_is_not_json_is_converted_as_the_stock_service_does(sto
 
 @synchronous
 async def test_a_session_is_ordinary_events(store):
-    await filled(store, varied_events(), labels={"team": "sales"})
-    (row,) = [row for row in store.list(labels={"user": "ann", "team": "sales"}) if row.id == ID]
+    service, _ = await filled(store, varied_events(), labels={"team": "sales"})
+    id = service.id_of(**CHAT)
+    (row,) = [row for row in store.list(labels={"user": "ann", "team": "sales"}) if row.id == id]
     assert (row.status, row.values["title"]) == ("idle", "Where is my refund? plain words")
-    kinds = [message.kind for message in store.read(ID).derive_messages()]
+    kinds = [message.kind for message in store.read(id).derive_messages()]
     assert kinds == ["prompt", "prompt", "reply", "result", "result", "reply", "reply"]
-    assert [hit.session_id for hit in store.search("parcel")] == [ID]
+    assert [hit.session_id for hit in store.search("parcel")] == [id]
     spent = store.usage(by="model").total
     assert spent == turnlog.Tokens(input_tokens=60, output_tokens=20, cache_read_tokens=30, cache_write_tokens=10)
 
@@ -180,18 +181,22 @@ async def test_random_use_matches_adks_in_memory_service(store, url):
 
 
 @synchronous
-async def test_a_session_with_other_labels_is_neither_read_nor_changed(store):
-    _, session = await filled(store, [prompt("mine", {"user:card": 1})], labels={"tenant": "a"})
-    other = TurnlogSessionService(store, labels={"tenant": "b"})
-    for use in (
-        other.get_session(**CHAT),
-        other.delete_session(**CHAT),
-        other.append_event(session, prompt("theirs")),
-        other.get_user_state(app_name="shop", user_id="ann"),
-    ):
-        with pytest.raises(turnlog.SessionExists):
-            await use
-    assert (await other.list_sessions(app_name="shop")).sessions == []
+async def test_services_with_other_labels_share_nothing(store):
+    tenants = [{}, {"tenant": "a"}, {"tenant": "b"}, {"org": "a"}, {"tenant": "a", "org": "a"}]
+    for n, labels in enumerate(tenants):
+        service = TurnlogSessionService(store, labels=labels)
+        assert await service.get_session(**CHAT) is None
+        assert await service.get_user_state(app_name="shop", user_id="ann") == {}
+        await service.delete_session(**CHAT)
+        session = await service.create_session(**CHAT)
+        assert session.state == {}
+        await service.append_event(session, prompt("mine", {f"user:{n}": n, f"app:{n}": n}))
+    for n, labels in enumerate(tenants):
+        service = TurnlogSessionService(store, labels=dict(reversed(labels.items())))
+        (listed,) = (await service.list_sessions(app_name="shop")).sessions
+        assert listed.state == (await service.get_session(**CHAT)).state == {f"user:{n}": n, f"app:{n}": n}
+    await store.aprune(older_than=timedelta(0), unfinished=True)
+    assert len(store.list()) == 2 * len(tenants), "pruning by age must leave each tenant's shared state"
     with pytest.raises(turnlog.InvalidInput, match="sets the label 'user' itself"):
         TurnlogSessionService(store, labels={"user": "bob"})
 
@@ -262,10 +267,7 @@ def test_a_kill_keeps_an_event_and_its_shared_state_together(url, is_committed):
 
     async def write():
         store = turnlog.open(url)
-        # The user's state gets a label that the conversation lacks.
-        labelled = TurnlogSessionService(store, labels={"plan": "free"})
-        await labelled.create_session(app_name="shop", user_id="ann", state={"user:n": 1})
-        service, session = await filled(store, [prompt("a", {"app:n": 1})])
+        service, session = await filled(store, [prompt("a", {"app:n": 1, "user:n": 1})])
         if is_committed:
             shared_state.SharedState._has_receipt = wait_for_the_kill
         else:

@@ -141,7 +141,7 @@ class TurnlogSessionStore:
             # Only an import can give a session a `parent_call`, which has it deleted with its parent.
             header = replace(header, id=id, parent_session=parent.id, parent_call=id.rpartition(".")[2])
             header = replace(header, created_at=time.time_ns() // 1_000_000, labels=header.labels | labels_of(key))
-            (outcome,) = self.store.import_sessions([NewSession(header, ())])
+            (outcome,) = self.store.import_sessions([NewSession(header, (), raises_version=True)])
         if outcome.status == "failed":
             raise InvalidInput(f"the sub-agent {key['subpath']!r} could not be stored: {outcome.error}")
 

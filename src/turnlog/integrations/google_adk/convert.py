@@ -12,6 +12,7 @@ from ...log.errors import InvalidInput
 from ...log.values import to_json
 from ...providers import gemini
 from ..lossless import pack
+from ..request_header import UNSEEN
 
 Json = dict[str, Any]
 
@@ -35,6 +36,7 @@ class Draft(NamedTuple):
     packed: Any
     state: Scopes
     spent: Json
+    header: Mapping[str, Any] = UNSEEN
 
 
 def draft_of(event: Event) -> Draft:

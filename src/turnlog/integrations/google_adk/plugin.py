@@ -1,4 +1,4 @@
-"""A plugin for the two things that a session service cannot see: `AgentTool` runs, and calls that a kill cut off."""
+"""A plugin for what a session service cannot see: `AgentTool` runs, requests, and calls that a kill cut off."""
 
 from collections.abc import Sequence
 from contextvars import ContextVar
@@ -7,11 +7,13 @@ from typing import Any
 from google.adk.agents.callback_context import CallbackContext
 from google.adk.agents.invocation_context import InvocationContext
 from google.adk.events import Event
+from google.adk.models import LlmRequest, LlmResponse
 from google.adk.plugins import BasePlugin
-from google.adk.sessions import InMemorySessionService, Session
 from google.adk.tools.tool_context import ToolContext
 from google.genai import types
 
+from ...store.store import SessionStore
+from .model_calls import header_in, watch
 from .service import TurnlogSessionService
 from .sub_agents import SubAgent
 
@@ -22,55 +24,72 @@ _OUTCOME_UNKNOWN = (
 
 
 class _Call:
-    """A tool call in progress in the session `parent`, and the runs that it has started, by their sessions' ids."""
+    """A tool call in the session `parent`, and the runs that it has started, by their invocations' ids."""
 
-    def __init__(self, parent: str, id: str, outer: "_Call | None") -> None:
-        self.parent, self.id = parent, id
+    def __init__(self, store: SessionStore, parent: str, id: str, outer: "_Call | None") -> None:
+        self.store, self.parent, self.id = store, parent, id
         self.sub_agents: dict[str, SubAgent] = {} if outer is None else outer.sub_agents
 
 
 _call: ContextVar[_Call | None] = ContextVar("call", default=None)
+_request: ContextVar[LlmRequest | None] = ContextVar("request", default=None)
 
 
 class TurnlogPlugin(BasePlugin):
-    """Logs each `AgentTool` run as a sub-agent's session, and tells the model of calls whose outcome is unknown."""
+    """Logs each `AgentTool` run as a sub-agent's session, and each request's instructions and tools.
 
-    def __init__(self, service: TurnlogSessionService) -> None:
+    It also tells the model of calls whose outcome is unknown. It does nothing in a run that is neither kept by a
+    `TurnlogSessionService` nor started by a tool of one that is.
+    """
+
+    def __init__(self) -> None:
         super().__init__(name="turnlog")
-        self._service = service
 
     async def on_user_message_callback(
         self, *, invocation_context: InvocationContext, user_message: types.Content
     ) -> None:
-        """Begin a sub-agent's session, or else answer the calls that the last run left open."""
+        """Answer the calls that the last run left open, or else begin a sub-agent's session."""
         session, service, call = invocation_context.session, invocation_context.session_service, _call.get()
-        if call is not None and isinstance(service, InMemorySessionService):
-            call.sub_agents.setdefault(session.id, SubAgent(self._service.store, call.parent, call.id, session))
-        elif not any(part.function_response for part in user_message.parts or ()):
-            await service.append_events(session, _unknown_outcomes(session.events))
+        if isinstance(service, TurnlogSessionService):
+            if not any(part.function_response for part in user_message.parts or ()):
+                await service.append_events(session, _unknown_outcomes(session.events))
+        elif call is not None:
+            sub_agent = SubAgent(call.store, call.parent, call.id, invocation_context)
+            call.sub_agents.setdefault(invocation_context.invocation_id, sub_agent)
+
+    async def before_run_callback(self, *, invocation_context: InvocationContext) -> None:
+        watch(invocation_context)
 
     async def before_tool_callback(self, *, tool_context: ToolContext, **others: Any) -> None:
-        session = tool_context.session
-        if (sub_agent := await _save(session)) is None:
-            parent = self._service.id_of(app_name=session.app_name, user_id=session.user_id, session_id=session.id)
-            _call.set(_Call(parent, tool_context.function_call_id or "", None))
-        else:
-            _call.set(_Call(sub_agent.id, tool_context.function_call_id or "", _call.get()))
+        invocation, id = tool_context.get_invocation_context(), tool_context.function_call_id or ""
+        session, service, outer = invocation.session, invocation.session_service, _call.get()
+        if isinstance(service, TurnlogSessionService):
+            parent = service.id_of(app_name=session.app_name, user_id=session.user_id, session_id=session.id)
+            _call.set(_Call(service.store, parent, id, None))
+        elif outer is not None and (sub_agent := await _save(invocation.invocation_id)) is not None:
+            _call.set(_Call(outer.store, sub_agent.id, id, outer))
 
-    async def before_model_callback(self, *, callback_context: CallbackContext, **others: Any) -> None:
-        await _save(callback_context.session)
+    async def before_model_callback(self, *, callback_context: CallbackContext, llm_request: LlmRequest) -> None:
+        _request.set(llm_request)
+        await _save(callback_context.invocation_id)
+
+    async def after_model_callback(self, *, callback_context: CallbackContext, llm_response: LlmResponse) -> None:
+        """Note the request's header. It is read only now, because the agent's own callbacks may have changed it."""
+        if not llm_response.partial and (request := _request.get()) is not None:
+            invocation = callback_context.get_invocation_context()
+            watch(invocation).headers[callback_context.agent_name, invocation.branch] = header_in(request.config)
 
     async def after_run_callback(self, *, invocation_context: InvocationContext) -> None:
-        await _save(invocation_context.session)
+        await _save(invocation_context.invocation_id)
 
     async def on_run_error_callback(self, *, invocation_context: InvocationContext, **others: Any) -> None:
-        await _save(invocation_context.session)
+        await _save(invocation_context.invocation_id)
 
 
-async def _save(session: Session) -> SubAgent | None:
-    """If a session is a sub-agent's, store its new events and return the sub-agent."""
+async def _save(invocation_id: str) -> SubAgent | None:
+    """If a run is a sub-agent's, store its new events and return the sub-agent."""
     call = _call.get()
-    sub_agent = None if call is None else call.sub_agents.get(session.id)
+    sub_agent = None if call is None else call.sub_agents.get(invocation_id)
     if sub_agent is not None:
         await sub_agent.save()
     return sub_agent

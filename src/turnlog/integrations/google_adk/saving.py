@@ -42,6 +42,8 @@ def _append(session: Session, stored: Stored, draft: Draft) -> None:
 
     numbers = {"turn": position.turn, "step": position.step}
     is_step, has_reply = _is_step(draft), _has(draft, "assistant/message")
+    if has_reply:
+        position = head.save_header(session, draft.header, position)
     if is_step:
         session.append("step/start", numbers)
     appender = Appender(session)

@@ -21,7 +21,8 @@ from ...log.errors import SessionExists, SessionNotFound
 from ...runtime.gc_pause import collector_paused
 from ...store.store import SessionStore
 from ..fold_cache import Conversations, retry_while_busy
-from .convert import Draft, Scopes, draft_of, merged, scopes_of
+from .convert import Draft, Scopes, merged, scopes_of
+from .model_calls import draft_in
 from .names import Address, address, checked_labels, names_in, rows
 from .saving import append_drafts
 from .shared_state import RECEIPT, SharedState
@@ -37,9 +38,9 @@ class _Listed(Stored):
 class TurnlogSessionService(BaseSessionService):
     """A session service for ADK's runner. It is cheap to make, and needs no closing.
 
-    Each session is labelled with its `app` and its `user`, and also with `labels`. A read or a write raises
-    `SessionExists` if the session has another value for one of those. A write waits up to `wait` seconds for another
-    to end, and then raises `SessionBusy`.
+    Each session is labelled with its `app` and its `user`, and also with `labels`. Services share sessions and state
+    only if their `labels` are equal. A write waits up to `wait` seconds for another to end, and then raises
+    `SessionBusy`.
     """
 
     def __init__(self, store: SessionStore, *, labels: Mapping[str, str] | None = None, wait: float = 30.0) -> None:
@@ -91,7 +92,7 @@ class TurnlogSessionService(BaseSessionService):
     async def append_events(self, session: Session, events: list[Event]) -> list[Event]:
         """Append events durably. A crash or a refused event keeps none of them, and none of their state."""
         events = list(events)
-        if drafts := [draft_of(event) for event in events if not event.partial]:
+        if drafts := [draft_in(session, event) for event in events if not event.partial]:
             # If a cancellation left `session` behind the store, the runner could not log that it was cancelled.
             writing = asyncio.ensure_future(self._append(session, drafts))
             try:
@@ -118,7 +119,7 @@ class TurnlogSessionService(BaseSessionService):
 
     def _owners(self, app_name: str, user_id: str) -> tuple[Address, Address]:
         """Return where the app's and the user's state are kept."""
-        return address(app_name, labels={}), address(app_name, user_id, labels=self._labels)
+        return address(app_name, labels=self._labels), address(app_name, user_id, labels=self._labels)
 
     def _shared_state(self, app_name: str, user_id: str) -> tuple[dict[str, Any], dict[str, Any]]:
         app, user = self._owners(app_name, user_id)
@@ -161,7 +162,7 @@ class TurnlogSessionService(BaseSessionService):
         shared: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {}
         sessions = []
         for row in rows(self.store, address(*wanted, labels=self._labels).labels):
-            names = names_in(row.id)
+            names = names_in(row.id, self._labels)
             if len(names) != 3 or names[: len(wanted)] != wanted:  # It holds state or a sub-agent, or is a fork.
                 continue
             _, user, id = names

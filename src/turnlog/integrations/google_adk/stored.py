@@ -16,6 +16,7 @@ from ...sessions.read.views import SessionView
 from ...sessions.session import Session
 from ..appender import MESSAGE_TYPES
 from ..lossless import pack, unpack
+from ..request_header import UNSEEN, log_header
 
 FIELD = "adk"
 EVENT, STATE = "google-adk/event", "google-adk/state"
@@ -32,6 +33,7 @@ class Position(msgspec.Struct, frozen=True, omit_defaults=True):
     """Where a write left off. `id` and `time` are those of ADK's last event, and `base` is a seq.
 
     `running` has the ids of the calls that ADK is about to run or is running, as opposed to long-running ones.
+    `header` is the seq of the latest request's header, if that was seen.
     """
 
     time: float
@@ -40,6 +42,7 @@ class Position(msgspec.Struct, frozen=True, omit_defaults=True):
     turn: int = 0
     step: int = 0
     running: tuple[str, ...] = ()
+    header: int | None = None
 
 
 class Summary(NamedTuple):
@@ -68,6 +71,7 @@ class Head:
         self.size = 0
         self._values: dict[str, bytes] = {}
         self._bytes_since_base = 0
+        self._header: tuple[int | None, Mapping[str, Any]] = None, UNSEEN
 
     def apply(self, event: Event[Any]) -> None:
         if event.type == STATE:
@@ -83,6 +87,15 @@ class Head:
     def state(self) -> dict[str, Any]:
         """Return a new copy of the state."""
         return {key: msgspec.json.decode(value) for key, value in self._values.items()}
+
+    def save_header(self, session: Session, header: Mapping[str, Any], position: Position) -> Position:
+        """Append a request's header if it has changed, and return the position after it."""
+        if position.header != self._header[0]:
+            self._header = position.header, UNSEEN if position.header is None else session.events[position.header].data
+        seq, logged = session.seq, log_header(session, header, self._header[1])
+        if session.seq > seq:
+            self._header = seq if logged else None, logged
+        return msgspec.structs.replace(position, header=self._header[0])
 
     def save(self, session: Session, values: Mapping[str, Any], position: Position) -> Position:
         """Append changes to the state, if there are any, and return the position after them.

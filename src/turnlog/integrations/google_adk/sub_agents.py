@@ -6,14 +6,15 @@ from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 
-from google.adk.sessions import Session
+from google.adk.agents.invocation_context import InvocationContext
 from msgspec.structs import replace
 
 from ...log.errors import SessionNotFound, StorageError
 from ...sessions.ownership.bulk_import import NewSession
 from ...store.store import SessionStore
 from ..fold_cache import Conversations, retry_while_busy
-from .convert import Draft, draft_of
+from .convert import Draft
+from .model_calls import draft_in
 from .saving import append_drafts
 from .stored import Stored, first_event
 
@@ -23,24 +24,27 @@ _WAIT = 30.0
 class SubAgent:
     """One run of a sub-agent, for the call `call_id` in the session `parent`. ADK never reads the copy back."""
 
-    def __init__(self, store: SessionStore, parent: str, call_id: str, session: Session) -> None:
-        self._key = sha256(f"{parent}\0{call_id}\0{session.id}".encode()).hexdigest()[:32]
+    def __init__(self, store: SessionStore, parent: str, call_id: str, invocation: InvocationContext) -> None:
+        self._key = sha256(f"{parent}\0{call_id}\0{invocation.invocation_id}".encode()).hexdigest()[:32]
         self.id = f"adk-agent:{self._key}"
-        self._store, self._parent, self._session = store, parent, session
-        self._saved: set[str] = set()
+        self._store, self._parent, self._session = store, parent, invocation.session
+        # A tool may use one session for several runs, and the earlier ones are counted already.
+        self._saved = {event.id for event in self._session.events}
+        self._is_created = False
         self._lock = asyncio.Lock()
 
     async def save(self) -> None:
         """Store the events that are new since the last call."""
         async with self._lock:
             if new := [event for event in self._session.events if event.id not in self._saved]:
-                await retry_while_busy(partial(self._write, [draft_of(event) for event in new]), _WAIT)
+                await retry_while_busy(partial(self._write, [draft_in(self._session, event) for event in new]), _WAIT)
 
     def _write(self, drafts: Sequence[Draft]) -> None:
         logs = Conversations(self._store, Stored)
-        with suppress(SessionNotFound):  # The parent has been deleted, or is kept by another service.
-            if not self._saved:
+        with suppress(SessionNotFound):  # The parent has been deleted.
+            if not self._is_created:
                 self._create(drafts[0].event.timestamp)
+                self._is_created = True
             with logs.writing(self.id, create=False) as (session, _):
                 append_drafts(logs, session, drafts)
         self._saved |= {draft.event.id for draft in drafts}
@@ -57,6 +61,6 @@ class SubAgent:
             parent_session=self._parent,
             parent_call=self._key,
         )
-        (imported,) = self._store.import_sessions([NewSession(header, [first])])
+        (imported,) = self._store.import_sessions([NewSession(header, [first], raises_version=True)])
         if imported.status == "failed":
             raise StorageError(f"the session of a sub-agent of {self._parent!r} was not stored: {imported.error}")

@@ -14,6 +14,7 @@ from ...log.errors import InvalidInput, SeqMismatch, SessionExists, SessionNotFo
 from ...log.header import SessionHeader, checked_text, new_header
 from ...storage import deletion, logs, usage_ledger, usage_tables
 from ...storage.stored_log import StoredLog
+from ...storage.upgrade import upgrade
 from ..read.prefix import Prefix
 from ..write.new_log import Checked, NewLog, Seed
 from .live_sessions import LiveSessions
@@ -27,12 +28,14 @@ class NewSession:
     """A session to import as it is: with its own times, and with any open turn left for `resume` to repair.
 
     With `shared`, the session is stored as a fork of its parent in this store. Its inherited events are then the
-    parent's, and `events` starts after them.
+    parent's, and `events` starts after them. With `raises_version`, the store is first brought to format version 2,
+    which shuts out release 0.1. Set it for a sub-agent, which that release would leave behind when it deletes a parent.
     """
 
     header: SessionHeader
     events: Seed
     shared: bool = False
+    raises_version: bool = False
 
 
 class Imported(msgspec.Struct, frozen=True):
@@ -54,6 +57,8 @@ def import_sessions(live_sessions: LiveSessions, sessions: Iterable[NewSession])
         for session in sessions:
             if not isinstance(session, NewSession) or not isinstance(session.header, SessionHeader):
                 raise InvalidInput("import_sessions takes turnlog.NewSession objects, each with a SessionHeader.")
+            if session.raises_version:
+                upgrade(live_sessions.db)
             loader.add(session.header, partial(NewLog.feed, seed=session.events), shared=session.shared)
     return loader.outcomes
 

@@ -65,24 +65,26 @@ class SentRequest:
         is_ours = step.request is not None and step.request.provider in ENCODERS
         if self._options.system is not None and not (is_ours and step.system):
             step = dataclasses.replace(step, system=self._options.system)
-        knows_system = is_ours or step.system is not None or (step.history and step.history[0].role == "system")
+        logged = {} if step.request_seq is None else log.events[step.request_seq].data
+        by_adapter = logged.get("adapter") is True
+        has_system = step.system is not None or (step.history and step.history[0].role == "system")
+        knows_system = is_ours or has_system or (by_adapter and "options" in logged)
         sent = self._lines if knows_system else list(dropwhile(lambda line: line.speaker == "system", self._lines))
         self.has_unchecked_system = len(sent) < len(self._lines)
         differences = []
-        for recorded in self._forms(log, step):
+        for recorded in self._forms(log, step, logged):
             if recorded == sent:
-                return self._tool_difference(step, is_ours=is_ours)
+                return self._tool_difference(step, is_ours=is_ours, by_adapter=by_adapter)
             differences.append(Difference(recorded, sent))
         return max(differences, key=lambda difference: difference.common)
 
-    def _forms(self, log: Reader, step: RecordedStep) -> Iterator[list[Line]]:
+    def _forms(self, log: Reader, step: RecordedStep, logged: Mapping[str, Any]) -> Iterator[list[Line]]:
         """Yield the lines of each request that stands for the step's."""
         history = list(map(_as_a_framework_sends, step.history))
         prompt = [Message("system", (Text(step.system),), -1)] if step.system else []
         yield self._reading.lines([*prompt, *history])
         if prompt and (opening := list(takewhile(lambda message: message.role == "system", history))):
             yield self._reading.lines([*opening, *prompt, *history[len(opening) :]])
-        logged = {} if step.request_seq is None else log.events[step.request_seq].data
         # A request that turnlog builds for an imported session lacks the system prompt in the other agent's header.
         options = without({**logged.get("options", {}), "system": None if "system" in logged else step.system})
         header = without({"model": self._body["model"], "tools": self._body.get("tools"), "options": options})
@@ -96,11 +98,13 @@ class SentRequest:
         unknown = [Line("unknown", canonical(event.data["message"])) for event in events if "message" in event.data]
         return self._reading.lines(messages) + unknown
 
-    def _tool_difference(self, step: RecordedStep, *, is_ours: bool) -> Difference | None:
-        offered = self._body.get("tools") or ()
-        self.has_unchecked_tools = bool(offered) and not (self._options.ignore_tools or is_ours or step.tools)
-        if self._options.ignore_tools or step.request is None or not (is_ours or (step.tools and offered)):
+    def _tool_difference(self, step: RecordedStep, *, is_ours: bool, by_adapter: bool) -> Difference | None:
+        offered, knows_tools = self._body.get("tools") or (), is_ours or by_adapter
+        self.has_unchecked_tools = bool(offered) and not (self._options.ignore_tools or knows_tools or step.tools)
+        if self._options.ignore_tools or step.request is None or not (knows_tools or (step.tools and offered)):
             return None
+        if by_adapter:  # An adapter logs only functions, since the settings of a hosted tool can hold credentials.
+            offered = list(filter(_is_function, _declarations(offered)))
         exact = step.request.provider == self._api != "gemini"
         recorded, sent = self._tool_lines(step.tools, exact=exact), self._tool_lines(offered, exact=exact)
         return None if recorded == sent else Difference(recorded, sent)
@@ -126,10 +130,16 @@ def _declarations(tools: Iterable[Any]) -> Iterator[Json]:
     for tool in tools:
         fields = {_plain_name(name): value for name, value in tool.items()} if isinstance(tool, Mapping) else {}
         inner = fields.get("function") or fields.get("custom")
-        if inner or "functiondeclarations" in fields:
+        if fields.get("type") == "namespace":
+            yield from _declarations(fields.get("tools") or ())
+        elif inner or "functiondeclarations" in fields:
             yield from _declarations([inner] if inner else fields["functiondeclarations"])
         else:
             yield fields or {"name": str(tool)}
+
+
+def _is_function(tool: Json) -> bool:
+    return "name" in tool and tool.get("type", "function") == "function"
 
 
 def _name_of(tool: Json) -> str:
