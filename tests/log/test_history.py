@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.pure_logs import history_of, log, random_edited_log, replace, reply, result, rewind, seqs, user
+from tests.support.work import lines_run
 from turnlog import InvalidEvent
 from turnlog.log.history import History, entries_of
 
@@ -84,3 +85,33 @@ def test_a_copy_is_independent_and_remembers_the_edits():
     copied.earlier = original.earlier
     copied.extend(events[3:])
     assert (seqs(original.messages), seqs(copied.messages)) == ([2], [0, 1])
+
+
+def test_a_long_history_that_takes_its_indexes_matches_the_naive_model():
+    for seed in range(10):
+        events, expected = random_edited_log(seed, 400)
+        seen = [[]]
+        history = History(seen.__getitem__)
+        for event in events:
+            history.extend(entries_of([event]))
+            seen.append(list(history.messages))
+            if seed % 2:
+                history.take_index()
+        assert [seqs(messages) for messages in seen] == expected, seed
+
+
+def test_a_rewind_past_a_recent_edit_loads_no_earlier_history_and_changes_only_what_the_edit_did():
+    history = History(lambda count: pytest.fail("an earlier history was loaded"))
+    *events, undo = log(*[user(), reply()] * 5, replace(2, 3, "s"), rewind(10))
+    history.extend(entries_of(events))
+    span, restored = history.plan(undo)
+    assert (span, seqs(restored)) == (slice(2, 3), [2, 3])
+
+
+def test_replacing_an_old_message_costs_no_more_in_a_longer_history():
+    def cost(length):
+        *events, last = log(*[user()] * length, replace(0, 0, "s"), replace(1, 1, "s"))
+        history = history_of(events)
+        return lines_run(lambda: history.extend([last]))
+
+    assert cost(1000) == cost(10)

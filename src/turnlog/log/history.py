@@ -11,6 +11,7 @@ from .blocks import ToolResult
 from .errors import InvalidEvent
 from .event_types import EDIT_TYPES
 from .events import Event
+from .history_lookups import Positions, RecentEdits, without_appended
 from .messages import Message, message_of, replacements_of
 
 Entry: TypeAlias = Message | Event[Any]
@@ -31,9 +32,9 @@ def entries_of(events: Iterable[Event[Any]]) -> list[Entry]:
 class History:
     """A history holds the live messages, and is kept current by giving `extend` each new entry.
 
-    A rewind past an edit needs messages that are no longer here. It calls `earlier(count)`, which must return the
-    history of the log's first `count` events. To start partway through a log, pass the `messages` that its first
-    `count` events gave.
+    A rewind past an edit that is no longer recent needs messages that are not here. It calls `earlier(count)`, which
+    must return the history of the log's first `count` events. To start partway through a log, pass the `messages`
+    that its first `count` events gave.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class History:
         self._edits = [(count - 1, _ANYWHERE)] if count else []
         self._removed = 0
         self._results = _Results()
+        self._positions, self._recent = Positions(), RecentEdits(count - 1)
 
     def copy(self) -> "History":
         """Return an independent copy, whose `earlier` the caller must set.
@@ -53,7 +55,7 @@ class History:
         The callback is not copied, because it would keep this history's session alive.
         """
         copied = History(lambda count: [], self.messages)
-        copied._edits, copied._removed = self._edits.copy(), self._removed
+        copied._edits, copied._removed, copied._recent = self._edits.copy(), self._removed, self._recent.copy()
         return copied
 
     def extend(self, entries: Iterable[Entry]) -> None:
@@ -63,7 +65,9 @@ class History:
             if not isinstance(entry, Message):
                 self._edit(entry)
             elif messages and messages[-1].role != "assistant" and _call_id(entry) is not None:
-                self._results.place(messages, entry)
+                at = self._results.place(messages, entry)
+                if at < len(messages) - 1:
+                    self._positions.forget_from(at)
             else:
                 messages.append(entry)
 
@@ -77,26 +81,22 @@ class History:
         before = edit.data["before"]
         if not 0 <= before <= edit.seq:
             raise InvalidEvent(f"cannot rewind to before seq {before}: the log has {edit.seq} events.")
-        if not self.only_appended_since(before):
-            return slice(None), self.earlier(before)
-        # Results may stand out of seq order, so go back to the last reply that stays, and filter what follows it.
-        start = len(self.messages)
-        while start and not (self.messages[start - 1].role == "assistant" and self.messages[start - 1].seq < before):
-            start -= 1
-        return slice(start, None), [message for message in self.messages[start:] if message.seq < before]
+        if self.only_appended_since(before):
+            return without_appended(self.messages, before)
+        if self._recent.reach_back_to(before):
+            return self._recent.undone(self.messages, before)
+        return slice(0, len(self.messages)), self.earlier(before)
 
     def span(self, start: int, end: int) -> slice:
         """Return the slice from the first message with seq `start` through the last with seq `end`."""
-        # Search from the end, where most edits are, so that replaying many of them is not quadratic.
         messages, stop = self.messages, None
-        for at in range(len(messages) - 1, -1, -1):
+        for at in range(self._positions.after(messages, end) - 1, -1, -1):
             if stop is None and messages[at].seq == end:
                 stop = at + 1
-            if messages[at].seq == start and (at == 0 or messages[at - 1].seq != start):
-                if stop is not None:
-                    return slice(at, stop)
-                if any(message.seq == end for message in messages):
-                    raise InvalidEvent(f"the message with seq {start} comes after the one with seq {end}.")
+            if stop is not None and messages[at].seq == start and (at == 0 or messages[at - 1].seq != start):
+                return slice(at, stop)
+        if stop is not None and any(message.seq == start for message in messages):
+            raise InvalidEvent(f"the message with seq {start} comes after the one with seq {end}.")
         raise InvalidEvent(f"no message in the history has seq {end if stop is None else start}.")
 
     def take_index(self) -> list[int] | None:
@@ -105,10 +105,15 @@ class History:
         An index lets a reader load the history without replaying its edits. One is due only after edits have
         removed enough messages since the last, so all of a log's indexes together take linear space.
         """
-        if self._removed < max(_INDEX_AFTER, len(self.messages) // 4):
+        if self._removed < self._index_after:
             return None
         self._removed = 0
+        self._recent.clear()  # A reader that starts from the index cannot undo these either.
         return [message.seq for message in self.messages]
+
+    @property
+    def _index_after(self) -> int:
+        return max(_INDEX_AFTER, len(self.messages) // 4)
 
     def only_appended_since(self, before: int) -> bool:
         """Return whether the messages older than seq `before` are untouched by every edit since then."""
@@ -121,10 +126,13 @@ class History:
 
     def _edit(self, edit: Event[Any]) -> None:
         span, messages = self.plan(edit)
-        reach, removed = _ANYWHERE, len(self.messages[span])
+        old = self.messages[span]
+        reach, removed = _ANYWHERE, len(old)
         if edit.type == "history/rewind":
             if self.only_appended_since(edit.data["before"]):
                 reach, removed = edit.data["before"], removed - len(messages)
+            elif self._recent.reach_back_to(edit.data["before"]):
+                removed += len(messages)
             else:
                 # Replaying this rewind would load a second history, so make an index due at once.
                 removed += len(messages) + _INDEX_AFTER
@@ -135,6 +143,10 @@ class History:
         self._removed += removed
         self.messages[span] = messages
         self._results = _Results()
+        self._positions.replace(span.start, old, messages)
+        self._recent.add(edit.seq, span.start, len(messages), old)
+        if self._recent.size > 2 * self._index_after:
+            self._recent.clear()
 
 
 def in_call_order(messages: Iterable[Message]) -> list[Message]:
@@ -171,8 +183,8 @@ class _Results:
         """This holds the rank of each message from `_start` on, or -1 for one that answers no call."""
         self._highest_rank = -1
 
-    def place(self, messages: list[Message], result: Message) -> None:
-        """Insert `result` before the first result of a later call, or at the end if there is none."""
+    def place(self, messages: list[Message], result: Message) -> int:
+        """Insert `result` before the first result of a later call, or else at the end. Return its position."""
         ranks = self._ranks
         # Start afresh if there is a newer reply among the messages that have not been ranked yet.
         for at in range(len(messages) - 1, self._start + len(ranks) - 1, -1):
@@ -189,6 +201,7 @@ class _Results:
             at = next(n for n, rank in enumerate(ranks) if rank > own)
         ranks.insert(at, own)
         messages.insert(self._start + at, result)
+        return self._start + at
 
     def _rank(self, message: Message) -> int:
         """Mark the call that `message` answers as answered, and return its rank. Return -1 if there is no such call."""

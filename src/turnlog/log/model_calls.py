@@ -100,7 +100,7 @@ class _LinkedHistory:
 
     def edit(self, event: Event[Any]) -> None:
         span, messages = self._history.plan(event)
-        same = span.start or 0
+        same = span.start
         for old, new in zip(self._history.messages[span], messages, strict=False):
             if old != new:
                 break
