@@ -27,7 +27,7 @@ OF_A_SESSION = [endpoint for endpoint in ENDPOINTS if "{id}" in endpoint.path]
 
 async def by_token(request):
     user = request.headers.get("authorization", "").removeprefix("Bearer ")
-    return Access(labels={"user": user}, actions=ACTIONS) if user else None
+    return Access(labels={"user": user}, actions=ACTIONS, internals=True) if user else None
 
 
 @contextmanager

@@ -65,10 +65,11 @@ def test_no_route_reaches_a_session_that_took_the_id_after_the_labels_were_check
         return checked
 
     monkeypatch.setattr(Call, "view", view_and_hand_over)
+    access = Access(labels=ANN.labels, actions=ACTIONS, internals=True)
     with (
         turnlog.open(url) as store,
         turnlog.open(url) as other,
-        hosting(create_app(store, authorize=lambda request: Access(labels=ANN.labels, actions=ACTIONS))) as site,
+        hosting(create_app(store, authorize=lambda request: access)) as site,
         client_of(site) as client,
     ):
         for method, action, body in ROUTES:

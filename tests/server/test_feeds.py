@@ -99,7 +99,7 @@ def test_an_event_is_not_sent_until_it_is_durable(store, path):
     session = store.create("s")
 
     async def check():
-        async with aclosing(hub.Hub(store).follow(store.read("s"), -1)) as frames:
+        async with aclosing(hub.Hub(store).follow(store.read("s"), -1, internals=True)) as frames:
             await anext(frames)
             with turnlog.open(path) as other, other._db.writing():
                 session.user("waiting for the disk")
@@ -130,7 +130,7 @@ def test_a_stalled_follower_is_cut_off_while_another_keeps_up_and_then_resumes(s
 
     async def check():
         shared = hub.Hub(store)
-        stalled, quick = (shared.follow(store.read("s"), -1) for _ in range(2))
+        stalled, quick = (shared.follow(store.read("s"), -1, internals=True) for _ in range(2))
         await anext(stalled), await anext(quick)
         session.append("app/big", "")
         assert seqs_in(await anext(stalled)) == seqs_in(await anext(quick)) == [0]
@@ -138,7 +138,7 @@ def test_a_stalled_follower_is_cut_off_while_another_keeps_up_and_then_resumes(s
             session.append("app/big", "x" * 500_000)
             assert seqs_in(await anext(quick)) == [seq]
         assert [frames async for frames in stalled] == []
-        async with aclosing(quick), aclosing(shared.follow(store.read("s"), 0)) as resumed:
+        async with aclosing(quick), aclosing(shared.follow(store.read("s"), 0, internals=True)) as resumed:
             await anext(resumed)
             assert [seqs_in(await anext(resumed)) for _ in range(count)] == [[n + 1] for n in range(count)]
         await asyncio.gather(*shared._tasks)  # With nobody following, the polling ends.

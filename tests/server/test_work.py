@@ -24,7 +24,7 @@ def store(url):
 @pytest.fixture
 def callers():
     return {
-        "ann": Access(labels={"user": "ann"}, actions=ACTIONS, name="Ann"),
+        "ann": Access(labels={"user": "ann"}, actions=ACTIONS, name="Ann", internals=True),
         "bob": Access(labels={"user": "bob"}, actions=["submit", "decide", "send"]),
         "admin": Access(),
     }

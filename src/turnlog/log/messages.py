@@ -124,7 +124,7 @@ def as_replacement(event_type: str, data: Mapping[str, Any]) -> dict[str, Any]:
         return {"role": "user", "content": [{"type": "tool-result", **result, **kept}]}
     if origin in ("context", "steering"):
         blocks = [content] if isinstance(content, str) else content
-        opening, closing = _envelope(origin, data["source"]["kind"] if "source" in data else "user")
+        opening, closing = envelope(origin, data["source"]["kind"] if "source" in data else "user")
         content = [opening, *map(escaped, blocks), closing]
     return {"role": origin if origin in ("system", "assistant") else "user", "content": content, **kept}
 
@@ -180,11 +180,11 @@ _TAG = re.compile(r"<(?=[\s/]*+(?:context|steering|(?:[cs][a-z]{0,6})?\Z))", re.
 
 def _enveloped(tag: str, content: tuple[Block, ...], source: str) -> tuple[Block, ...]:
     """Return `content` inside an envelope: a pair of tags that tell the model where it came from."""
-    opening, closing = _envelope(tag, source)
+    opening, closing = envelope(tag, source)
     return (Text(opening), *map(escaped, content), Text(closing))
 
 
-def _envelope(tag: str, source: str) -> tuple[str, str]:
+def envelope(tag: str, source: str) -> tuple[str, str]:
     """Return an envelope's opening and closing tags. `source` is quoted so that it cannot end the tag."""
     quoted = to_json(source).decode().replace("<", "\\u003c").replace(">", "\\u003e")
     return f"<{tag} source={quoted}>", f"</{tag}>"

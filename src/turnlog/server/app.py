@@ -23,7 +23,7 @@ from ..log.values import to_json
 from ..runtime.sync_async import twin
 from ..store.store import SessionStore
 from . import wire
-from .access import Access, Authorize, Refused, require
+from .access import Access, Authorize, Refused, require, require_internals
 from .call import Call
 from .endpoints import ENDPOINTS, Endpoint
 from .errors import error_response
@@ -81,6 +81,8 @@ class _Service:
 
     async def respond(self, endpoint: Endpoint, request: Request) -> ASGIApp:
         access = await self._admit(request)
+        if endpoint.internal:
+            require_internals(access, "what this route serves")
         if endpoint.action is not None:
             require(access, endpoint.action)
         names = dict(request.path_params)
@@ -93,7 +95,7 @@ class _Service:
             if isinstance(given, OutcomeQuery) and given.wait and not await self._still_has(access, request):
                 raise Refused(403, "your access changed while this request waited. Send it again.")
         except TurnlogError as error:
-            return error_response(error, discreet=bool(access.labels))
+            return error_response(error, discreet=bool(access.labels) or not access.sees_internals)
         if isinstance(reply, Feed):
             hub = self._hubs.setdefault(asyncio.get_running_loop(), Hub(self._store))
             return partial(reply.send, hub, partial(self._still_has, access, request))
@@ -144,16 +146,16 @@ class _Service:
 async def _run(endpoint: Endpoint, call: Call, given: object) -> Response | Feed:
     """Call the handler on a worker thread. One that waits for long is async, so that it holds no thread."""
     if inspect.iscoroutinefunction(endpoint.handler):
-        return _reply(endpoint, await endpoint.handler(call, given))
-    return await twin(lambda: _reply(endpoint, endpoint.handler(call, given)))()
+        return _reply(endpoint, call, await endpoint.handler(call, given))
+    return await twin(lambda: _reply(endpoint, call, endpoint.handler(call, given)))()
 
 
-def _reply(endpoint: Endpoint, result: object) -> Response | Feed:
+def _reply(endpoint: Endpoint, call: Call, result: object) -> Response | Feed:
     if isinstance(result, Response | Feed):
         return result
     if result is None:
         return Response(status_code=endpoint.status)
-    return Response(to_json(result), endpoint.status, media_type="application/json")
+    return Response(to_json(call.shown(result)), endpoint.status, media_type="application/json")
 
 
 async def _given(endpoint: Endpoint, request: Request) -> object:

@@ -1,14 +1,18 @@
 """An authorized request. Every way from an id or a filter to a session is here, so that none skips the labels."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from ..log.errors import InvalidInput
-from ..sessions.read.pages import SessionList
+from ..log.errors import InvalidInput, SessionNotFound
+from ..maintenance.search.query import Hits, search
+from ..sessions.ownership.group_commit import has_more_than_chunks
+from ..sessions.read.pages import SessionList, checked_filter, filter_tags
 from ..sessions.read.prefix import Prefix
 from ..sessions.read.views import SessionView, stored_log_of
 from ..storage import logs
-from ..store.store import SessionStore
-from .access import Access
+from ..store.store import SessionStore, live_sessions_of
+from .access import Access, require_internals
+from .narrowing import narrow, searchable
 from .wire import ListFilter
 
 
@@ -28,6 +32,18 @@ class Call:
             raise logs.not_found(view.id)
         return view if at is None else as_of(view, at)
 
+    def sees(self, id: str) -> bool:
+        """Return whether a session exists for the caller."""
+        try:
+            self.view(id=id)
+        except SessionNotFound:
+            return False
+        return True
+
+    def shown(self, value: Any) -> Any:
+        """Return what the caller may see of a reply or a frame."""
+        return value if self.access.sees_internals else narrow(value)
+
     def labels(self, asked: tuple[str, ...]) -> dict[str, str] | None:
         """Return the caller's own labels together with those asked for, or None if no session can have them all."""
         labels = dict(self.access.labels)
@@ -40,7 +56,7 @@ class Call:
         return labels
 
     def sessions(self, query: ListFilter, cursor: str | None = None) -> SessionList:
-        labels = self.labels(query.label)
+        labels = self._labels_of(query)
         if labels is None:
             return SessionList([], None)
         return self.store.list(
@@ -51,8 +67,24 @@ class Call:
             labels=labels,
             status=query.status,
             tags=query.tag,
-            roots=query.roots,
+            roots=query.roots or not self.access.sees_internals,
         )
+
+    def search(self, typed: str, query: ListFilter, cursor: str | None = None, *, prefix: bool = False) -> Hits:
+        """Search what the caller may see of the sessions that `query` picks. Hidden text gives no hit."""
+        labels, internals = self._labels_of(query), self.access.sees_internals
+        if labels is None:
+            return Hits()
+        hashes = filter_tags(query.cwd, query.parent, labels, query.tag)
+        wanted = checked_filter(hashes, query.status, roots=query.roots or not internals)
+        db, shown = live_sessions_of(self.store).settle(has_more_than_chunks), None if internals else searchable
+        return search(db, typed, wanted, query.limit, cursor, None, prefix=prefix, shown=shown)
+
+    def _labels_of(self, query: ListFilter) -> dict[str, str] | None:
+        """Return the labels to filter by. A filter on something hidden is refused, since it would test a guess."""
+        if query.cwd is not None:
+            require_internals(self.access, "a session's cwd")
+        return self.labels(query.label)
 
 
 def same_log(view: SessionView) -> logs.Check:

@@ -1,7 +1,7 @@
 """The table of the API's endpoints. A handler's annotations say what it is given and what it returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, get_type_hints
 
@@ -14,7 +14,8 @@ from .call import Call
 class Endpoint:
     """One route. `action` is what the caller must be allowed, and every route that changes something has one.
 
-    `status` is the one for success, and `frames` is the type of a feed's frames, for OpenAPI.
+    `status` is the one for success, and `frames` is the type of a feed's frames, for OpenAPI. A caller without
+    internals is refused, unless `internal` is false. Their reply then passes through `narrowing.py`.
     """
 
     method: str
@@ -23,21 +24,20 @@ class Endpoint:
     action: Action | None = None
     status: int = 200
     frames: Any = None
+    internal: bool = True
 
     @cached_property
     def hints(self) -> dict[str, Any]:
         return get_type_hints(self.handler)
 
 
-ENDPOINTS = (
+_OF_THE_CONVERSATION = (
     Endpoint("GET", "/api/sessions", reads.sessions),
     Endpoint("GET", "/api/sessions/follow", feeds.follow_list, frames=wire.ListBaseline | wire.ListChanges),
     Endpoint("GET", "/api/search", reads.search),
     Endpoint("GET", "/api/sessions/{id}/page", reads.page),
     Endpoint("GET", "/api/sessions/{id}/follow", feeds.follow, frames=wire.Baseline | wire.NewEvents | wire.NewValues),
-    Endpoint("GET", "/api/sessions/{id}/history", reads.history),
     Endpoint("GET", "/api/sessions/{id}/events", reads.events),
-    Endpoint("GET", "/api/sessions/{id}/timeline", reads.timeline),
     Endpoint("GET", "/api/sessions/{id}/lineage", reads.lineage),
     Endpoint("GET", "/api/sessions/{id}/blobs/{hash}", reads.blob),
     Endpoint("GET", "/api/approvals", work.approvals),
@@ -54,4 +54,9 @@ ENDPOINTS = (
     Endpoint("POST", "/api/sessions/{id}/send", writes.send, "send"),
     Endpoint("POST", "/api/sessions/{id}/cancel", writes.cancel, "cancel"),
     Endpoint("DELETE", "/api/sessions/{id}", writes.delete, "delete", 204),
+)
+ENDPOINTS = (
+    Endpoint("GET", "/api/sessions/{id}/history", reads.history),
+    Endpoint("GET", "/api/sessions/{id}/timeline", reads.timeline),
+    *(replace(endpoint, internal=False) for endpoint in _OF_THE_CONVERSATION),
 )

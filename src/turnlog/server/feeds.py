@@ -90,7 +90,7 @@ def follow(call: Call, given: wire.FollowQuery) -> Feed:
     after = view.last_seq if given.after is None else given.after
     if after > view.last_seq:
         raise SeqMismatch(f"session {view.id!r} ends at seq {view.last_seq}, before {after}. Read its page again.")
-    return Feed(lambda hub: hub.follow(view, after))
+    return Feed(lambda hub: hub.follow(view, after, internals=call.access.sees_internals))
 
 
 def follow_list(call: Call, given: wire.ListFilter) -> Feed:
@@ -99,7 +99,7 @@ def follow_list(call: Call, given: wire.ListFilter) -> Feed:
 
     async def frames(hub: Hub) -> AsyncGenerator[bytes]:
         rows = first
-        yield RETRY + await twin(frame)(wire.ListBaseline(list(rows), rows.next_cursor))
+        yield RETRY + await twin(lambda: frame(call.shown(wire.ListBaseline(list(first), first.next_cursor))))()
         while True:
             await asyncio.sleep(_LIST_POLL)
             try:
@@ -120,7 +120,8 @@ def _changes(call: Call, query: wire.ListFilter, old: SessionList) -> tuple[Sess
     if before == after and old.next_cursor == new.next_cursor:
         return new, b""
     changed = [row for row in new if before.get(row.id) != after[row.id]]
-    return new, frame(wire.ListChanges(changed, new.next_cursor, [id for id in before if id not in after], [*after]))
+    removed = [id for id in before if id not in after]
+    return new, frame(call.shown(wire.ListChanges(changed, new.next_cursor, removed, [*after])))
 
 
 def _versions(rows: SessionList) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """The live feeds of sessions, on one event loop.
 
 One query polls the length of every followed log. Each log has one channel, which reads, folds and encodes
-new events once and hands the same bytes to all its followers. A channel never waits for a follower. One
-that starts behind reads for itself, at its own pace, until it meets the channel.
+new events once and hands the same bytes to all its followers. Those without internals share a second one.
+A channel never waits for a follower. One that starts behind reads for itself, at its own pace, until it
+meets the channel.
 """
 
 import asyncio
@@ -21,6 +22,7 @@ from ..sessions.read.views import SessionView, stored_log_of, waiting_title_of
 from ..storage.lengths import lengths
 from ..store.store import SessionStore, live_sessions_of
 from . import wire
+from .narrowing import narrow
 from .tracker import Tracker
 
 logger = logging.getLogger("turnlog")
@@ -50,7 +52,7 @@ class _Buffer:
     def put(self, frames: bytes) -> None:
         if self.size > MAX_BUFFER:
             self.close()
-        elif not self.cut:
+        elif frames and not self.cut:
             self.frames.append(frames)
             self.size += len(frames)
             self.ready.set()
@@ -101,26 +103,28 @@ class _Channel:
 
 
 class Hub:
-    """A hub holds the channels of one event loop, by incarnation, and polls for their logs' lengths."""
+    """A hub holds the channels of one event loop, and polls for their logs' lengths."""
 
     def __init__(self, store: SessionStore) -> None:
         self._store = store
-        self._channels: dict[str, _Channel] = {}
+        self._channels: dict[tuple[str, bool], _Channel] = {}
+        """Each channel, by its log's incarnation and by whether its followers see internals."""
         self._tasks: set[asyncio.Task[None]] = set()
         self._polling = False
 
-    async def follow(self, view: SessionView, after: int) -> AsyncGenerator[bytes]:
+    async def follow(self, view: SessionView, after: int, *, internals: bool) -> AsyncGenerator[bytes]:
         """Yield the frames after seq `after`, until the follower is too slow or the log has a new incarnation."""
-        key = stored_log_of(view).incarnation
+        key = (stored_log_of(view).incarnation, internals)
         channel, buffer = self._join(key, view), _Buffer()
         try:
             # The follower reads for itself until it is near the channel, and then fills the gap while frames queue.
-            own = Tracker(live_sessions_of(self._store).registry, stored_log_of(view), after + 1)
+            own = Tracker(live_sessions_of(self._store).registry, stored_log_of(view), after + 1, internals=internals)
             values = _raw(await twin(own.values)())
             if waiting_title_of(view) is not None:  # The page shows it already, though it is not in the log yet.
                 renamed = await twin(self._store.projections.snapshot)(view, ["title"])
                 values |= _raw({key: to_json(value) for key, value in renamed.values.items()})
-            yield RETRY + frame(wire.Baseline(view.header, view.incarnation, after, values), after)
+            baseline = wire.Baseline(view.header, view.incarnation, after, values)
+            yield RETRY + frame(baseline if internals else narrow(baseline), after)
             while not channel.ended and not 0 <= channel.count - own.count <= _NEAR:
                 if own.count > channel.count:
                     await asyncio.sleep(_POLL)
@@ -145,10 +149,13 @@ class Hub:
             if not channel.followers and self._channels.get(key) is channel:
                 del self._channels[key]
 
-    def _join(self, key: str, view: SessionView) -> _Channel:
+    def _join(self, key: tuple[str, bool], view: SessionView) -> _Channel:
         channel = self._channels.get(key)
         if channel is None or channel.ended:
-            tracker = Tracker(live_sessions_of(self._store).registry, stored_log_of(view), view.seq)
+            _, internals = key
+            tracker = Tracker(
+                live_sessions_of(self._store).registry, stored_log_of(view), view.seq, internals=internals
+            )
             channel = self._channels[key] = _Channel(stored_log_of(view).row.log, tracker)
         channel.followers += 1
         if not self._polling:
@@ -168,12 +175,13 @@ class Hub:
                     _report(error)
                     found = {}
                 for key, channel in channels.items():
-                    if key not in found:
+                    incarnation, _ = key
+                    if incarnation not in found:
                         channel.end()
                         if self._channels.get(key) is channel:
                             del self._channels[key]
-                    elif found[key] > channel.length:
-                        channel.length = found[key]
+                    elif found[incarnation] > channel.length:
+                        channel.length = found[incarnation]
                         if not channel.reading:
                             channel.reading = True
                             self._spawn(channel.read())
@@ -193,7 +201,7 @@ def _advance(tracker: Tracker, stop: int) -> bytes:
     """Read a batch of the events before `stop`, and encode them and the values that they changed as frames."""
     events, changed = tracker.advance(stop)
     seq = tracker.count - 1
-    frames = frame(wire.NewEvents([*map(msgspec.Raw, events)]), seq)
+    frames = frame(wire.NewEvents([*map(msgspec.Raw, events)]), seq) if events else b""
     return frames + frame(wire.NewValues(seq, _raw(changed)), seq) if changed else frames
 
 

@@ -48,9 +48,14 @@ def _operation(endpoint: Endpoint, schemas: dict[str, Any]) -> dict[str, Any]:
     (_,), named = msgspec.json.schema_components([given])
     fields, required = named[given.__name__]["properties"], named[given.__name__]["required"]
     parameters = [each for name, group in _IN_PATH.items() if f"{{{name}}}" in endpoint.path for each in group]
-    operation = {"operationId": endpoint.handler.__name__, "description": inspect.getdoc(endpoint.handler)}
+    operation: dict[str, Any] = {
+        "operationId": endpoint.handler.__name__,
+        "description": inspect.getdoc(endpoint.handler),
+    }
     if endpoint.action is not None:
         operation["x-action"] = endpoint.action
+    if endpoint.internal:
+        operation["x-internals"] = True
     body: dict[str, Any] = {}
     if endpoint.method == "GET":
         parameters += [{"name": n, "in": "query", "required": n in required, "schema": s} for n, s in fields.items()]

@@ -7,13 +7,14 @@ from typing import Any
 from msgspec.structs import asdict
 from starlette.responses import Response
 
-from ..log.errors import InvalidInput, SessionNotFound
+from ..log.errors import BlobNotFound, InvalidInput, SessionNotFound
 from ..log.events import Event
 from ..log.tokens import estimate_tokens
 from ..sessions.read.views import SessionView, stored_log_of
 from . import transcript, wire
 from .access import ACTIONS
 from .call import Call, as_of
+from .narrowing import shows_blob
 from .paging import take
 from .timeline import timeline as read_timeline
 
@@ -30,8 +31,7 @@ def sessions(call: Call, given: wire.ListQuery) -> wire.Sessions:
 
 def search(call: Call, given: wire.SearchQuery) -> wire.Hits:
     """Search prompts, answers and tool traffic. Anything is a valid `q`."""
-    labels = call.labels(given.label)
-    hits = [] if labels is None else call.store.search(given.q, labels=labels, limit=given.limit)
+    hits = call.search(given.q, wire.ListFilter(limit=given.limit, label=given.label))
     titles = {}
     for id in {hit.session_id for hit in hits}:
         with suppress(SessionNotFound):
@@ -56,6 +56,7 @@ def page(call: Call, given: wire.PageQuery) -> wire.TranscriptPage:
         view.incarnation,
         not actions,
         actions,
+        call.access.sees_internals,
         found.messages,
         found.marks,
         found.next_before,
@@ -122,7 +123,10 @@ def blob(call: Call, given: wire.BlobQuery) -> Response:
         "Content-Security-Policy": "sandbox; default-src 'none'; frame-ancestors 'none'",
         "Content-Disposition": "inline" if shown else "attachment",
     }
-    return Response(call.view().blob(call.hash), 200, headers, given.type if shown else "application/octet-stream")
+    view = call.view()
+    if not call.access.sees_internals and not shows_blob(stored_log_of(view).entries_before(view.seq), call.hash):
+        raise BlobNotFound(f"no prompt or answer of session {view.id!r} has an image or file with hash {call.hash!r}.")
+    return Response(view.blob(call.hash), 200, headers, given.type if shown else "application/octet-stream")
 
 
 def _newest_first(view: SessionView, start: int, stop: int, *, chunks: bool) -> Iterator[Event[Any]]:

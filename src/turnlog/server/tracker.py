@@ -10,15 +10,19 @@ from ..projections.fold import fold
 from ..projections.registry import Registry, snapshot_of
 from ..sessions.read.prefix import Prefix
 from ..storage.stored_log import StoredLog
+from .narrowing import SHOWN_PROJECTIONS, narrow
 
 _BATCH_BYTES = 256 * 1024
 
 
 class Tracker:
-    """A tracker is a position in a stored log, with the projections' values there. It returns both as JSON."""
+    """A tracker is a position in a stored log, with the projections' values there. It returns both as JSON.
 
-    def __init__(self, registry: Registry[Any], stored: StoredLog, count: int) -> None:
-        self.count = count
+    Without `internals`, it returns only what belongs to the conversation.
+    """
+
+    def __init__(self, registry: Registry[Any], stored: StoredLog, count: int, *, internals: bool) -> None:
+        self.count, self._internals = count, internals
         self._registry, self._stored = registry, StoredLog(stored.db, stored.row, stored.header)
         self._cells = Cells(Prefix(self._stored, count))
         self._values: dict[str, bytes] | None = None
@@ -41,8 +45,12 @@ class Tracker:
         events, encoded, size = [], [], 0
         for event in self._reading:
             events.append(event)
-            encoded.append(to_json(event))
-            if (size := size + len(encoded[-1])) >= _BATCH_BYTES:
+            whole = to_json(event)
+            if self._internals:
+                encoded.append(whole)
+            elif (shown := narrow(event)) is not None:
+                encoded.append(to_json(shown))
+            if (size := size + len(whole)) >= _BATCH_BYTES:
                 break
         after = self._values = self._fold(events)
         # A projection that has failed has no value, so clients are told to drop its last one.
@@ -50,7 +58,8 @@ class Tracker:
         return encoded, gone | {key: value for key, value in after.items() if before.get(key) != value}
 
     def _fold(self, events: list[Event[Any]]) -> dict[str, bytes]:
-        cells = self._cells.current(self._registry.table.visible.values())
+        visible = self._registry.table.visible
+        cells = self._cells.current([visible[key] for key in visible if self._internals or key in SHOWN_PROJECTIONS])
         self.count += len(events)
         fold(cells, events, self.count - 1)
         self._cells.source = Prefix(self._stored, self.count)

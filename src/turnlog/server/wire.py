@@ -176,13 +176,15 @@ class TranscriptPage(Json, omit_defaults=True):
     """The messages before seq `stop`. `marks` are the events among them, cut down to what a reader is shown.
 
     Only the tail page has `values` and `stream`, which are as of `asOfSeq`. That is the log's `lastSeq`, unless
-    `at` was given. It also has the session's present `status` and `tags`. `actions` is what the caller may do.
+    `at` was given. It also has the session's present `status` and `tags`. `actions` is what the caller may do,
+    and `internals` says whether they see more than the conversation.
     """
 
     header: Header
     incarnation: str
     read_only: bool
     actions: list[Action]
+    internals: bool
     messages: list[Message]
     marks: list[Event]
     next_before: int | None

@@ -7,7 +7,6 @@ import hashlib
 import uuid
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 from ..log.errors import InvalidInput
 from ..log.values import to_json
@@ -23,6 +22,7 @@ from ..store.submit import Submission
 from . import wire, work_wire
 from .access import Refused, require
 from .call import Call, same_log
+from .narrowing import is_from_a_user
 from .paging import take
 
 
@@ -41,9 +41,9 @@ def start(call: Call, given: work_wire.Start) -> work_wire.Submitted:
 def submit(call: Call, given: work_wire.Submit) -> work_wire.Submitted:
     """Queue a prompt for a worker. `before` rewinds first, and with no prompt the turn carries on from the history.
 
-    If the session does not exist, it is created only for a caller who sees every session.
+    If the session does not exist, it is created only for a caller who sees everything.
     """
-    if not call.access.labels:
+    if not call.access.labels and call.access.sees_internals:
         return _submit(call, call.id, given, before=given.before, check=logs.any_log)
     # Ids are shared by all users, so choosing a new one would tell which are taken, or take another user's next.
     view = call.view()
@@ -75,7 +75,8 @@ def approvals(call: Call, given: work_wire.ApprovalsQuery) -> work_wire.Approval
     fitting, left_out = take(rows, given.limit)
     if left_out is not None:
         rows = read(limit=len(fitting))  # The cursor must be that of the shorter page.
-    return work_wire.Approvals(list(rows), rows.next_cursor)
+    seen = {id for id in {row.session_id for row in rows} if call.access.sees_internals or call.sees(id)}
+    return work_wire.Approvals([row for row in rows if row.session_id in seen], rows.next_cursor)
 
 
 def session_approvals(call: Call, given: wire.Nothing) -> work_wire.Approvals:
@@ -101,19 +102,20 @@ def decide(call: Call, given: work_wire.Decide) -> work_wire.Decided:
 
 def inbox(call: Call, given: work_wire.InboxQuery) -> work_wire.Inbox:
     """List what was sent or submitted and is not in the log as of `asOfSeq`, oldest first, from position `start`."""
-    stored, rows = read_inbox(stored_log_of(call.view()))
+    stored, everything = read_inbox(stored_log_of(call.view()))
+    rows = call.shown(everything)  # Hidden entries must not count in `start` and `total` either.
     return work_wire.Inbox(take(rows[given.start :], given.limit)[0], len(rows), stored.row.count - 1)
 
 
 def withdraw(call: Call, given: work_wire.Withdraw) -> work_wire.Withdrawn:
     """Take an entry out of the inbox. A caller who is limited by labels can withdraw only a user's messages."""
     view = call.view()
-    if call.access.labels:
+    if call.access.labels or not call.access.sees_internals:
         # A submitted prompt can have the same key as a sent entry, and it is the sent one that would go.
         rows = [row for row in read_inbox(stored_log_of(view))[1] if row.key == given.key]
-        if not rows:
+        if not call.shown(rows):
             return work_wire.Withdrawn(False)
-        if not all(_is_from_a_user(row.type, row.data) for row in rows):
+        if not all(is_from_a_user(row.type, row.data) for row in rows):
             raise Refused(403, "this entry was sent by the service, so only the service can withdraw it.")
     return work_wire.Withdrawn(sending.withdraw(live_sessions_of(call.store), view.id, given.key, same_log(view)))
 
@@ -153,8 +155,4 @@ def _is_edit_or_regeneration(view: SessionView, before: int, prompt: str | None)
     if before > view.last_seq:
         return False
     event = view.events[before]
-    return event.type == "assistant/message" or (prompt is not None and _is_from_a_user(event.type, event.data))
-
-
-def _is_from_a_user(type: str, data: Any) -> bool:
-    return type in ("user/message", "steering/message") and data.get("source", {}).get("kind", "user") == "user"
+    return event.type == "assistant/message" or (prompt is not None and is_from_a_user(event.type, event.data))

@@ -20,9 +20,12 @@ class _State(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """How good the fallback's source is. A prompt beats injected text, which beats a message with no text."""
 
 
-title = Projection(
-    "title", state=_State, version=1, initial=_State(), view=View(str | None, lambda s: s.given or s.fallback)
-)
+def _shown(state: _State) -> str | None:
+    """Return the title. Injected text is never one, since end users see titles and must not see that text."""
+    return state.given or (None if state.rank == _INJECTED else state.fallback)
+
+
+title = Projection("title", state=_State, version=1, initial=_State(), view=View(str | None, _shown))
 
 
 @title.on("session/title")
@@ -36,7 +39,7 @@ def _renamed(state: _State, given: str) -> _State:
 
 def title_after(state: _State, given: str) -> str | None:
     """Return the view as it will be once the title `given` has been logged."""
-    return _renamed(state, given).given or state.fallback
+    return _shown(_renamed(state, given))
 
 
 def renamed_state(saved: msgspec.Raw, given: str) -> msgspec.Raw:
