@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
-EXTRAS = postgres,server,langgraph,openai-agents,pydantic-ai,claude-agent-sdk
+EXTRAS = postgres,server,encryption,langgraph,openai-agents,pydantic-ai,claude-agent-sdk
 # ADK needs older releases of some packages than constraints.txt pins, so it has an environment of its own.
 ADK = $(VENV)-adk
 COMPILE = $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --upgrade

@@ -7,6 +7,7 @@ from .log.errors import (
     BlobNotFound,
     BufferFull,
     CorruptLog,
+    EncryptionKeyError,
     IncompleteStream,
     InvalidEvent,
     InvalidInput,
@@ -88,6 +89,7 @@ from .sessions.session import Session
 from .sessions.turns.step import Reply, Step
 from .sessions.turns.tool_run import ToolRun
 from .sessions.turns.turn import Turn
+from .storage.encryption.secret import new_encryption_key
 from .store.approvals import Approval, ApprovalList
 from .store.store import SessionStore, aopen, open
 from .store.submit import Outcome, Submission
@@ -110,6 +112,7 @@ __all__ = [
     "CorruptLog",
     "Cut",
     "DiskUsage",
+    "EncryptionKeyError",
     "Event",
     "File",
     "FrozenDict",
@@ -203,6 +206,7 @@ __all__ = [
     "collector_paused",
     "estimate_tokens",
     "message_of",
+    "new_encryption_key",
     "open",
     "replacements_of",
     "thaw",

@@ -3,11 +3,13 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing, contextmanager
+from functools import partial
 
 import psycopg
 import pytest
 
 import turnlog
+from turnlog.storage.backends.connect import connect
 from turnlog.testing import BackendSuite, owner_token
 
 
@@ -19,6 +21,12 @@ class TestThroughPgBouncer(BackendSuite):
     @pytest.fixture
     def url(self, cluster, pgbouncer):
         return cluster.new_url(pgbouncer)
+
+
+class TestEncrypted(BackendSuite):
+    @pytest.fixture
+    def connect(self, url):
+        return partial(connect, url, create=True, timeout=30, key=turnlog.new_encryption_key())
 
 
 class TestMemory(BackendSuite):

@@ -39,14 +39,20 @@ _WRITE_DELAY = 0.05
 class JsonlPlugin:
     """This plugin keeps a file in `folder` for each session that `store` opens, until the plugin is closed.
 
-    A file is synced by the session's `flush` and `close`, which raise if that fails.
+    A file is synced by the session's `flush` and `close`, which raise if that fails. The files are not encrypted,
+    so an encrypted store is refused unless `plain_text` is set.
     """
 
     _lock = ProcessLock(lambda: threading.Lock())
     _opening = ProcessLock(lambda: threading.RLock())
     """This is held from locking a file until it is unlocked or attached, so our own threads queue for the file."""
 
-    def __init__(self, store: SessionStore, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, store: SessionStore, folder: str | os.PathLike[str], *, plain_text: bool = False) -> None:
+        if store.encrypted and plain_text is not True:
+            raise InvalidInput(
+                "this store is encrypted, and the JSONL plugin would write its sessions out in plain text. "
+                "Pass plain_text=True if you want that, or keep an encrypted backup with `turnlog copy`."
+            )
         self._store, self._folder = store, Path(folder).expanduser().resolve()
         try:
             for each in (self._folder, self._folder / ".locks"):

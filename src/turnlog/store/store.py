@@ -43,6 +43,9 @@ from ..sessions.write.new_log import Seed
 from ..sessions.write.policy import CachePolicy
 from ..storage.backends.connect import connect
 from ..storage.database import Database
+from ..storage.encryption.database import is_encrypted
+from ..storage.encryption.keys import change_key
+from ..storage.encryption.secret import KeyArgument, checked_secret
 from ..storage.session_list import Status
 from ..storage.store_scans import Progress
 from . import naming, opening
@@ -62,6 +65,7 @@ def open(
     *,
     create: bool = True,
     timeout: float = 30.0,
+    encryption_key: KeyArgument = None,
     checkpoint_events: int = _POLICY.events,
     checkpoint_seconds: float = _POLICY.seconds,
 ) -> "SessionStore":
@@ -69,10 +73,14 @@ def open(
 
     `timeout` is how many seconds a write waits for another writer's lock. Besides at creation, at a
     turn's end and at close, projections are checkpointed after `checkpoint_events` or `checkpoint_seconds`.
+
+    `encryption_key` encrypts a new store, and unlocks one that is encrypted. By default it is the environment's
+    `TURNLOG_ENCRYPTION_KEY`, and False means no key. Raises `EncryptionKeyError` if it does not fit the store.
     """
     check_range("checkpoint_events", checkpoint_events, 1)
     policy = CachePolicy(checkpoint_events, checked_seconds("checkpoint_seconds", checkpoint_seconds))
-    return SessionStore(connect(url, create=create, timeout=min(checked_seconds("timeout", timeout), 1e6)), policy)
+    timeout = min(checked_seconds("timeout", timeout), 1e6)
+    return SessionStore(connect(url, create=create, timeout=timeout, key=encryption_key), policy)
 
 
 aopen = twin(open)
@@ -442,6 +450,18 @@ class SessionStore:
         """Report what takes up the store's space, and the `limit` largest sessions."""
         return disk_usage(self._live_sessions.settle(), limit)
 
+    @property
+    def encrypted(self) -> bool:
+        """Whether the store is encrypted at rest."""
+        return is_encrypted(self._db)
+
+    def change_encryption_key(self, new_key: str) -> None:
+        """Make `new_key` the only key that opens this encrypted store. No session is rewritten.
+
+        Processes that have the store open carry on.
+        """
+        change_key(self._live_sessions.db, checked_secret(new_key, "new_key"))
+
     @overload
     def on(self, name: Literal["session/event"], listener: Callable[[Session, Event[Any]], object]) -> Registration: ...
     @overload
@@ -490,6 +510,7 @@ class SessionStore:
     aprune_events = upkeep_twin(prune_events)
     ausage = upkeep_twin(usage)
     aset_billing_labels = upkeep_twin(set_billing_labels)
+    achange_encryption_key = upkeep_twin(change_encryption_key)
     adisk_usage = upkeep_twin(disk_usage)
 
     def __enter__(self) -> Self:

@@ -42,7 +42,7 @@ def checked_secret(key: object, name: str) -> Secret:
     if not isinstance(key, str):
         raise InvalidInput(f"{name} must be a string, not {type(key).__name__}.")
     if not (text := key.removeprefix("\ufeff").strip()):
-        raise InvalidInput(f"{name} is empty. Give a key, such as one from `turnlog key new`, or leave it unset.")
+        raise InvalidInput(f"{name} is empty. Give a key, such as one from `turnlog keygen`, or leave it unset.")
     return Secret(unicodedata.normalize("NFC", text).encode(errors="surrogatepass"))
 
 
