@@ -53,14 +53,13 @@ class ThreadAccess:
 
     def _change(self, change: Callable[[ThreadWriter], T], session: Session, thread: Thread) -> T:
         with session.together():
-            start = session.seq
+            writer = ThreadWriter(thread.attach(session, self.serde), session, self.channel)
             try:
-                writer = ThreadWriter(thread.attach(session, self.serde), session, self.channel)
                 store_cut_state(writer, self.channel)
                 return change(writer)
             except BaseException:
                 thread.forget()
-                if session.seq > start:  # The history may hold messages that no record has.
+                if session.seq > writer.whole_up_to:  # The history may hold messages that no record has.
                     with suppress(TurnlogError):
-                        session.rewind(before=start)
+                        session.rewind(before=writer.whole_up_to)
                 raise

@@ -80,10 +80,13 @@ class Item:
         return self.rest["value"] is not None
 
     def mark_stored(self, seq: int, form: EventForm, rest: Mapping[str, Any], blob: Callable[[str], bytes]) -> None:
-        """Take on the message as it is stored at `seq`, and prepare the copy that later messages are compared with."""
+        """Take on the message as it is stored at `seq`."""
         self.seq, self.ref, self.form, self.rest, self.id = seq, {"$": seq}, form, rest, rest.get("id")
         self._blobs = {block["blob"]: blob(block["blob"]) for block in form.content if "blob" in block}
-        if "class" not in rest:
+
+    def prepare(self) -> None:
+        """Make the copy of a stored message that later ones are compared with, and that `build` copies quickly."""
+        if "class" not in self.rest:
             return
         try:
             fields = self._unpack_fields(_refuse)
@@ -93,7 +96,7 @@ class Item:
         if "usage_metadata" in fields:  # Counts are always ints, and every reply has some.
             exact["usage_metadata"] = fields["usage_metadata"]
         self.comparable = fields if all(map(is_, exact.values(), fields.values())) else exact
-        self.cls, self._fields, self._plan, self._blobs = _CLASSES[rest["class"]], fields, _plan(fields), {}
+        self.cls, self._fields, self._plan, self._blobs = _CLASSES[self.rest["class"]], fields, _plan(fields), {}
 
     def build(self, serde: SerializerProtocol) -> Any:
         """Return the message as a new object, which shares nothing that can change."""
@@ -102,7 +105,6 @@ class Item:
             fields = _copy(self._fields, self._plan)
         elif "class" in self.rest:
             cls, fields = _CLASSES[self.rest["class"]], self._unpack_fields(partial(from_plain, serde))
-            fields = _copy(fields, _plan(fields))
         else:
             return unpack(
                 self.rest["value"], self.form.content, self._blobs.__getitem__, other=partial(from_plain, serde)
@@ -117,7 +119,8 @@ class Item:
 
     def _unpack_fields(self, other: Callable[[Any], object]) -> dict[str, Any]:
         stored = unpack(self.rest["value"], self.form.content, self._blobs.__getitem__, other=other)
-        return {**_DEFAULTS[_CLASSES[self.rest["class"]]], "id": self.id, **stored}
+        cls = _CLASSES[self.rest["class"]]
+        return {**_copy(_DEFAULTS[cls], _DEFAULT_PLANS[cls]), "id": self.id, **stored}
 
 
 def rest_of(value: object, id: object, form: EventForm, serde: SerializerProtocol) -> dict[str, Any]:
@@ -230,3 +233,6 @@ def _copy(value: Any, plan: _Plan) -> Any:
     for key, inner in plan:
         new[key] = _copy(new[key], inner) if inner else new[key].copy()
     return new
+
+
+_DEFAULT_PLANS = {cls: _plan(defaults) for cls, defaults in _DEFAULTS.items()}

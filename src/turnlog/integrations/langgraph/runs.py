@@ -23,6 +23,7 @@ from .early_writes import TaskWrites
 
 if TYPE_CHECKING:
     from .access import ThreadAccess
+    from .saving import NewCheckpoint
 
 RUNTIME, DURABILITY = "__pregel_runtime", "__pregel_durability"
 _SAVE_TIME = 60.0
@@ -48,6 +49,11 @@ class Run:
         self.start_seq = start_seq
         """The length of the log when the run read it."""
         self.write_seqs: list[int] = []
+        self.unstored: list[NewCheckpoint] = []
+        """The root graph's checkpoints that wait for the commit of a later one."""
+        self.with_writes_left: list[str] = []
+        """The ids of its stored checkpoints whose early writes wait for that commit too."""
+        self._highest_unsaved = ""
         self.sub_agents: set[str] = set()
         """The namespaces of the subgraphs that have a conversation of their own."""
         self.loops: dict[str, asyncio.AbstractEventLoop] = {}
@@ -80,10 +86,22 @@ class Run:
     def has_saved(self, id: str | None) -> bool:
         return id in self._saved
 
-    @property
-    def has_failed(self) -> bool:
-        """Whether the root graph can save nothing more."""
-        return "" in self._errors
+    def unless_saved(self, ns: str, id: str, keep: Callable[[], None]) -> bool:
+        """Call `keep` unless checkpoint `id` is saved, and return whether that save is still to be expected.
+
+        A run writes only to checkpoints that it has read or saved itself.
+        """
+        with self._lock:
+            if id in self._saved:
+                return False
+            keep()
+            if not ns:
+                self._highest_unsaved = max(self._highest_unsaved, id)
+            return "" not in self._errors
+
+    def is_ahead_of(self, id: str) -> bool:
+        """Return whether the root graph has handed over writes of a later checkpoint, whose save is then queued."""
+        return self._highest_unsaved > id
 
     @contextmanager
     def saving(self, config: RunnableConfig) -> Iterator[None]:

@@ -44,8 +44,9 @@ G = TypeVar("G")
 
 
 class TurnlogSaver(BaseCheckpointSaver[str]):
-    """A checkpointer for sync and async graphs. A checkpoint is durable when `put` returns.
+    """A checkpointer for sync and async graphs.
 
+    A checkpoint is durable when `put` returns, unless the graph has already queued the next: those share a commit.
     It owns a session only while it writes. `channel` is the key of the state whose messages make the session's
     history. A write waits up to `wait` seconds for another process that has the session open. `serde` handles your
     own classes, as in any saver. New threads get `labels`, and a thread with another value for one of them raises
@@ -159,10 +160,13 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
     ) -> RunnableConfig:
         """Store a checkpoint. Raises `ThreadConflict` if the graph's run has been overtaken by another."""
         access, run = self._access(config), run_of(config)
-        with run.saving(config) if run else nullcontext():
-            if run is not None:
-                run.wait_for(_enclosing(config))
-            return saving.put(access, self._early, config, checkpoint, metadata, new_versions, self._wait)
+        new = saving.NewCheckpoint(config, checkpoint, metadata, new_versions)
+        if not saving.keep_for_next(run, new):
+            with run.saving(config) if run else nullcontext():
+                if run is not None:
+                    run.wait_for(_enclosing(config))
+                saving.put(access, self._early, run, new, self._wait)
+        return reading.config_of(access.id, new.ns, new.id)
 
     async def aput(
         self,
@@ -172,26 +176,29 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         access, run = self._access(config), run_of(config)
-        with run.saving(config) if run else nullcontext():
-            if run is not None:
-                await run.await_for(_enclosing(config))
-            put = partial(saving.put, access, self._early, config, checkpoint, metadata, new_versions, 0)
-            return await retry_while_busy(put, self._wait)
+        new = saving.NewCheckpoint(config, checkpoint, metadata, new_versions)
+        if not saving.keep_for_next(run, new):
+            with run.saving(config) if run else nullcontext():
+                if run is not None:
+                    await run.await_for(_enclosing(config))
+                await retry_while_busy(partial(saving.put, access, self._early, run, new, 0), self._wait)
+        return reading.config_of(access.id, new.ns, new.id)
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        task, run = TaskWrites(task_id, task_path, tuple(writes)), run_of(config)
-        with run.saving(config) if run else nullcontext():
-            saving.put_writes(self._access(config), self._early, config, task, self._wait)
+        access, task, run = self._access(config), TaskWrites(task_id, task_path, tuple(writes)), run_of(config)
+        if not saving.keep_writes(access, self._early, config, task):
+            with run.saving(config) if run else nullcontext():
+                saving.put_writes(access, self._early, config, task, self._wait)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        task, run = TaskWrites(task_id, task_path, tuple(writes)), run_of(config)
-        with run.saving(config) if run else nullcontext():
-            put = partial(saving.put_writes, self._access(config), self._early, config, task, 0)
-            await retry_while_busy(put, self._wait)
+        access, task, run = self._access(config), TaskWrites(task_id, task_path, tuple(writes)), run_of(config)
+        if not saving.keep_writes(access, self._early, config, task):
+            with run.saving(config) if run else nullcontext():
+                await retry_while_busy(partial(saving.put_writes, access, self._early, config, task, 0), self._wait)
 
     def delete_thread(self, thread_id: str) -> None:
         with suppress(SessionNotFound), self._access_to(thread_id).reading():

@@ -1,8 +1,8 @@
 """Stores the checkpoints and writes that LangGraph hands over, which it does from the background and in any order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, get_checkpoint_metadata
@@ -13,77 +13,104 @@ from .access import ThreadAccess
 from .conflicts import ThreadConflict, check_parent, from_graph
 from .early_writes import EarlyWrites, TaskWrites
 from .items import Item
-from .runs import Run, run_of
+from .runs import RUNTIME, Run, run_of
 from .writing import ThreadWriter
 
 T = TypeVar("T")
 
 
-def put(
-    access: ThreadAccess,
-    early: EarlyWrites,
-    config: RunnableConfig,
-    checkpoint: Checkpoint,
-    metadata: CheckpointMetadata,
-    new_versions: ChannelVersions,
-    wait: float,
-) -> RunnableConfig:
-    """Store a checkpoint, in one commit with the writes that waited for it."""
-    where, run = config["configurable"], run_of(config)
-    ns, id, parent = where.get("checkpoint_ns") or "", checkpoint["id"], where.get("checkpoint_id")
-    full_metadata = get_checkpoint_metadata(config, metadata)
-    # No node runs between loading a thread and storing its input, so nothing has changed in place.
-    changed = new_versions if from_graph(config) and metadata.get("source") == "input" else None
-    own_writes: list[TaskWrites] = []
+class NewCheckpoint(NamedTuple):
+    """The arguments of one `put`."""
+
+    config: RunnableConfig
+    checkpoint: Checkpoint
+    metadata: CheckpointMetadata
+    new_versions: ChannelVersions
+
+    @property
+    def ns(self) -> str:
+        return self.config["configurable"].get("checkpoint_ns") or ""
+
+    @property
+    def id(self) -> str:
+        return self.checkpoint["id"]
+
+
+def keep_for_next(run: Run | None, new: NewCheckpoint) -> bool:
+    """Keep a checkpoint for the commit of the next, if the graph has run ahead and that is about to follow.
+
+    So a graph that is quicker than the disk shares commits. Nothing waits longer for it, since LangGraph hands over
+    the next checkpoint as soon as this call returns, and a tool waits until its own is durable.
+    """
+    if run is None or new.ns or not run.is_ahead_of(new.id):
+        return False
+    # The config holds the run's runtime, which would keep the run alive.
+    where = {name: value for name, value in new.config["configurable"].items() if name != RUNTIME}
+    run.unstored.append(new._replace(config={**new.config, "configurable": where}))
+    return True
+
+
+def put(access: ThreadAccess, early: EarlyWrites, run: Run | None, new: NewCheckpoint, wait: float) -> None:
+    """Store a checkpoint, in one commit with the checkpoints and the writes that waited for it."""
+    group = [*run.unstored, new] if run is not None and not new.ns else [new]
+    # Writes that came while the last commit was being made have been left for this one.
+    left = [] if run is None or new.ns else run.with_writes_left
+    taken: dict[str, list[TaskWrites]] = {id: [] for id in [*left, *(each.id for each in group)]}
 
     def store(writer: ThreadWriter) -> list[Item]:
-        latest = reading.latest(writer.thread, where)
-        if not ns:
-            check_parent(writer.thread, run, config, metadata, id, latest)
-        for task in run.take_for_child(str(parent)) if run else ():
-            _store_writes(run, ns, str(parent), [task], writer)
-        conversation = writer.checkpoint(ns, parent, checkpoint, full_metadata, latest, changed)
-        own_writes.extend(early.take((access.id, ns, id)))
-        _store_writes(run, ns, id, own_writes, writer)
-        if run is not None:
-            run.note_counted(writer.take_counted())
-            if not ns and run.saves_at_exit(ns) and "source" in metadata:  # An empty parent may come first.
-                writer.record_spent(run.take_uncounted(None))
+        for id, tasks in taken.items():
+            tasks += early.take((access.id, new.ns, id))
+        for id in left:
+            _store_writes(run, new.ns, id, taken[id], writer)
+        for each in group:
+            conversation = _store_checkpoint(run, each, taken[each.id], writer)
         return conversation
 
     try:
         conversation = _write(access, run, store, wait)
     except SessionBusy:  # An async caller tries again.
-        for task in own_writes:
-            early.add((access.id, ns, id), task)
+        for id, tasks in taken.items():
+            for task in tasks:
+                early.add((access.id, new.ns, id), task)
         raise
     except ThreadConflict:
-        early.take((access.id, ns, id))
         _record_lost_replies(access, run)
         raise
     if run is not None:
-        run.sub_agents.update([ns] if conversation else [])
-        run.note_saved(ns, id)
+        run.sub_agents.update([new.ns] if conversation else [])
+        for id in taken:
+            run.note_saved(new.ns, id)
     if conversation:
-        sub_agents.show(access, ns, full_metadata, conversation)
-    _store_early_writes(access, early, run, ns, id)
-    return reading.config_of(access.id, ns, id)
+        sub_agents.show(access, new.ns, get_checkpoint_metadata(new.config, new.metadata), conversation)
+    if run is not None and not new.ns:
+        run.unstored = []
+        run.with_writes_left = [each.id for each in group] if run.is_ahead_of(new.id) else []
+        if run.with_writes_left:
+            return
+    _store_early_writes(access, early, run, new.ns, taken)
+
+
+def keep_writes(access: ThreadAccess, early: EarlyWrites, config: RunnableConfig, task: TaskWrites) -> bool:
+    """Keep a run's writes in memory if they must wait for a checkpoint, and else return False. It does no I/O."""
+    where, run = config["configurable"], run_of(config)
+    ns, id = where.get("checkpoint_ns") or "", str(where["checkpoint_id"])
+    return run is not None and (
+        run.keep_for_child(ns, id, task) or run.unless_saved(ns, id, partial(early.add, (access.id, ns, id), task))
+    )
 
 
 def put_writes(access: ThreadAccess, early: EarlyWrites, config: RunnableConfig, task: TaskWrites, wait: float) -> None:
-    """Store a task's writes, or keep them in memory if they must wait for a checkpoint."""
+    """Store the writes that `keep_writes` did not keep, if their checkpoint is stored or can never be."""
     where, run = config["configurable"], run_of(config)
     ns, id = where.get("checkpoint_ns") or "", str(where["checkpoint_id"])
-    if run is not None and run.keep_for_child(ns, id, task):
-        return
-    if not from_graph(config) or _is_stored(access, run, ns, id):
-        _write(access, run, partial(_store_writes, run, ns, id, [task]), wait)
-        return
-    early.add((access.id, ns, id), task)
-    if _is_stored(access, run, ns, id):  # The checkpoint may have been stored meanwhile, without these writes.
-        _store_early_writes(access, early, run, ns, id)
-    elif run is not None and run.has_failed:
+    if run is not None and not run.has_saved(id):  # The run has failed.
         _record_lost_replies(access, run)
+    elif run is not None or not from_graph(config) or _is_stored(access, ns, id):
+        _write(access, run, partial(_store_writes, run, ns, id, [task]), wait)
+    else:
+        early.add((access.id, ns, id), task)
+        if _is_stored(access, ns, id):  # The checkpoint may have been stored meanwhile, without these writes.
+            _store_early_writes(access, early, run, ns, [id])
 
 
 def _write(access: ThreadAccess, run: Run | None, change: Callable[[ThreadWriter], T], wait: float) -> T:
@@ -104,11 +131,29 @@ def _write(access: ThreadAccess, run: Run | None, change: Callable[[ThreadWriter
             raise
 
 
-def _is_stored(access: ThreadAccess, run: Run | None, ns: str, id: str) -> bool:
-    if run is not None:  # A run writes only to checkpoints that it has read or saved itself.
-        return run.has_saved(id)
+def _is_stored(access: ThreadAccess, ns: str, id: str) -> bool:
     with access.reading() as thread:
         return thread is not None and thread.find(ns, id) is not None
+
+
+def _store_checkpoint(run: Run | None, new: NewCheckpoint, tasks: list[TaskWrites], writer: ThreadWriter) -> list[Item]:
+    """Append a checkpoint, and then its writes. If it is a sub-agent's, return its conversation."""
+    config, checkpoint, metadata, new_versions = new
+    where, ns = config["configurable"], new.ns
+    parent, latest = where.get("checkpoint_id"), reading.latest(writer.thread, where)
+    if not ns:
+        check_parent(writer.thread, run, config, metadata, new.id, latest)
+    if run is not None:
+        _store_writes(run, ns, str(parent), run.take_for_child(str(parent)), writer)
+    # No node runs between loading a thread and storing its input, so nothing has changed in place.
+    changed = new_versions if from_graph(config) and metadata.get("source") == "input" else None
+    conversation = writer.checkpoint(ns, parent, checkpoint, get_checkpoint_metadata(config, metadata), latest, changed)
+    _store_writes(run, ns, new.id, tasks, writer)
+    if run is not None:
+        run.note_counted(writer.take_counted())
+        if not ns and run.saves_at_exit(ns) and "source" in metadata:  # An empty parent may come first.
+            writer.record_spent(run.take_uncounted(None))
+    return conversation
 
 
 def _store_writes(run: Run | None, ns: str, id: str, tasks: list[TaskWrites], writer: ThreadWriter) -> None:
@@ -122,9 +167,11 @@ def _store_writes(run: Run | None, ns: str, id: str, tasks: list[TaskWrites], wr
                 writer.record_spent(run.take_uncounted(task.task))
 
 
-def _store_early_writes(access: ThreadAccess, early: EarlyWrites, run: Run | None, ns: str, id: str) -> None:
-    if tasks := early.take((access.id, ns, id)):
-        _write(access, run, partial(_store_writes, run, ns, id, tasks), access.wait)
+def _store_early_writes(access: ThreadAccess, early: EarlyWrites, run: Run | None, ns: str, ids: Iterable[str]) -> None:
+    """Store the writes that came while their checkpoints were being committed."""
+    for id in ids:
+        if tasks := early.take((access.id, ns, id)):
+            _write(access, run, partial(_store_writes, run, ns, id, tasks), access.wait)
 
 
 def _record_lost_replies(access: ThreadAccess, run: Run | None) -> None:

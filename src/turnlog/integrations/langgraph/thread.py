@@ -22,7 +22,7 @@ from .value_cache import IN_HISTORY, ValueCache
 CHECKPOINT, WRITES, REMOVED = "langgraph/checkpoint", "langgraph/writes", "langgraph/removed"
 STATUS, PRUNED = "langgraph/status", "langgraph/pruned"
 _RECORDS = (CHECKPOINT, WRITES, REMOVED)
-_FIRST_SCAN = 64
+_FIRST_SCAN = 8
 _SPARE_BYTES = 8 * 1024 * 1024
 _WARM_AFTER = 8
 """After this many uses, a thread has loaded all that a step needs."""
@@ -104,6 +104,7 @@ class Thread:
         if self._indexed_from is None:
             self._indexed_from = self.applied = source.seq
         self.cache.source, self.cache.serde = source, serde
+        self.cache.prepare()
         return self
 
     def apply(self, event: Event[Any], blob: Callable[[str], bytes]) -> None:

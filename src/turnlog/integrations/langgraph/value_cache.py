@@ -42,8 +42,10 @@ class ValueCache:
         self.nodes: dict[int, Any] = {}
         """What each loaded event holds, by seq: an `Item`, or a value's JSON."""
         self.by_id: dict[object, Item] = {}
-        self.by_fingerprint: dict[bytes, Item] = {}
+        self._by_fingerprint: dict[bytes, Item] = {}
         """The items that `by_id` cannot find."""
+        self._unprepared: list[tuple[Item, Item | None]] = []
+        """The items that `prepare` has not seen, each with the one whose place it took in `by_id`."""
         self.encoded: dict[object, Any] = {}
         """The JSON of large values that were met before, by fingerprint or by their items."""
         self.runs: dict[int, tuple[Item, ...]] = {}
@@ -56,9 +58,19 @@ class ValueCache:
         self._unnamed: Item | None = None
         """The last item added, if it has no id. The reducer may be about to give it one."""
 
+    def prepare(self) -> None:
+        """Make the items that were added quick to find, compare and copy. A single read has no use for that."""
+        unprepared, self._unprepared = self._unprepared, []
+        for item, displaced in unprepared:
+            item.prepare()
+            for unfound in (displaced, item if item.cls is None or item.id is None else None):
+                if unfound is not None:
+                    self._by_fingerprint[fingerprint_of(unfound.build(self.serde), self.serde)] = unfound
+
     def items_of(self, values: list[Any]) -> list[Item | None]:
-        """Return what `identify` gives for each value. An unchanged message is found quickly, by its id."""
-        find, identify = self.by_id.get, self.identify
+        """Return what `_identify` gives for each value. An unchanged message is found quickly, by its id."""
+        self.prepare()
+        find, identify = self.by_id.get, self._identify
         try:
             return [
                 item
@@ -73,11 +85,11 @@ class ValueCache:
         except (TypeError, ValueError):  # A field now holds something like an array, which will not be compared.
             return list(map(identify, values))
 
-    def identify(self, value: Any) -> Item | None:
+    def _identify(self, value: Any) -> Item | None:
         """Return a message's item, which is new if it is not stored as it is now, or None for any other value."""
         if isinstance(value, RemoveMessage) or not isinstance(value, BaseMessage | dict | str | tuple | list):
             return None
-        if (item := self.by_fingerprint.get(fingerprint_of(value, self.serde))) is not None:
+        if (item := self._by_fingerprint.get(fingerprint_of(value, self.serde))) is not None:
             return item
         message = as_message(value)
         if message is None or isinstance(message, RemoveMessage):
@@ -111,10 +123,7 @@ class ValueCache:
         item.mark_stored(event.seq, form, rest, blob)
         item.usage_counted |= event.type != OUTSIDE_HISTORY or COUNTED in data
         self.size += len(to_json(data)) + sum([block.get("size", 0) for block in form.content])
-        displaced = self.by_id.get(item.id)
-        for unfound in (displaced, item if item.cls is None or item.id is None else None):
-            if unfound is not None:
-                self.by_fingerprint[fingerprint_of(unfound.build(self.serde), self.serde)] = unfound
+        self._unprepared.append((item, self.by_id.get(item.id)))
         if item.id is not None:
             self.by_id[item.id] = item
         self._unnamed = item if item.id is None and FIELD in data else None

@@ -28,6 +28,8 @@ class ThreadWriter:
         self.thread, self._session, self._channel = thread, session, channel
         self._history = History(thread, session)
         thread.cache.counted = []
+        self.whole_up_to = session.seq
+        """The seq after the last checkpoint or writes that this writer finished, or else that of its first event."""
 
     def checkpoint(
         self,
@@ -148,6 +150,7 @@ class ThreadWriter:
         self.record_spent(cache.to_count)
         cache.counted, cache.to_count = cache.counted + cache.to_count, []
         self.thread.record(self._session, kind, data)
+        self.whole_up_to = self._session.seq
 
     def _messages(self, encoder: Encoder, values: Mapping[str, Any]) -> list[Item]:
         """Return a checkpoint's messages, including the input that it is about to take in.
