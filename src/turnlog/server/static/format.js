@@ -3,11 +3,14 @@
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const DAY = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
+const CENTS = new Intl.NumberFormat("en", { style: "currency", currency: "USD" });
+const UNDER_A_CENT = new Intl.NumberFormat("en", { style: "currency", currency: "USD", maximumSignificantDigits: 2 });
 const GRAPHEMES = new Intl.Segmenter();
 
 export const short = (number) => SHORT.format(number);
 export const whole = (number) => number.toLocaleString("en");
 export const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const dollars = (amount) => (amount < 0.01 ? UNDER_A_CENT : CENTS).format(amount);
 export const clock = (time) => CLOCK.format(time);
 export const dateTime = (time) => `${DAY.format(time)}, ${clock(time)}`;
 

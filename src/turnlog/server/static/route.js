@@ -1,5 +1,5 @@
 // What is on screen, kept in the URL's fragment: `id`, `view`, `at` (as of a seq), `seq` (a message) and `q`
-// (the words to find in that message).
+// (the words to find in that message). In place of a session there can be a `page`, with choices of its own.
 
 export const VIEWS = ["transcript", "history", "events"];
 
@@ -7,7 +7,8 @@ export function currentRoute() {
   const given = new URLSearchParams(location.hash.slice(1));
   const number = (name) => (/^\d{1,15}$/.test(given.get(name)) ? Number(given.get(name)) : null);
   const view = VIEWS.includes(given.get("view")) ? given.get("view") : VIEWS[0];
-  return { id: given.get("id"), view, at: number("at"), seq: number("seq"), q: given.get("q") };
+  const texts = Object.fromEntries(["id", "q", "page", "range", "by", "measure"].map((name) => [name, given.get(name)]));
+  return { ...texts, view, at: number("at"), seq: number("seq") };
 }
 
 export function href(route) {
