@@ -91,6 +91,7 @@ from .sessions.turns.tool_run import ToolRun
 from .sessions.turns.turn import Turn
 from .storage.encryption.secret import new_encryption_key
 from .store.approvals import Approval, ApprovalList
+from .store.erase import ErasureIncomplete
 from .store.store import SessionStore, aopen, open
 from .store.submit import Outcome, Submission
 
@@ -113,6 +114,7 @@ __all__ = [
     "Cut",
     "DiskUsage",
     "EncryptionKeyError",
+    "ErasureIncomplete",
     "Event",
     "File",
     "FrozenDict",

@@ -1,4 +1,4 @@
-"""What `rm` and `prune` share: show what would go, ask, and then remove no more than was shown."""
+"""What the commands that remove sessions share: showing what would go, asking, and reporting what went."""
 
 import sys
 from collections.abc import Callable
@@ -16,7 +16,7 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would c
 
 
 def remove(prune: Callable[..., Pruned], what: str, *, yes: bool, dry_run: bool, as_json: bool) -> Pruned:
-    """Remove sessions, asking first unless `yes` is set, and print the outcome.
+    """Remove sessions, asking first unless `yes` is set, and print the outcome. No more goes than was shown.
 
     `prune` is `store.prune` with its filters given. `what` says what is removed, as in "the chunks of {}", where
     `{}` stands for the number of sessions.
@@ -25,17 +25,17 @@ def remove(prune: Callable[..., Pruned], what: str, *, yes: bool, dry_run: bool,
         with progress_bar("Looking") as update:
             pruned = prune(dry_run=True, progress=update)
         if dry_run or not (pruned.sessions or pruned.abandoned):
-            return _report(pruned, what, as_json)
-        _confirm(pruned, what, as_json)
+            return report(pruned, what, as_json)
+        confirm(pruned, what, as_json)
         with progress_bar("Removing") as update:
             done = prune(ids=[session.id for session in pruned.sessions], progress=update)
-        return _report(Pruned(done.sessions, pruned.skipped | done.skipped, done.abandoned, False), what, as_json)
+        return report(Pruned(done.sessions, pruned.skipped | done.skipped, done.abandoned, False), what, as_json)
     with progress_bar("Removing") as update:
         pruned = prune(progress=update)
-    return _report(pruned, what, as_json)
+    return report(pruned, what, as_json)
 
 
-def _confirm(plan: Pruned, what: str, as_json: bool) -> None:
+def confirm(plan: Pruned, what: str, as_json: bool) -> None:
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         _list(plan)
         sys.stdout.flush()
@@ -44,7 +44,7 @@ def _confirm(plan: Pruned, what: str, as_json: bool) -> None:
         raise TurnlogError("nothing was removed. Answer y, or pass --yes.")
 
 
-def _report(pruned: Pruned, what: str, as_json: bool) -> Pruned:
+def report(pruned: Pruned, what: str, as_json: bool) -> Pruned:
     if as_json:
         print_json(pruned)
     elif not (pruned.sessions or pruned.abandoned):

@@ -41,7 +41,7 @@ from .usage.counting import keeping_usage
 
 logger = logging.getLogger("turnlog")
 
-_PER_WRITE = 100
+PER_WRITE = 100
 _NOT_IDLE = {logs.UNFINISHED: "was interrupted", logs.SUSPENDED: "has a call that waits for approval"}
 
 
@@ -140,14 +140,19 @@ def prune(
         places = left_behind(db, outdated)
         warn_of(places)
         unreached |= dict.fromkeys(places, OUT_OF_DATE)
-    staged = unpublished_logs(db)
-    abandoned = _delete(live_sessions, staged, {}, dry_run, lambda done, total: None, only_idle=False)
+    abandoned = delete_abandoned(live_sessions, dry_run=dry_run)
     if not dry_run:
         try:
             disk_space.reclaim(db)
         except StorageError as error:  # The caller must still learn what was removed.
             logger.warning("the space of what was pruned has not all been given back: %s", error)
-    return Pruned(tuple(sizes), FrozenDict(skipped), len(abandoned), dry_run, FrozenDict(unreached))
+    return Pruned(tuple(sizes), FrozenDict(skipped), abandoned, dry_run, FrozenDict(unreached))
+
+
+def delete_abandoned(live_sessions: LiveSessions, *, dry_run: bool) -> int:
+    """Delete the remains of imports that were killed, and return how many there were."""
+    staged = unpublished_logs(live_sessions.db)
+    return len(_delete(live_sessions, staged, {}, dry_run, lambda done, total: None, only_idle=False))
 
 
 def _picked(db: Database, choice: Choice) -> list[LogRow]:
@@ -203,8 +208,8 @@ def _delete(
     db = live_sessions.db
     sizes: dict[int, SessionSize] = {}
     # Forks go before their parents, which then have no prefix to keep.
-    for stop in range(len(rows), 0, -_PER_WRITE):
-        batch = rows[max(stop - _PER_WRITE, 0) : stop]
+    for stop in range(len(rows), 0, -PER_WRITE):
+        batch = rows[max(stop - PER_WRITE, 0) : stop]
         with db.reading() as tx:
             groups = [[row, *sub_agents.descendants(query_in(tx), row)] for row in batch if row.log not in sizes]
         going: list[list[LogRow]] = []
@@ -217,7 +222,7 @@ def _delete(
                 else:
                     going.append([parent, *children])
             measured = {row.log: disk_space.size_of_log(db, row.log) for group in going for row in group}
-            changed = set() if dry_run else _delete_unchanged(db, going)
+            changed = set() if dry_run else delete_unchanged(db, going)
         for group in going:
             if changed.isdisjoint(row.log for row in group):
                 sizes |= {row.log: SessionSize(id_of(row), row.touched // 1000, measured[row.log]) for row in group}
@@ -227,7 +232,7 @@ def _delete(
     return [sizes[log] for log in sorted(sizes)]
 
 
-def _delete_unchanged(db: Database, groups: list[list[LogRow]]) -> set[int]:
+def delete_unchanged(db: Database, groups: list[list[LogRow]]) -> set[int]:
     """Delete each group of logs in which all are still as they were read. Return the numbers of those that changed."""
     seen = {row.log: (row.epoch, row.count, row.mail) for group in groups for row in group}
     usage_tables.set_up(db)

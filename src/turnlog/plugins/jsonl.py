@@ -26,10 +26,11 @@ from ..runtime.garbage_collection import collecting
 from ..runtime.late_exits import run_later
 from ..runtime.os_fork import ProcessLock, take_part
 from ..runtime.sync_async import twin
+from ..sessions.read.views import SessionView
 from ..sessions.session import Session
 from ..store.store import SessionStore
 from . import erasing
-from .session_file import Ending, SessionFile, file_name, load_jsonl, lock_of, same_event
+from .session_file import Ending, SessionFile, file_name, load_jsonl, lock_of, remove_lock, same_event
 
 logger = logging.getLogger("turnlog")
 
@@ -157,8 +158,10 @@ class JsonlPlugin:
                     if self._store.get_live(session.id) is session:
                         return
                     self._detach(session)  # It has closed, but `session/disposed` has not reached us yet.
-            with closing(lock_of(path)):
+            with closing(lock_of(path)) as lock:
                 change(self._store, path)
+                if not path.exists():
+                    remove_lock(lock)
 
     def _adopt_files(self) -> None:
         """Record as mirrors the files of this store's sessions that are not yet recorded, such as 0.1.0's."""
@@ -256,13 +259,15 @@ class JsonlPlugin:
             if session not in self._files:
                 return
             try:
-                with suppress(SessionNotFound):  # Another listener vetoed its creation.
-                    stored = self._store.read(session.id)
-                    if stored.header == session.header:
-                        file.write(min(stored.seq, session.seq), sync=sync)
-                        if not file.is_recorded and self._store.mirrors.state(str(file.path)) != "current":
-                            self._store.mirrors.record({str(file.path): stored})
-                        file.is_recorded = True
+                if (stored := self._stored(session)) is not None:
+                    file.write(min(stored.seq, session.seq), sync=sync)
+                    if not file.is_recorded and self._store.mirrors.state(str(file.path)) != "current":
+                        self._store.mirrors.record({str(file.path): stored})
+                    file.is_recorded = True
+                # A store that erased the session could not remove the file, since it is locked here.
+                if last and self._store.mirrors.state(str(file.path)) == "deleted":
+                    erasing.remove(self._store, file.path)
+                    remove_lock(file.lock)
             except OSError as error:
                 raise StorageError(
                     f"session {session.id!r} was not written to {file.path}: {error.strerror}."
@@ -271,6 +276,13 @@ class JsonlPlugin:
                 if last:
                     del self._files[session]
                     file.lock.close()
+
+    def _stored(self, session: Session) -> SessionView | None:
+        """Return a live session as it is stored, or None if it was erased, or a listener vetoed its creation."""
+        with suppress(SessionNotFound):
+            stored = self._store.read(session.id)
+            return stored if stored.header == session.header else None
+        return None
 
     def _detach(self, session: Session) -> None:
         self._write(session, sync=True, last=True)

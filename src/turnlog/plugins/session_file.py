@@ -8,8 +8,9 @@ import hashlib
 import mmap
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -120,14 +121,22 @@ def same_event(ours: Event[Any], theirs: Event[Any]) -> bool:
 
 def lock_of(path: Path) -> FileLock:
     """Take the lock that whoever changes a file must hold. Close the result to release it."""
-    lock = FileLock(str(path.parent / ".locks" / path.stem))
-    try:
-        if not lock.try_acquire():
-            raise SessionBusy(f"{path} is being written by another store or process. Close its session there.")
-    except BaseException:
+    while True:
+        with ExitStack() as held:
+            lock = held.enter_context(closing(FileLock(str(path.parent / ".locks" / path.stem))))
+            if not lock.try_acquire():
+                raise SessionBusy(f"{path} is being written by another store or process. Close its session there.")
+            if os.fstat(lock.fd).st_nlink:  # Otherwise its last holder removed it after it was opened here.
+                held.pop_all()
+                return lock
+
+
+def remove_lock(lock: FileLock) -> None:
+    """Delete a lock that is held, and is no longer needed. Its name would keep a deleted session's id."""
+    if sys.platform == "win32":  # An open file cannot be deleted there, which also protects its next holder.
         lock.close()
-        raise
-    return lock
+    with suppress(PermissionError, FileNotFoundError):
+        os.unlink(lock.path)
 
 
 class SessionFile:

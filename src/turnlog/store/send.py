@@ -12,7 +12,7 @@ from ..log.payloads import Payload, is_reserved
 from ..log.strict_json import MAX_EVENT_SIZE
 from ..sessions.ownership.live_sessions import LiveSessions
 from ..sessions.read.inbox_rows import open_state_at_end
-from ..storage import inbox, logs, sub_agents
+from ..storage import inbox, logs, sub_agents, submissions
 from ..storage.database import Database, Transaction
 from ..storage.segment_table import query_in
 from ..storage.upgrade import upgrade
@@ -100,6 +100,17 @@ def cancel(live_sessions: LiveSessions, id: str, check: logs.Check = logs.any_lo
             _request_cancel(db, tx, row)
     close_cancelled(live_sessions, row, submission)
     return True
+
+
+def cancel_everything(db: Database, tx: Transaction, row: logs.LogRow) -> None:
+    """Cancel all of a locked log's unfinished submissions, and its running turn."""
+    if submissions.may_have_any(db, tx, row):
+        for waiting in submissions.not_started(tx, row.log):
+            if waiting.is_untouched:
+                submissions.drop(db, tx, row, waiting)
+        cancel_current(db, tx, row)
+    # Dropping a submission raises the row's `mail`, which numbers the request.
+    _request_cancel(db, tx, logs.lock(db, tx, row.log) or row)
 
 
 def _cancel_sub_agents(db: Database, tx: Transaction, parent: logs.LogRow) -> None:

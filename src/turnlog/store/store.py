@@ -50,6 +50,7 @@ from ..storage.session_list import Status
 from ..storage.store_scans import Progress
 from . import naming, opening
 from .approvals import ApprovalList, decide, list_approvals
+from .erase import erasing
 from .opening import Labels
 from .opening import Path as Path
 from .projection_cache import ProjectionCache
@@ -409,6 +410,17 @@ class SessionStore:
         self._live_sessions.settle(borrows_a_blob)
         choice = Choice(ids, older_than, pages.filter_tags(None, None, labels), unfinished)
         return prune(self._live_sessions, choice, chunks_only=chunks, dry_run=dry_run, progress=progress)
+
+    def erase(self, labels: Labels, *, wait: float = 30.0, dry_run: bool = False) -> Pruned:
+        """Cancel the work of the sessions that have all of `labels`, and remove them, live ones included.
+
+        Running turns have `wait` seconds to stop. If anything is left, the rest still goes, and this raises
+        `ErasureIncomplete`.
+        """
+        return run(erasing(self._live_sessions, labels, wait, dry_run=dry_run))
+
+    async def aerase(self, labels: Labels, *, wait: float = 30.0, dry_run: bool = False) -> Pruned:
+        return await arun(erasing(self._live_sessions, labels, wait, dry_run=dry_run))
 
     def prune_events(self, id: str, seqs: Iterable[int], *, placeholder: str, expect_seq: int) -> None:
         """Put an empty event of type `placeholder` in place of each of `seqs`, which must be of your own types.
