@@ -51,7 +51,9 @@ def test_each_log_has_dshs_history_and_stats(corpus, folder):
             assert (view.id, view.header.created_at) == (expected["header"]["id"], expected["header"]["createdAt"])
             assert outline(turnlog.thaw(view.derive_messages(repaired=True))) == outline(expected["messages"]), log
             with store.resume(session.id) as resumed:
-                assert turnlog.thaw(store.projections.snapshot(resumed).values["stats"]) == expected["stats"], log
+                stats = turnlog.thaw(store.projections.snapshot(resumed).values["stats"])
+                del stats["failedMs"]  # dsh does not time the calls that fail.
+                assert stats == expected["stats"], log
             valid_requests(store, session.id)
 
 

@@ -78,8 +78,26 @@ def test_stats_and_tools_time_the_model_and_each_call(store):
         "ttftSteps": 1,
         "decodeMs": 70,
         "decodeTokens": 7,
+        "failedMs": 0,
     }
     assert found["tools"] == {"read": {"calls": 2, "errors": 1, "ms": 50}}
+
+
+def test_a_step_that_gets_no_reply_is_timed_unless_it_only_runs_a_tool(store):
+    step = {"turn": 1, "step": 1}
+    session = timed(
+        store,
+        (0, "step/start", step),
+        (5000, "step/end", step),
+        (5000, "step/start", step),
+        (5500, "assistant/message", {"content": [call("a")]}),
+        (5600, "step/end", step),
+        (6000, "step/start", step),
+        (6010, "tool/call", {"callId": "a", "name": "read", "arguments": ""}),
+        (6900, "step/end", step),
+    )
+    stats = values(store, session)["stats"]
+    assert (stats["llmMs"], stats["failedMs"]) == (500, 5000)
 
 
 def test_usage_is_by_model_and_a_forks_own_is_told_from_what_it_inherited(store):

@@ -19,6 +19,7 @@ BODIES = {
     "submit": {"prompt": "hi", "key": "k"},
     "decide": {"key": "k", "approve": True},
     "withdraw": {"key": "k"},
+    "switch": {"seq": 1},
     "tag": {"add": ["starred"]},
 }
 CHANGES = [endpoint for endpoint in ENDPOINTS if endpoint.method != "GET"]
@@ -74,10 +75,12 @@ def test_a_failed_lookup_cannot_become_access_to_everything(labels):
 
 def test_another_users_session_answers_exactly_as_one_that_does_not_exist(store):
     with mounted(store, "alice") as alice:
-        absent = [ask(alice, endpoint, params={"at": 99, "key": "k"}) for endpoint in OF_A_SESSION]
+        absent = [ask(alice, endpoint, params={"at": 99, "key": "k", "seq": 0}) for endpoint in OF_A_SESSION]
         with store.create("bob's", labels={"user": "bob"}) as session:
             digest = session.user([{"type": "image", "data": PIXEL}]).data["content"][0]["blob"]
-        present = [ask(alice, endpoint, hash=digest, params={"at": 99, "key": "k"}) for endpoint in OF_A_SESSION]
+        present = [
+            ask(alice, endpoint, hash=digest, params={"at": 99, "key": "k", "seq": 0}) for endpoint in OF_A_SESSION
+        ]
 
     assert [(reply.status_code, reply.text) for reply in present] == [(404, reply.text) for reply in absent]
     assert (len(store.list()), store.resume("bob's").seq) == (1, 1)
@@ -141,7 +144,7 @@ def refused(store, access):
 
 
 def test_a_caller_who_is_limited_by_labels_gets_work_only_by_a_grant(store):
-    assert refused(store, Access(labels={"user": "ann"})) == {"start", "submit", "decide", "withdraw", "tag"}
+    assert refused(store, Access(labels={"user": "ann"})) == {"start", "submit", "decide", "withdraw", "tag", "switch"}
     assert not store.list()
     assert refused(store, Access()) == set()
 

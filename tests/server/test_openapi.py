@@ -14,6 +14,7 @@ def test_every_reply_fits_the_description(store, api):
         step.defer(step.reply(content=[call("refund")]).tool_calls[0])
     store.withdraw("s", store.submit("s", "withdrawn", key="early").key)
     store.send("s", "waiting")
+    last_reply = store.page("s").messages[-1].seq
     description = api.get("/api/openapi.json").json()
     OpenAPI.model_validate(description)
 
@@ -31,7 +32,8 @@ def test_every_reply_fits_the_description(store, api):
             else:
                 if name in BODIES:
                     check(BODIES[name], operation["requestBody"])
-                reply = api.request(method, path, params={"q": "prompt", "key": "early"}, json=BODIES.get(name))
+                query = {"q": "prompt", "key": "early", "seq": last_reply, "styled": True}
+                reply = api.request(method, path, params=query, json=BODIES.get(name))
                 assert reply.is_success == (name != "blob")
                 if reply.content:
                     check(

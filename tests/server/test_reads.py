@@ -71,7 +71,7 @@ def test_pages_add_up_to_the_transcript_with_a_mark_for_each_message(store, api,
         page = api.get("/api/sessions/s/page", params=query).json()
         messages, marks, query["before"] = page["messages"] + messages, page["marks"] + marks, page["nextBefore"]
 
-    assert messages == turnlog.thaw(store.page("s", rewound=rewound).messages)
+    assert messages == [turnlog.thaw(each) | {"kind": each.kind} for each in store.page("s", rewound=rewound).messages]
     assert [m["seq"] for m in marks if m["type"].endswith(("/message", "/result"))] == [m["seq"] for m in messages]
     assert [m["data"]["turn"] for m in marks if m["type"] == "turn/start"] == (
         [1, 2, 3, 4, 5] if rewound else [1, 2, 5]

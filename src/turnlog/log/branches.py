@@ -5,7 +5,7 @@ end back to where it stood before some seq, so the next message becomes another 
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -43,22 +43,14 @@ def branches_after(session_id: str, start: int, entries: Iterable[Entry], count:
     branch_of: dict[int, int] = {}
     """For each message that descends from the parent, this holds the seq of the first message of its branch."""
     parents: set[int] = set()
-    # The transcript ended at `tips[n]` from just after seq `moved_at[n]`, until the next move.
     moved_at, tips = [start - 1], [_PARENT]
-    for entry in entries:
-        tip = tips[-1]
-        if isinstance(entry, Message):
-            if tip == _PARENT:
+    for entry, tip in _moves(start, entries):
+        if isinstance(entry, Message) and tip != _ELSEWHERE:
+            parent = tips[-1]
+            if parent == _PARENT:
                 firsts.append(entry)
-            if tip != _ELSEWHERE:
-                parents.add(tip)
-                branch_of[entry.seq] = entry.seq if tip == _PARENT else branch_of[tip]
-                tip = entry.seq
-        elif entry.type == "history/rewind":
-            before = entry.data["before"]
-            tip = _ELSEWHERE if before < start else tips[bisect_left(moved_at, before) - 1]
-        else:
-            continue
+            parents.add(parent)
+            branch_of[entry.seq] = entry.seq if parent == _PARENT else branch_of[parent]
         moved_at.append(entry.seq)
         tips.append(tip)
     # A rewind into the middle of a branch is on its way to somewhere else, so only a last message counts as its end.
@@ -68,3 +60,34 @@ def branches_after(session_id: str, start: int, entries: Iterable[Entry], count:
         if tip in branch_of and tip not in parents
     }
     return [Branch(session_id, first, branch_of.get(tips[-1]) == first.seq, ends[first.seq]) for first in firsts]
+
+
+def alternatives_after(start: int, entries: Iterable[Entry]) -> dict[int, list[int]]:
+    """Return, for each descendant of one message that has alternatives, their seqs and its own, oldest first.
+
+    The arguments are those of `branches_after`.
+    """
+    children: dict[int, list[int]] = {}
+    parent = _PARENT
+    for entry, tip in _moves(start, entries):
+        if isinstance(entry, Message) and tip != _ELSEWHERE:
+            children.setdefault(parent, []).append(entry.seq)
+        parent = tip
+    return {seq: seqs for seqs in children.values() if len(seqs) > 1 for seq in seqs}
+
+
+def _moves(start: int, entries: Iterable[Entry]) -> Iterator[tuple[Entry, int]]:
+    """Yield each message and rewind, with the message at which the transcript then ended."""
+    # The transcript ended at `tips[n]` from just after seq `moved_at[n]`, until the next move.
+    moved_at, tips = [start - 1], [_PARENT]
+    for entry in entries:
+        if isinstance(entry, Message):
+            tip = _ELSEWHERE if tips[-1] == _ELSEWHERE else entry.seq
+        elif entry.type == "history/rewind":
+            before = entry.data["before"]
+            tip = _ELSEWHERE if before < start else tips[bisect_left(moved_at, before) - 1]
+        else:
+            continue
+        moved_at.append(entry.seq)
+        tips.append(tip)
+        yield entry, tip

@@ -77,6 +77,8 @@ class Encoder:
         self.model: str = header.get("model", "")
         self.rules = rules_of(self.provider, header)
         self.omissions: list[Omission] = []
+        self.corrections: set[Omission] = set()
+        """These are the changes that lose nothing, and so get no warning."""
         self.seq = -1
         """This is the seq of the message that is being encoded."""
         self.system: list[str] = []
@@ -127,7 +129,10 @@ class Encoder:
         `asking` means that a reply is wanted now.
         """
         needs_user = asking and self.alternates and (self.after_reply or not self._has_begun)
-        return self.user(CONTINUE) if needs_user or not self.items else []
+        if not needs_user and self.items:
+            return []
+        self._corrected('a user\'s "Continue." was added, as the API wants one before each reply')
+        return self.user(CONTINUE)
 
     def left_out(self, what: str) -> None:
         """Note for the warning that a part of the current message is not sent. `what` must quote none of its text."""
@@ -198,6 +203,9 @@ class Encoder:
         others = [part for part in parts if not isinstance(part, str)]
         return [f"Attached to the result of call {call.id}:", *others] if others else []
 
+    def _corrected(self, what: str) -> None:
+        self.corrections.add(Omission(self.seq, what))
+
     def _add(self, items: list[Json]) -> None:
         if items:
             self.append(items)
@@ -210,14 +218,17 @@ class Encoder:
             return
         place = self.rules.system_messages
         if place == "none" and not self.items:
+            self._corrected("a system message was sent as the user's, as this model takes none")
             self._add(self.user([Text(text)]))
         elif self.system_apart and not self.items:
             self.system.append(text)
         elif not self.system_apart and (not self.items or (place == "anywhere" and not self.rules.alternating_roles)):
             self.items.append({"role": "system", "content": text})
         elif not self._has_begun:
+            self._corrected("a system message was joined to the first")
             self.items[0]["content"] += f"\n\n{text}"
         else:  # Moving it to the top would change the start of every later request.
+            self._corrected("a system message was sent as context, as the API takes those only at the start")
             note = message_of(Event("context/message", 0, 0, {"content": text, "source": {"kind": "system"}}))
             self._add(self.user([Text(note.text)] if note else []))
 
@@ -228,9 +239,16 @@ class Encoder:
             self.items += self.ending(asking=True)
         for block, result in zip(exchange.calls, exchange.results, strict=True):
             name = self.illegal_in_name.sub("_", block.name)[: self.longest_name] or "unnamed"
-            calls.append(Call(self._call_id(block.id, name), name, block, result or _NO_RESULT))
+            calls.append(Call(id := self._call_id(block.id, name), name, block, result or _NO_RESULT))
+            if id != block.id:
+                self._corrected("a call was given another id, as the API would refuse its own")
+            if name != block.name:
+                self._corrected("a tool's name was changed, as the API would refuse it")
+            if result is None:
+                self._corrected("a call that has no result was given an error as one")
         reply = self.assistant(exchange.message, calls)
         if not reply:
+            self._corrected("a reply was left out, as nothing in it can be sent")
             del self.items[count:]
             return
         self._add(reply)

@@ -106,10 +106,17 @@ def once(
     omissions: list[Omission],
     *,
     asking: bool,
+    corrections: list[Omission] | None = None,
 ) -> Json:
-    """Build a request with a new encoder, which is not kept. `asking` means that a reply is wanted now."""
+    """Build a request with a new encoder, which is not kept. `asking` means that a reply is wanted now.
+
+    The changes that get no warning are added to `corrections`.
+    """
     encoder = _caught_up(kind, header, None, messages, origin, omissions).encoder
-    return _request(encoder, header, encoder.ending(asking=asking))
+    ending = encoder.ending(asking=asking)
+    if corrections is not None:
+        corrections += encoder.corrections
+    return _request(encoder, header, ending)
 
 
 def sealed(recorder: Recorder, provider: str, content: list[Json]) -> tuple[list[Json], str | None]:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 Action: TypeAlias = Literal[
-    "rename", "fork", "delete", "send", "cancel", "submit", "decide", "amend", "withdraw", "tag"
+    "rename", "fork", "delete", "send", "cancel", "submit", "decide", "amend", "withdraw", "tag", "switch"
 ]
 ACTIONS: tuple[Action, ...] = get_args(Action)
 # The others start work, run tools or raise the store's format version, so a service must choose to offer them.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, get_type_hints
 
-from . import feeds, reads, wire, work, writes
+from . import branches, feeds, reads, step_request, styling, wire, work, writes
 from .access import Action
 from .call import Call
 
@@ -38,6 +38,8 @@ _OF_THE_CONVERSATION = (
     Endpoint("GET", "/api/sessions/{id}/page", reads.page),
     Endpoint("GET", "/api/sessions/{id}/follow", feeds.follow, frames=wire.Baseline | wire.NewEvents | wire.NewValues),
     Endpoint("GET", "/api/sessions/{id}/events", reads.events),
+    Endpoint("GET", "/api/sessions/{id}/stream", styling.stream),
+    Endpoint("GET", "/api/sessions/{id}/branches", branches.branches),
     Endpoint("GET", "/api/sessions/{id}/lineage", reads.lineage),
     Endpoint("GET", "/api/sessions/{id}/blobs/{hash}", reads.blob),
     Endpoint("GET", "/api/approvals", work.approvals),
@@ -50,6 +52,7 @@ _OF_THE_CONVERSATION = (
     Endpoint("POST", "/api/sessions/{id}/withdraw", work.withdraw, "withdraw"),
     Endpoint("POST", "/api/sessions/{id}/rename", writes.rename, "rename"),
     Endpoint("POST", "/api/sessions/{id}/tag", writes.tag, "tag"),
+    Endpoint("POST", "/api/sessions/{id}/switch", branches.switch, "switch"),
     Endpoint("POST", "/api/sessions/{id}/fork", writes.fork, "fork", 201),
     Endpoint("POST", "/api/sessions/{id}/send", writes.send, "send"),
     Endpoint("POST", "/api/sessions/{id}/cancel", writes.cancel, "cancel"),
@@ -58,5 +61,7 @@ _OF_THE_CONVERSATION = (
 ENDPOINTS = (
     Endpoint("GET", "/api/sessions/{id}/history", reads.history),
     Endpoint("GET", "/api/sessions/{id}/timeline", reads.timeline),
+    Endpoint("GET", "/api/sessions/{id}/request", step_request.request),
+    Endpoint("GET", "/api/sessions/{id}/card", styling.card),
     *(replace(endpoint, internal=False) for endpoint in _OF_THE_CONVERSATION),
 )

@@ -43,7 +43,7 @@ _EVENT_FIELDS = {
     "step/start": ("turn", "step"),
     "step/retry": ("turn", "step"),
     "step/end": ("turn", "step"),
-    "history/rewind": ("before",),
+    "history/rewind": ("before", "switch"),
     "session/title": ("title",),
     "session/redacted": (),
 }
@@ -65,8 +65,12 @@ _REPLY_FIELDS: dict[type, str] = {
     wire.Hit: "session_id seq time type snippet match title",
     wire.TranscriptPage: (
         "header incarnation read_only actions internals messages marks next_before stop as_of_seq last_seq "
-        "values stream status tags"
+        "rewound display values stream status tags"
     ),
+    wire.Stream: "stream as_of_seq",
+    wire.Branches: "branches",
+    wire.Branch: "message current",
+    wire.Switched: "switched",
     wire.EventsPage: "events next_before as_of_seq",
     wire.Lineage: "ancestors children more_ancestors more_children",
     wire.Relative: "id title inherited",
@@ -99,10 +103,13 @@ def narrow(value: Any) -> Any:
             return None if data is None else Event(value.type, value.seq, value.time, data)
         case Message():
             return _message(value)
+        case wire.WithKind():
+            message = _message(value.message)
+            return None if message is None else wire.WithKind(message)
         case ToolCall():
             return _block(value)
         case wire.StreamedBlock():
-            return _only(value, "index kind text") if value.kind == "text" else None
+            return _only(value, "index kind text nodes") if value.kind == "text" else None
         case InboxRow():
             if not is_from_a_user(value.type, value.data):
                 return None
@@ -144,7 +151,8 @@ def _only(struct: msgspec.Struct, listed: str) -> Any:
 def _field(name: str, value: Any) -> Any:
     if name == "values" and value is not None:
         return {key: value[key] for key in SHOWN_PROJECTIONS if key in value}
-    return value if name == "labels" else narrow(value)
+    # `page_display` is given only what has been narrowed.
+    return value if name in ("labels", "display") else narrow(value)
 
 
 def _event_data(event_type: str, data: Mapping[str, Any]) -> dict[str, Any] | None:

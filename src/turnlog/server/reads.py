@@ -16,6 +16,7 @@ from .access import ACTIONS
 from .call import Call, as_of
 from .narrowing import shows_blob
 from .paging import take
+from .styling import page_display
 from .timeline import timeline as read_timeline
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -44,29 +45,33 @@ def page(call: Call, given: wire.PageQuery) -> wire.TranscriptPage:
     whole = call.view()
     view = whole if given.at is None else as_of(whole, given.at)
     actions = [action for action in ACTIONS if call.access.allows(action)]
+    manner = {"rewound": given.rewound, "styled": given.styled}
     if given.around is None:
         stop = _stop(view, given.before)
     elif given.before is None:
-        stop = transcript.stop_after(view, given.around, given.messages // 2)
+        stop = transcript.stop_after(view, given.around, given.messages // 2, **manner)
     else:
         raise InvalidInput("give `before` or `around`, but not both.")
-    found = transcript.marked_page(view, stop, given.messages, rewound=given.rewound)
+    found = transcript.marked_page(view, stop, given.messages, reach=given.around, **manner)
     reply = wire.TranscriptPage(
         view.header,
         view.incarnation,
         not actions,
         actions,
         call.access.sees_internals,
-        found.messages,
+        list(map(wire.WithKind, found.messages)),
         found.marks,
         found.next_before,
         stop,
         view.last_seq,
         stored_log_of(view).row.count - 1,
+        [(span.start, span.stop) for span in reversed(found.rewound)],
+        page_display(call, view, found) if given.styled else None,
     )
     if stop == view.seq and given.before is None:
         reply.values = call.store.projections.snapshot(view).values
-        reply.stream, reply.status, reply.tags = transcript.open_stream(view), whole.status, whole.tags
+        reply.stream = transcript.open_stream(view, styled=given.styled)
+        reply.status, reply.tags = whole.status, whole.tags
     return reply
 
 
@@ -77,7 +82,9 @@ def history(call: Call, given: wire.HistoryQuery) -> wire.HistoryPage:
     stop = len(everything) if given.stop is None else min(given.stop, len(everything))
     messages = take(reversed(everything[:stop]), given.messages)[0][::-1]
     tokens = [estimate_tokens([message]) for message in messages]
-    return wire.HistoryPage(messages, tokens, stop - len(messages), len(everything), view.last_seq)
+    return wire.HistoryPage(
+        list(map(wire.WithKind, messages)), tokens, stop - len(messages), len(everything), view.last_seq
+    )
 
 
 def events(call: Call, given: wire.EventsQuery) -> wire.EventsPage:

@@ -10,14 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from ..formats.printable import safe, safe_json
-from ..log.blocks import Attachment, Block, ToolResult, as_blocks
+from ..log.blocks import Attachment, Block, ToolCall, ToolResult, as_blocks
 from ..log.errors import BlobNotFound
+from ..log.messages import Message
 from ..log.values import thaw, to_json
 from ..store.store import SessionStore
+from .display.colouring import Colourer
+from .display.messages import displays, output, sections
+from .display.types import Card
 from .transcript import marked_page, open_stream
 from .wire import MOST_ITEMS
 
 _STATIC = Path(__file__).with_name("static")
+_MOST_COLOURED = 1_000_000
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.+)";\n', re.MULTILINE)
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -38,7 +43,7 @@ _PAGE = """<!doctype html>
 def export_html(store: SessionStore, id: str, *, at: int | None = None) -> str:
     """Return the transcript as HTML, whole or through seq `at`, with its images and files.
 
-    Rewound messages, provider data, labels and the cwd are left out: the page does not show them.
+    Rewound messages, labels, the cwd and all provider data but a reply's sources are left out.
     """
     view = store.read(id, at=at)
     pages = [marked_page(view, view.seq, MOST_ITEMS, rewound=False)]
@@ -54,12 +59,15 @@ def export_html(store: SessionStore, id: str, *, at: int | None = None) -> str:
             blobs[digest] = view.blob(digest)
     values = store.projections.snapshot(view, ["title", "stats", "usage"]).values
     data = {"id": id, "createdAt": view.header.created_at, "values": values, "blobs": blobs}
+    colourer = Colourer(_MOST_COLOURED)
     data |= {
+        "display": displays(messages, marks, colourer),
+        "cards": dict(_cards(messages, colourer)),
         "messages": _without_provider_data(thaw(messages)),
         "marks": _without_provider_data(thaw(marks)),
-        "stream": open_stream(view),
+        "stream": open_stream(view, styled=True),
     }
-    style = "".join(map(_read, ("theme.css", "transcript.css", "standalone.css")))
+    style = "".join(map(_read, ("theme.css", "transcript.css", "code.css", "standalone.css")))
     script = "".join(_modules("standalone.js", set()))
     return _PAGE.format(
         policy=f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; "
@@ -69,6 +77,18 @@ def export_html(store: SessionStore, id: str, *, at: int | None = None) -> str:
         data=safe_json(to_json(data)).decode().replace("<", "\\u003c"),
         script=script,
     )
+
+
+def _cards(messages: list[Message], colourer: Colourer) -> Iterator[tuple[str, Card]]:
+    """Yield the half of a card that each call and each result gives, under its seq and its block's position."""
+    calls: dict[str, ToolCall] = {}
+    for message in messages:
+        for index, block in enumerate(message.content):
+            if isinstance(block, ToolCall):
+                calls[block.id] = block
+                yield f"{message.seq}.{index}", Card(sections(block, colourer), [])
+            elif isinstance(block, ToolResult):
+                yield f"{message.seq}.{index}", Card([], output(calls.get(block.tool_call_id), block, colourer))
 
 
 def _without_provider_data(value: Any) -> Any:

@@ -13,7 +13,7 @@ from .call import as_of
 from .paging import PAGE_BYTES, take
 from .wire import ContextSize, Span, Timeline, TurnTimes
 
-_TYPES = HISTORY_TYPES | {"turn/start", "turn/end", "step/start", "tool/call"}
+_TYPES = HISTORY_TYPES | {"turn/start", "turn/end", "step/start", "step/retry", "step/end", "tool/call"}
 _MOST_READ = 8 * PAGE_BYTES
 _CONTEXT = next(projection for projection in BUILTIN_PROJECTIONS if projection.key == "context")
 
@@ -60,7 +60,11 @@ def _turns(events: list[Event[Any]], open_turn: int | None) -> list[TurnTimes]:
         if event.type == "step/start":
             step = event
         elif event.type == "tool/call":
-            calls[data["callId"]] = event
+            calls[data["callId"]], step = event, None
+        elif event.type in ("step/retry", "step/end") and step is not None:
+            if step.type == "step/start" or event.time > step.time:
+                turn.spans.append(_span("model", data.get("model"), step, event, failed=True))
+            step = event if event.type == "step/retry" else None
         elif event.type == "assistant/message" and step is not None:
             turn.spans.append(_span("model", data.get("model"), step, event, data.get("interrupted")))
             step = None

@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal, TypeAlias
 import msgspec
 from msgspec import Meta
 
+from ..log import messages
 from ..storage.session_list import Status
 from .access import Action
+from .display.types import Display, Node
 
 MOST_ITEMS = 1000
 MAX_BODY = 1024 * 1024
@@ -28,7 +30,9 @@ Header: TypeAlias = Annotated[Any, json_object("A session's header.", id="string
 Event: TypeAlias = Annotated[
     Any, json_object("An event, with its `data`.", type="string", seq="integer", time="integer")
 ]
-Message: TypeAlias = Annotated[Any, json_object("A message.", role="string", content="array", seq="integer")]
+Message: TypeAlias = Annotated[
+    Any, json_object("A message.", role="string", kind="string", content="array", seq="integer")
+]
 Row: TypeAlias = Annotated[
     Any,
     json_object(
@@ -44,6 +48,19 @@ Row: TypeAlias = Annotated[
     ),
 ]
 Prompt: TypeAlias = Annotated[str, Meta(min_length=1)]
+
+
+class WithKind:
+    """A message whose JSON also has its `kind`, which a client cannot tell from the rest."""
+
+    def __init__(self, message: messages.Message) -> None:
+        self.message = message
+
+    def __json__(self) -> dict[str, Any]:
+        message = self.message
+        rare = {"providerData": message.provider_data, "interrupted": message.interrupted or None}
+        fields = {"role": message.role, "kind": message.kind, "content": message.content, "seq": message.seq}
+        return fields | {name: value for name, value in rare.items() if value is not None}
 
 
 class Json(msgspec.Struct, rename="camel"):
@@ -87,6 +104,20 @@ class PageQuery(AsOf):
     around: Bound | None = None
     messages: Size = 50
     rewound: bool = False
+    styled: Annotated[bool, Meta(description="Add `display`, which is for the inspector.")] = False
+
+
+class MessageQuery(Json):
+    seq: Bound
+    at: Seq | None = None
+
+
+class CardQuery(Json):
+    """The call is block `block` of the reply at `seq`, and `result` is the seq of its result."""
+
+    seq: Bound | None = None
+    block: Bound = 0
+    result: Bound | None = None
 
 
 class HistoryQuery(AsOf):
@@ -127,6 +158,10 @@ class Fork(Body):
     id: str | None = None
 
 
+class Switch(Body):
+    seq: Bound
+
+
 class Send(Body):
     content: Prompt
     key: str | None = None
@@ -163,13 +198,19 @@ class Hits(Json):
     hits: list[Hit]
 
 
-class StreamedBlock(Json):
-    """What has arrived of one block of a reply that is not finished."""
+class StreamedBlock(Json, omit_defaults=True):
+    """What has arrived of one block of a reply that is not finished. A styled text also has `nodes`."""
 
     index: int
     kind: str
     text: str
     name: str | None
+    nodes: list[Node] | None = None
+
+
+class Stream(Json):
+    stream: list[StreamedBlock]
+    as_of_seq: int
 
 
 class TranscriptPage(Json, omit_defaults=True):
@@ -177,7 +218,8 @@ class TranscriptPage(Json, omit_defaults=True):
 
     Only the tail page has `values` and `stream`, which are as of `asOfSeq`. That is the log's `lastSeq`, unless
     `at` was given. It also has the session's present `status` and `tags`. `actions` is what the caller may do,
-    and `internals` says whether they see more than the conversation.
+    and `internals` says whether they see more than the conversation. `rewound` has the spans of seqs, each as its
+    start and stop, that stand undone in the page or after it.
     """
 
     header: Header
@@ -191,10 +233,45 @@ class TranscriptPage(Json, omit_defaults=True):
     stop: int
     as_of_seq: int
     last_seq: int
+    rewound: list[tuple[int, int]]
+    display: dict[int, Display] | None = None
     values: Values | None = None
     stream: list[StreamedBlock] | None = None
     status: Status | None = None
     tags: tuple[str, ...] | None = None
+
+
+class Branch(Json):
+    """One alternative, by its first message. It is `current` if the transcript passes through that now."""
+
+    message: Message
+    current: bool
+
+
+class Branches(Json):
+    branches: list[Branch]
+
+
+class Switched(Json):
+    """`switched` is false if the session was already there."""
+
+    switched: bool
+
+
+class Correction(Json):
+    """One kind of change that turnlog made for the API, with the seqs of the messages that it concerns."""
+
+    what: str
+    seqs: list[int]
+
+
+class StepRequest(Json):
+    """A request, made from the history as of `asOfSeq`. It is null unless `turnlog.providers` built it."""
+
+    provider: str | None
+    request: dict[str, Any] | None
+    corrections: list[Correction]
+    as_of_seq: int
 
 
 class HistoryPage(Json):

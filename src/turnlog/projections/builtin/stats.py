@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ...log.events import Event
-from ..definition import Projection, View
+from ..definition import Projection, View, list_earlier_version
 from .running import Running, finish, start
 
 
@@ -15,6 +15,7 @@ class Stats(msgspec.Struct, frozen=True, rename="camel", gc=False):
 
     `llm_ms` runs from a step's start to its reply, `ttft_ms` from there to the first token, over
     `ttft_steps` steps, and `decode_ms` from the first token to the reply, for `decode_tokens` tokens.
+    `failed_ms` is the length of the steps that got no reply.
     """
 
     turns: int = 0
@@ -25,6 +26,7 @@ class Stats(msgspec.Struct, frozen=True, rename="camel", gc=False):
     ttft_steps: int = 0
     decode_ms: int = 0
     decode_tokens: int = 0
+    failed_ms: int = 0
 
 
 class _State(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -35,7 +37,9 @@ class _State(msgspec.Struct, frozen=True, array_like=True, gc=False):
     running: Running = ()
 
 
-stats = Projection("stats", state=_State, version=1, initial=_State(), view=View(Stats, lambda s: s.totals))
+stats = Projection("stats", state=_State, version=2, initial=_State(), view=View(Stats, lambda s: s.totals))
+# Version 1 lacks only `failed_ms`.
+list_earlier_version(stats, 1)
 
 
 @stats.on("step/start")
@@ -68,7 +72,8 @@ def _reply(state: _State, event: Event[Any]) -> _State:
 
 @stats.on("tool/call")
 def _call(state: _State, event: Event[Any]) -> _State:
-    return replace(state, running=start(state.running, event))
+    # A step that runs a tool without a reply, such as an approved call, is not waiting for the model.
+    return replace(state, running=start(state.running, event), step_started=None)
 
 
 @stats.on("tool/result")
@@ -83,7 +88,8 @@ def _result(state: _State, event: Event[Any]) -> _State:
 def _step_end(state: _State, event: Event[Any]) -> _State:
     turn, totals = event.data["turn"], state.totals
     turns = totals.turns if turn == state.counted_turn else totals.turns + 1
-    totals = replace(totals, steps=totals.steps + 1, turns=turns)
+    failed_ms = 0 if state.step_started is None else max(0, event.time - state.step_started)
+    totals = replace(totals, steps=totals.steps + 1, turns=turns, failed_ms=totals.failed_ms + failed_ms)
     return _State(totals, turn, None, None, state.running)
 
 
