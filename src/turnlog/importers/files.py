@@ -1,18 +1,19 @@
 """Finding the files to import, and reading one as often as it takes."""
 
+import io
 import os
 import re
-import shutil
-import tempfile
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..formats.json_lines import MAX_LINE_SIZE, read_lines
+from ..log.events import now_ms
 from . import compressed
 from .fast_admit import MAX_NESTING
 from .source import Warn
+from .temporary_files import TemporaryFiles
 from .untidy_lines import whole_records
 
 _LOG = re.compile(r"\.(jsonl|ndjson|json)(\.zstd?)?$", re.IGNORECASE)
@@ -52,21 +53,26 @@ class LogFile:
     """
 
     def __init__(
-        self, path: Path, cleanup: ExitStack, advanced: Callable[[int], object], cache: dict[Hashable, Any]
+        self, path: Path, cleanup: TemporaryFiles, advanced: Callable[[int], object], cache: dict[Hashable, Any]
     ) -> None:
         self.path, self.cache = path, cache
         self.stem = _LOG.sub("", os.fsencode(path.name).decode(errors="replace")) or "session"
         self.cleanup = cleanup
         """This stack holds temporary files, and is closed when the file has been imported."""
-        self._path, self._advanced = path, advanced
-        if not path.is_file():  # A pipe can be read only once.
-            self._path = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "piped")
-            with path.open("rb") as pipe, self._path.open("wb") as copy:
-                shutil.copyfileobj(pipe, copy)
-        with self._path.open("rb") as file:
-            self.modified = max(os.fstat(file.fileno()).st_mtime_ns // 1_000_000, 0)
-            self._compressed = file.peek(4).startswith(compressed.MAGIC)
+        self._advanced = advanced
+        self._open: Callable[[int], BinaryIO] = lambda buffer_size: path.open("rb", buffer_size)
+        if path.is_file():
+            self.modified = max(path.stat().st_mtime_ns // 1_000_000, 0)
+        else:  # A pipe can be read only once.
+            copy = cleanup.new()
+            with path.open("rb") as pipe:
+                while piece := pipe.read(_BUFFER):
+                    copy.append(piece)
+            self._open, self.modified = copy.open, now_ms()
+        with self._open(io.DEFAULT_BUFFER_SIZE) as file:
+            self._compressed = file.read(len(compressed.MAGIC)) == compressed.MAGIC
             if self._compressed:
+                file.seek(0)
                 compressed.refuse_bomb(file)
 
     def other(self, path: Path) -> "LogFile":
@@ -76,7 +82,7 @@ class LogFile:
     @contextmanager
     def open(self, warn: Warn) -> Iterator[tuple[BinaryIO, Callable[[], object]]]:
         """Open the file, and give its decompressed stream and a function that reports progress."""
-        with self._path.open("rb", _BUFFER) as file:
+        with self._open(_BUFFER) as file:
             yield compressed.decompressed(file, warn) if self._compressed else file, lambda: self._advanced(file.tell())
 
     def records(self, warn: Warn, max_size: int = MAX_LINE_SIZE) -> Iterator[tuple[int, Any]]:

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -22,6 +21,7 @@ from .detect import NotALog, sources_in
 from .files import LogFile, files_in, is_json
 from .reimport import place_parts
 from .source import Source
+from .temporary_files import TemporaryFiles
 
 _Path: TypeAlias = str | os.PathLike[str]
 
@@ -81,7 +81,7 @@ def import_paths(
     What is wrong with a file is in the report. Only a failure of the store itself is raised.
     """
     with Loader(live_sessions_of(store)) as loader:
-        run = _Run(loader, CopiedReplies(live_sessions_of(store).db), reconvert)
+        run = _Run(loader, CopiedReplies(live_sessions_of(store).db), reconvert, encrypted=store.encrypted)
         files = list(run.find([paths] if isinstance(paths, str | os.PathLike) else paths))
         done, total = 0, sum(file.size for file in files)
         report = progress or (lambda done, total: None)
@@ -105,7 +105,8 @@ aimport_paths = upkeep_twin(import_paths)
 class _Run:
     """One call of `import_paths`, with the results that it has gathered so far."""
 
-    def __init__(self, loader: Loader, copies: CopiedReplies, reconvert: bool) -> None:
+    def __init__(self, loader: Loader, copies: CopiedReplies, reconvert: bool, *, encrypted: bool) -> None:
+        self._encrypted = encrypted
         self._loader, self._copies, self._reconvert = loader, copies, reconvert
         self._cache: dict[Hashable, Any] = {}
         self._skipped: list[str] = []
@@ -136,7 +137,7 @@ class _Run:
     def import_file(self, found: _Found, advanced: Callable[[int], object]) -> None:
         path, warnings, before = found.path, Warnings(), len(self._sessions)
         try:
-            with ExitStack() as cleanup:
+            with TemporaryFiles(encrypted=self._encrypted) as cleanup:
                 file = LogFile(path, cleanup, advanced, self._cache)
                 for source in sources_in(file, warnings.add, beside_logs=found.beside_logs):
                     self._import(path, source, warnings)

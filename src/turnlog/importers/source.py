@@ -7,7 +7,7 @@ and a later reading makes the same guess at the same place.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, TypeAlias
@@ -24,6 +24,7 @@ from ..log.header import SessionHeader
 from ..sessions.write.new_log import Checked
 from .builder import Builder
 from .spool import Spool
+from .temporary_files import TemporaryFiles
 
 CUT = "import/cut"
 
@@ -76,7 +77,7 @@ class Source:
     """This is true for turnlog's own export."""
     parts: tuple["Source", ...] = ()
     """If the session has several files, these are the separate sessions that 0.1.0 made of them."""
-    once: ExitStack | None = None
+    once: TemporaryFiles | None = None
     """This is set if the records can be read only once. It owns the copy that `rereadable` makes."""
     naming: Naming = field(default_factory=Naming)
 

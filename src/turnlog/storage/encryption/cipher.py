@@ -3,7 +3,7 @@
 import os
 import struct
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cached_property, lru_cache
 
 import msgspec
@@ -94,3 +94,19 @@ class Cipher:
             return Decrypted(self._siv.decrypt(stored[1:], None))
         except (InvalidTag, ValueError):
             return None
+
+
+def temporary_mask() -> Callable[[int, bytes], bytes]:
+    """Return a function that encrypts or decrypts the bytes at an offset of one file, under a new random key.
+
+    This is AES-256-CTR, so no offset may be written twice. The file has no name, and lasts only for one call.
+    """
+    key = ciphers.algorithms.AES(os.urandom(32))
+
+    def mask(offset: int, data: bytes) -> bytes:
+        block, skipped = divmod(offset, 16)
+        encryptor = ciphers.Cipher(key, ciphers.modes.CTR(block.to_bytes(16))).encryptor()
+        encryptor.update(bytes(skipped))
+        return encryptor.update(data)
+
+    return mask
