@@ -9,6 +9,8 @@ import random
 import time
 from collections import Counter
 
+import pytest
+
 import turnlog
 from tests.support.children import Child, tell
 from tests.support.random_sessions import random_activity
@@ -128,9 +130,12 @@ def settle(url, request):
             admin.execute("LOCK TABLE logs")
 
 
-def test_a_kill_loses_nothing_acknowledged_and_leaves_a_prefix(url, request):
+@pytest.mark.parametrize("encrypted", [False, True], ids=["plain", "encrypted"])
+def test_a_kill_loses_nothing_acknowledged_and_leaves_a_prefix(url, request, monkeypatch, encrypted):
+    if encrypted:
+        monkeypatch.setenv("TURNLOG_ENCRYPTION_KEY", turnlog.new_encryption_key())
     rng, phases, checked = random.Random(5), Counter(), 0
-    kills = rounds(30, 1000)
+    kills = rounds(8, 250) if encrypted else rounds(30, 1000)
     for seed in range(kills):
         if seed % KILLS_PER_STORE == 0:
             location, before, needs_repair = f"{url}_{seed}", [], False
@@ -141,9 +146,11 @@ def test_a_kill_loses_nothing_acknowledged_and_leaves_a_prefix(url, request):
             events = list(store.read("s").events) if store.list() else []
             needs_repair = bool(events) and check_derived(store, events)
             assert verify(store).ok
+            assert store.encrypted or not encrypted
         assert len(events) >= acknowledged
         assert events[: len(before)] == before
         expected = intended(before, seed, len(events))
         assert comparable(events) == comparable(expected)
         before, checked = events, checked + len(events) - len(before)
-    report("SIGKILL", url, kills=kills, events=checked, **{f"in {phase}": n for phase, n in phases.items()})
+    what = "SIGKILL, encrypted" if encrypted else "SIGKILL"
+    report(what, url, kills=kills, events=checked, **{f"in {phase}": n for phase, n in phases.items()})
