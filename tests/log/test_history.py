@@ -1,7 +1,7 @@
 import pytest
 
+from tests.support.cost import lines_run
 from tests.support.pure_logs import history_of, log, random_edited_log, replace, reply, result, rewind, seqs, user
-from tests.support.work import lines_run
 from turnlog import InvalidEvent
 from turnlog.log.history import History, entries_of
 

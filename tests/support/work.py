@@ -1,38 +1,57 @@
-"""These helpers count work, so that a test can show how a cost grows without timing anything."""
+"""Handlers and checks for the tests of submitted work."""
 
-import sys
+import time
 from collections.abc import Callable
-from typing import Any
 
 import turnlog
+from turnlog import SessionStore, Submission, Turn
 
-_STEPS_PER_CALL = 10
-
-
-def lines_run(work: Callable[[], object]) -> int:
-    """Return how many lines of Python `work` runs in this thread."""
-    lines, before = 0, sys.gettrace()
-
-    def trace(*_: Any) -> Any:
-        nonlocal lines
-        lines += 1
-        return trace
-
-    sys.settrace(trace)
-    try:
-        work()
-    finally:
-        sys.settrace(before)
-    return lines
+PATIENCE = 60.0
 
 
-def sqlite_steps(store: turnlog.SessionStore, work: Callable[[], object]) -> int:
-    """Return about how many instructions SQLite runs during `work`. The store must be in memory."""
-    calls: list[None] = []
-    connection = store._db._connection
-    connection.set_progress_handler(lambda: calls.append(None), _STEPS_PER_CALL)
-    try:
-        work()
-    finally:
-        connection.set_progress_handler(None, 0)
-    return len(calls) * _STEPS_PER_CALL
+def last_prompt(turn: Turn) -> str:
+    """Return the text of the latest prompt in the turn's history."""
+    messages = turn.session.derive_messages()
+    return next(message.text for message in reversed(messages) if message.role == "user" and message.text)
+
+
+def echo(turn: Turn) -> None:
+    with turn.step() as step:
+        step.text_delta("re: ")
+        step.text_delta(last_prompt(turn))
+        step.reply()
+
+
+async def aecho(turn: Turn) -> None:
+    async with turn.step() as step:
+        step.text_delta("re: ")
+        step.text_delta(last_prompt(turn))
+        step.reply()
+
+
+def outcome_of(store: SessionStore, submission: Submission) -> turnlog.Outcome:
+    """Wait for a submission's outcome."""
+    outcome = store.outcome(submission, wait=PATIENCE)
+    assert outcome is not None, f"{submission} never finished"
+    return outcome
+
+
+def history_of(store: SessionStore, id: str) -> list[str]:
+    """Return the text of each message that has any."""
+    return [message.text for message in store.read(id).derive_messages() if message.text]
+
+
+def status_of(store: SessionStore, id: str) -> str:
+    """Return a session's status, having checked that the list's filter agrees with it."""
+    (status,) = [row.status for row in store.list(limit=1000) if row.id == id]
+    for each in ("idle", "queued", "running", "interrupted", "suspended"):
+        assert (id in [row.id for row in store.list(limit=1000, status=each)]) == (each == status), each
+    assert store.read(id).status == status
+    return status
+
+
+def wait_until(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.005)
