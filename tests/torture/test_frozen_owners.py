@@ -63,7 +63,8 @@ def test_an_owner_cut_off_in_the_middle_of_a_request_is_evicted(cluster, postgre
         cut_off = turnlog.open(cluster.via(proxy.port, url))
         stale = cut_off.create("s")
         proxy.decide = lambda request: "stall" if b"UPDATE logs" in request else None
-        stale.append("app/stalls", {})
+        # With an image, the commit needs a second round trip, and holds the log's lock until then.
+        stale.assistant([turnlog.Image.from_bytes(b"png", "image/png")])
         flush = threads.submit(persist, stale.flush)
         eventually(lambda: not proxy.flowing.is_set())
         with store.resume("s", wait=60) as session:

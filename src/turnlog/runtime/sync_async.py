@@ -25,7 +25,7 @@ Done: TypeAlias = Callable[[Any, BaseException | None], None]
 Pool: TypeAlias = Literal["sessions", "calls", "upkeep", "listeners", "user"]
 
 _THREADS: dict[Pool, int] = {
-    "sessions": 32,  # Opening and closing sessions, and starting turns.
+    "sessions": 32,  # Opening sessions, and their other writes.
     "calls": 32,  # The library's other short calls.
     "upkeep": 4,  # Work on a whole store. It must leave some of PostgreSQL's 8 connections to the rest.
     "listeners": 32,

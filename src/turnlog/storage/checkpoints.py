@@ -9,7 +9,7 @@ together.
 """
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -24,6 +24,7 @@ from .encryption.values import found_at
 from .logs import STILL_THERE, LogRow
 
 SUMMARY_SHELF = ""
+REPLACING = "ON CONFLICT (log, shelf) DO UPDATE SET format = excluded.format, body = excluded.body"
 _VERSIONS_KEPT = 3
 
 
@@ -59,7 +60,7 @@ def unpack_shelf(body: bytes | None, format: int | None = FORMAT_VERSION) -> Row
 def load(db: Database, log: int) -> Rows:
     """Return a log's rows from all of its shelves."""
     shelves = db.query("SELECT body, format FROM checkpoints WHERE log = ?", (log,))
-    return _newest(log, shelves)
+    return newest_rows(log, shelves)
 
 
 def load_for(db: Database, log: int, reader: LogRow) -> Rows:
@@ -68,13 +69,13 @@ def load_for(db: Database, log: int, reader: LogRow) -> Rows:
     Nothing is returned if a restore has given the reader's number to another log.
     """
     sql = f"SELECT body, format FROM checkpoints WHERE log = ? AND {STILL_THERE}"
-    return _newest(log, db.query(sql, (log, reader.log, reader.header)))
+    return newest_rows(log, db.query(sql, (log, reader.log, reader.header)))
 
 
 def load_older_format(db: Database, log: int) -> Rows:
     """Return the rows that a log has from an earlier format version."""
     shelves = db.query("SELECT body FROM checkpoints WHERE log = ? AND format < ?", (log, FORMAT_VERSION))
-    return _newest(log, [(body, FORMAT_VERSION) for (body,) in shelves])
+    return newest_rows(log, [(body, FORMAT_VERSION) for (body,) in shelves])
 
 
 def ask_summary(tx: Transaction, log: int) -> Result:
@@ -84,24 +85,36 @@ def ask_summary(tx: Transaction, log: int) -> Result:
 
 def save(
     tx: Transaction, log: int, update: Update, *, keep: Collection[str] = (), summary: Result | None = None
-) -> None:
-    """Store the rows of `update`, except those whose keys are in `keep`.
+) -> dict[str, bytes]:
+    """Store the rows of `update`, except those whose keys are in `keep`. Return the shelves as they were stored.
 
     The caller must have locked the log's row, and must have done so before it called `ask_summary`.
     """
+    update = Update({key: row for key, row in update.rows.items() if key not in keep}, update.summary_keys)
+    changes_summary = any(key in update.summary_keys for key in update.rows)
+    shelves = packed(tx, log, update, (summary or ask_summary(tx, log)).fetchone() if changes_summary else None)
+    store(tx, log, shelves)
+    return shelves
+
+
+def packed(tx: Transaction, log: int, update: Update, summary: tuple[Any, int] | None) -> dict[str, bytes]:
+    """Return the body of each shelf that `update` changes. `summary` is the stored summary shelf's body and format."""
     shelves: dict[str, Rows] = {}
     for key, row in update.rows.items():
-        if key not in keep:
-            shelves.setdefault(SUMMARY_SHELF if key in update.summary_keys else key, {})[key] = row
+        shelves.setdefault(SUMMARY_SHELF if key in update.summary_keys else key, {})[key] = row
     if SUMMARY_SHELF in shelves:
-        old = (summary or ask_summary(tx, log)).fetchone()
-        shelves[SUMMARY_SHELF] = _merged({} if old is None else _shelf_of(log, *old), shelves[SUMMARY_SHELF])
-    for shelf, rows in shelves.items():
-        tx.execute(
-            "INSERT INTO checkpoints (log, shelf, format, body) VALUES (?, ?, ?, ?) "
-            "ON CONFLICT (log, shelf) DO UPDATE SET format = excluded.format, body = excluded.body",
-            (log, shelf, FORMAT_VERSION, encrypt(tx, pack(to_json(rows), compress_from=2048), "checkpoints", log)),
-        )
+        shelves[SUMMARY_SHELF] = _merged({} if summary is None else _shelf_of(log, *summary), shelves[SUMMARY_SHELF])
+    return {
+        shelf: encrypt(tx, pack(to_json(rows), compress_from=2048), "checkpoints", log)
+        for shelf, rows in shelves.items()
+    }
+
+
+def store(tx: Transaction, log: int, shelves: dict[str, bytes]) -> None:
+    """Store what `packed` returned."""
+    sql = f"INSERT INTO checkpoints (log, shelf, format, body) VALUES (?, ?, ?, ?) {REPLACING}"
+    for shelf, body in shelves.items():
+        tx.execute(sql, (log, shelf, FORMAT_VERSION, body))
 
 
 def newer_keys(tx: Transaction, log: int, count: int, update: Update, *, any_version: bool) -> set[str]:
@@ -111,7 +124,7 @@ def newer_keys(tx: Transaction, log: int, count: int, update: Update, *, any_ver
     is also better if it has a later version and a shelf to itself.
     """
     shelves = tx.execute("SELECT body, format FROM checkpoints WHERE log = ?", (log,)).fetchall()
-    stored = _newest(log, shelves)
+    stored = newest_rows(log, shelves)
     newer = set()
     for key, row in update.rows.items():
         others = {ver: old for ver, old in _versions(stored, key).items() if old.seq < count}
@@ -153,7 +166,7 @@ def _shelf_of(log: int, body: bytes, format: int) -> Rows:
     return unpack_shelf(found_at(body, "checkpoints", log), format)
 
 
-def _newest(log: int, shelves: Iterable[tuple[bytes, int]]) -> Rows:
+def newest_rows(log: int, shelves: Iterable[tuple[bytes, int]]) -> Rows:
     """Combine a log's shelves, each given by its `body` and `format`, taking the newest row for each key.
 
     A key is on two shelves if its projection's `summary` setting has changed.

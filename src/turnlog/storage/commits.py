@@ -7,9 +7,9 @@ commit: after a failure the writer sends the same one again, and finds out wheth
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from ..log.errors import CorruptLog, StoreBusy
+from ..log.errors import CorruptLog
 from . import blobs, checkpoints, inbox, logs, marks
 from .database import Database, Result, Transaction
 from .encoding.segments import Segment, merge
@@ -17,9 +17,6 @@ from .encryption.database import encrypt
 from .segment_table import insert_segment, segment_of
 
 logger = logging.getLogger("turnlog")
-
-_PATIENCE = 0.1
-"""The seconds that a group waits for a row. The server takes longer to declare a deadlock, so the group gives way."""
 
 Write: TypeAlias = Callable[[Transaction], None]
 """A change to another table that must land with a commit's events. It runs while the log's row is locked."""
@@ -48,12 +45,24 @@ class Commit:
     """The numbers of the inbox entries that this commit deals with."""
     writes: list[Write]
 
+    @property
+    def only_releases(self) -> bool:
+        """Whether the commit gives up ownership, and stores nothing new but what can be worked out from the log."""
+        return "owner" in self.columns and not (self.segments or self.delivered or self.writes)
+
+    def moves_tags(self, mail: int) -> bool:
+        """Return whether the log has rows in `tags` whose `touched` must change, given its inbox's counter."""
+        # `store.tag` raises `mail`, so a log that is at 0 has only the tags of its header.
+        return bool(self.tagged or mail) and "touched" in self.columns
+
 
 class Receipt(NamedTuple):
     """The answer to a commit that landed: the number of the latest inbox entry, and the entries new to the writer."""
 
     mail: int
     inbox_entries: list[inbox.InboxEntry]
+    summary: bytes | None = None
+    """The summary shelf as the commit stored it, if it did."""
 
 
 @dataclass(slots=True, eq=False)
@@ -63,25 +72,8 @@ class Addressed:
     log: int
     epoch: int
     commit: Commit
-
-
-def write_group(db: Database, group: list[Addressed]) -> dict[Addressed, Receipt | None]:
-    """Write commits to several logs in one transaction, and return each one's outcome, as `write` does.
-
-    Where writers lock single rows, a log whose row stays locked is left out, and holds up no other.
-    """
-    # A fixed order keeps two processes from locking rows crosswise.
-    group = sorted(group, key=lambda each: each.log)
-    try:
-        with db.writing(timeout=_PATIENCE if db.for_update else None, repeatable=True) as tx:
-            return _write_all(db, tx, group)
-    except StoreBusy:
-        if not db.for_update:
-            raise
-    with db.writing(repeatable=True) as tx:
-        _protect_blobs(tx, group)
-        locked = logs.locked_by_others(db, tx, [each.log for each in group])
-        return _write_all(db, tx, [each for each in group if each.log not in locked])
+    summary: bytes | None = None
+    """The stored summary shelf as the writer last saw it, if it has."""
 
 
 def write(db: Database, tx: Transaction, log: int, epoch: int, commit: Commit) -> Receipt | None:
@@ -89,29 +81,29 @@ def write(db: Database, tx: Transaction, log: int, epoch: int, commit: Commit) -
 
     Return None if the writer no longer owns the log. Nothing is written then, and `tx` can carry on.
     """
-    (outcome,) = _write_all(db, tx, [Addressed(log, epoch, commit)]).values()
+    (outcome,) = write_all(db, tx, [Addressed(log, epoch, commit)]).values()
     return outcome
 
 
-def _write_all(db: Database, tx: Transaction, group: list[Addressed]) -> dict[Addressed, Receipt | None]:
+def write_all(db: Database, tx: Transaction, group: list[Addressed]) -> dict[Addressed, Receipt | None]:
     """Write each commit of a group, and return its outcome.
 
     Every log's row is updated before any result is looked at, so a group takes no more round trips than one commit.
     """
-    _protect_blobs(tx, group)
+    protect_blobs(tx, group)
     updates = [_advance(tx, each, each.commit.mail) for each in group]
     summaries = {each: checkpoints.ask_summary(tx, each.log) for each in group if each.commit.checkpoint}
     outcomes: dict[Addressed, Receipt | None] = {}
     for each, update in zip(group, updates, strict=True):
         if update.rowcount:
-            _store(tx, each.log, each.commit, each.commit.mail, summaries.get(each))
-            outcomes[each] = Receipt(each.commit.mail, [])
+            summary = _store(tx, each.log, each.commit, each.commit.mail, summaries.get(each))
+            outcomes[each] = Receipt(each.commit.mail, [], summary)
         else:
             outcomes[each] = _reconcile(db, tx, each)
     return outcomes
 
 
-def _protect_blobs(tx: Transaction, group: list[Addressed]) -> None:
+def protect_blobs(tx: Transaction, group: list[Addressed]) -> None:
     """Take the blob lock if the group needs it.
 
     This must come before any row is locked, because a deletion goes on locking rows after it has dropped blobs.
@@ -122,10 +114,15 @@ def _protect_blobs(tx: Transaction, group: list[Addressed]) -> None:
 
 def _advance(tx: Transaction, addressed: Addressed, mail: int) -> Result:
     """Move the log's row to the end of the commit, if the row is as the writer expects. `rowcount` says if it was."""
+    return tx.execute(*advancing(tx, addressed, mail))
+
+
+def advancing(tx: Transaction, addressed: Addressed, mail: int) -> tuple[str, tuple[Any, ...]]:
+    """Return the statement of `_advance`, which ends in its conditions, and its parameters."""
     log, epoch, commit = addressed.log, addressed.epoch, addressed.commit
     changes = "".join([f", {column} = ?" for column in commit.columns])
     head = encrypt(tx, commit.head, "head", log, commit.stop)
-    return tx.execute(
+    return (
         f"UPDATE logs SET count = ?, head = ?{changes} WHERE log = ? AND epoch = ? AND count = ? AND mail = ?",
         (commit.stop, head, *commit.columns.values(), log, epoch, commit.start, mail),
     )
@@ -141,31 +138,30 @@ def _reconcile(db: Database, tx: Transaction, addressed: Addressed) -> Receipt |
     if row is None or row.epoch != epoch or row.count not in (commit.start, commit.stop):
         return None
     inbox_entries = inbox.waiting(tx, log, commit.mail)
-    if row.count == commit.start:
-        _advance(tx, addressed, row.mail)
-        _store(tx, log, commit, row.mail)
-    return Receipt(row.mail, inbox_entries)
+    if row.count != commit.start:
+        return Receipt(row.mail, inbox_entries)
+    _advance(tx, addressed, row.mail)
+    return Receipt(row.mail, inbox_entries, _store(tx, log, commit, row.mail))
 
 
-def _store(tx: Transaction, log: int, commit: Commit, mail: int, summary: Result | None = None) -> None:
-    """Write a commit's rows to every table other than `logs`."""
+def _store(tx: Transaction, log: int, commit: Commit, mail: int, summary: Result | None = None) -> bytes | None:
+    """Write a commit's rows to every table other than `logs`. Return the summary shelf, if that was stored."""
     segments = commit.segments
     if commit.merge_from is not None:
         segments = _merge(tx, log, commit.merge_from, segments[:1]) + segments[1:]
     for segment in segments:
         insert_segment(tx, log, segment)
-    # `store.tag` raises `mail`, so a log that is at 0 has only the tags of its header.
-    if (commit.tagged or mail) and "touched" in commit.columns:
+    if commit.moves_tags(mail):
         tx.execute("UPDATE tags SET touched = ? WHERE log = ?", (commit.columns["touched"], log))
     blobs.save(tx, log, commit.blobs)
     for mark in commit.marks:
         marks.save(tx, log, mark)
-    if commit.checkpoint is not None:
-        checkpoints.save(tx, log, commit.checkpoint, summary=summary)
+    shelves = {} if commit.checkpoint is None else checkpoints.save(tx, log, commit.checkpoint, summary=summary)
     if commit.delivered:
         inbox.mark_delivered(tx, log, commit.delivered)
     for write_more in commit.writes:
         write_more(tx)
+    return shelves.get(checkpoints.SUMMARY_SHELF)
 
 
 def _merge(tx: Transaction, log: int, start: int, new: list[Segment]) -> list[Segment]:

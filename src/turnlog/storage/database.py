@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
+from ..log.errors import StorageError
+
 
 class Result(Protocol):
     """A result holds the rows of one statement, as tuples."""
@@ -120,3 +122,24 @@ class Versioned(Protocol):
 
         They check the version only when they open a store, so one that is already running must be stopped too.
         """
+
+
+class AnswerLost(StorageError):
+    """A write has committed, but its results did not come back."""
+
+
+def is_pipelined(db: Database) -> bool:
+    """Return whether `db` sends its COMMIT together with the statements before it, as turnlog's PostgreSQL one does.
+
+    The results of such a backend can still be read after their block, where they may raise `AnswerLost`.
+    """
+    return getattr(db, "pipelined", False)
+
+
+def writing_unsynced(db: Database) -> AbstractContextManager[Transaction]:
+    """Return a `writing` block that need not wait for the disk, where only a loss of power could undo it.
+
+    It is for taking and releasing logs on SQLite, whose owners a loss of power ends as well. The next durable write
+    makes it durable too.
+    """
+    return getattr(db, "writing_unsynced", db.writing)()

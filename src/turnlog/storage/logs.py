@@ -11,6 +11,7 @@ database's generation.
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import msgspec
@@ -20,7 +21,7 @@ from ..log.errors import CorruptLog, SeqMismatch, SessionBusy, SessionExists, Se
 from ..log.header import SessionHeader, check_id
 from ..log.open_state import OpenState
 from ..log.values import decode_frozen, to_json
-from .database import Database, Transaction
+from .database import Database, Result, Transaction
 from .encoding.codec import pack, unpack
 from .encryption.database import encrypt, is_encrypted
 from .encryption.values import Ciphertext, found_at
@@ -178,19 +179,32 @@ def same_log(seen: LogRow, id: str) -> Check:
     return check
 
 
-def labelled(labels: Mapping[str, str] | None) -> Check:
-    """Return a check that refuses a session which has another value for one of `labels`. A missing label passes."""
+@dataclass(frozen=True)
+class _Labelled:
+    labels: dict[str, str]
 
-    def check(row: LogRow) -> None:
+    def __call__(self, row: LogRow) -> None:
         header = unpack_header(row.header)
-        for name, value in (labels or {}).items():
+        for name, value in self.labels.items():
             if header.labels.get(name, value) != value:
                 raise SessionExists(
                     f"session {header.id!r} already exists, and its label {name!r} is not {value!r}. "
                     "All labels share one set of ids, so choose another id, such as one with the label in it."
                 )
 
-    return check if labels else any_log
+
+def labelled(labels: Mapping[str, str] | None) -> Check:
+    """Return a check that refuses a session which has another value for one of `labels`. A missing label passes."""
+    if not labels:
+        return any_log
+    return _Labelled(dict(labels))
+
+
+def tags_that_pass(check: Check) -> list[bytes] | None:
+    """Return tags such that a log which has them all passes `check`, or None if only its row can tell."""
+    if isinstance(check, _Labelled):
+        return tags_of(None, None, check.labels)
+    return [] if check is any_log else None
 
 
 def find(db: Database, id: str) -> LogRow:
@@ -237,13 +251,21 @@ def _named(tx: Transaction, id: str, check: Check, suffix: str = "") -> LogRow:
 
 def insert(tx: Transaction, row: LogRow, header: SessionHeader) -> LogRow:
     """Store a new row and its tags, and return the row with its number. Raise `SessionExists` if the name is taken."""
-    # An encrypted header is tied to the row's number, and so is stored once that is known.
-    encrypted = is_encrypted(tx)
-    found = tx.execute(_INSERT, (row._replace(header=b"") if encrypted else row)[1:]).fetchall()
+    found = ask_insert(tx, row).fetchall()
     if not found:
         raise exists(header.id)
-    row = row._replace(log=found[0][0])
-    if encrypted:
+    return finish_insert(tx, row._replace(log=found[0][0]), header)
+
+
+def ask_insert(tx: Transaction, row: LogRow) -> Result:
+    """Do the first half of `insert`, which waits for no answer. Its result is the number, unless the name is taken."""
+    # An encrypted header is tied to the row's number, and so is stored once that is known.
+    return tx.execute(_INSERT, (row._replace(header=b"") if is_encrypted(tx) else row)[1:])
+
+
+def finish_insert(tx: Transaction, row: LogRow, header: SessionHeader) -> LogRow:
+    """Do the second half of `insert`, for a row that has its number."""
+    if is_encrypted(tx):
         row = row._replace(header=save_header(tx, row, row.header))
     insert_tags(tx, row, header)
     return row

@@ -50,14 +50,18 @@ def query_in(tx: Transaction) -> Query:
 
 
 def insert_segment(tx: Transaction, log: int, segment: Segment) -> None:
+    sql = "INSERT INTO segments (log, start, stop, others, messages, chunks) VALUES (?, ?, ?, ?, ?, ?)"
+    tx.execute(sql, (log, segment.start, segment.stop, *stored_parts(tx, log, segment)))
+
+
+def stored_parts(tx: Transaction, log: int, segment: Segment) -> tuple[bytes | None, ...]:
+    """Return the parameters that store a segment's three parts in `log`."""
     start, stop, others, messages, chunks = segment
-    parts = (
+    return (
         others and encrypt(tx, others, "others", log, start, stop),
         messages and encrypt(tx, messages, "messages", log, start, stop),
         chunks and encrypt(tx, chunks, "chunks", log, start, stop),
     )
-    sql = "INSERT INTO segments (log, start, stop, others, messages, chunks) VALUES (?, ?, ?, ?, ?, ?)"
-    tx.execute(sql, (log, start, stop, *parts))
 
 
 def delete_segment(tx: Transaction, log: int, start: int) -> None:

@@ -23,6 +23,7 @@ from .database import Database
 from .encoding.messages import decode_entries
 from .encoding.segments import MESSAGE_PART, OpenSegment, Segment
 from .logs import STILL_THERE, LogRow
+from .read_ahead import ReadAhead
 from .segment_table import ALL_PARTS, NO_CHUNKS, ONLY_MESSAGES, ONLY_OTHERS, START_OF_HOLDER, segment_of
 
 _NEWEST_FIRST = (
@@ -54,6 +55,8 @@ class StoredLog:
         self.db, self.row, self.generation = db, row, generation
         self.parent: StoredLog | None = None
         """The log that a fork is read through until the fork has been saved."""
+        self.read_ahead: ReadAhead | None = None
+        """What was read along with `row`, for the log's owner."""
         self.header = header or self._header_of(row)
         self._ancestors: dict[int, LogRow] = {}
         self._recent: tuple[OpenSegment, int] | None = None
@@ -148,6 +151,8 @@ class StoredLog:
     def history_before(self, count: int) -> tuple[int, list[int]]:
         """Return the last history mark within the first `count` events, as (events covered, message seqs)."""
         for row, shared in self.lineage(count):
+            if row is self.row and self.read_ahead is not None and not self.read_ahead.has_history_mark:
+                continue
             if shared > row.base_count and (mark := marks.latest_history(self.db, row.log, shared)):
                 self._confirm()
                 return mark
@@ -159,7 +164,10 @@ class StoredLog:
             if not row.log or not shared:
                 continue
             header = self.header if row is self.row else self._header_of(row)
-            rows = checkpoints.load_for(self.db, row.log, self._anchor)
+            if row is self.row and shared == row.count and (ahead := self.read_ahead) is not None:
+                rows = checkpoints.newest_rows(row.log, ahead.shelves)
+            else:
+                rows = checkpoints.load_for(self.db, row.log, self._anchor)
             yield SavedRows(header, {k: r for k, r in rows.items() if r.seq < shared})
             if mark := marks.latest_state(self.db, row.log, shared):
                 self._confirm()
@@ -199,6 +207,10 @@ class StoredLog:
 
     def _own_segments(self, row: LogRow, start: int, stop: int, parts: str) -> Iterator[Segment]:
         """Yield the segments that cover a range of the events stored under `row`. Raise at a gap."""
+        ahead = self.read_ahead if row is self.row and parts != ALL_PARTS else None
+        if ahead is not None and (covering := ahead.covering(start, stop)) is not None:
+            yield from covering
+            return
         sql = (
             f"SELECT start, stop, {parts} FROM segments WHERE {STILL_THERE} AND log = ? AND start < ? AND start >= "
             f"{START_OF_HOLDER} ORDER BY start LIMIT ?"

@@ -9,7 +9,7 @@ import turnlog
 from tests.support.sessions import texts
 from turnlog.operations import copy, verify
 from turnlog.sessions.write.write_behind import Committer
-from turnlog.storage import commits
+from turnlog.storage import shared_writes
 
 LIVE = 12
 CALLS = {
@@ -39,14 +39,15 @@ def store(url, monkeypatch):
 
 @pytest.fixture
 def groups(monkeypatch):
-    """The number of sessions in each transaction that the committer makes."""
-    sizes, write_group = [], commits.write_group
+    """The number of commits in each transaction in which the committer makes any."""
+    sizes, write = [], shared_writes.write
 
     def counting(db, group):
-        sizes.append(len(group))
-        return write_group(db, group)
+        if group.commits:
+            sizes.append(len(group.commits))
+        write(db, group)
 
-    monkeypatch.setattr(commits, "write_group", counting)
+    monkeypatch.setattr(shared_writes, "write", counting)
     return sizes
 
 

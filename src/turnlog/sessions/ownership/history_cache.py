@@ -19,12 +19,13 @@ _MESSAGE_SIZE = 512
 
 
 class _Entry(NamedTuple):
+    incarnation: str
     cached: CachedHistory
     size: int
 
 
 class HistoryCache:
-    """Histories by their log's incarnation. When it is full, the oldest is dropped."""
+    """Histories by their session's id. When it is full, the oldest is dropped."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -40,12 +41,17 @@ class HistoryCache:
         tokens = registry.snapshot(recorder.session, ["context"]).values.get("context", 0)
         size = 4 * tokens + _MESSAGE_SIZE * len(cached.history.messages)
         size += sum(encoder.blob_size for encoder in cached.encoders.values())
-        key, entry = buffer.stored.incarnation, _Entry(cached, size)
+        key, entry = recorder.id, _Entry(buffer.stored.incarnation, cached, size)
         with self._lock:
             self._remove(key)
             self._entries[key], self._size = entry, self._size + size
             while self._size - size > _MOST_BYTES or len(self._entries) > _MOST_SESSIONS:
                 self._remove(next(iter(self._entries)))
+
+    def count(self, id: str) -> int:
+        """Return how many of a session's events the cache covers. Only `take` can tell if they are still right."""
+        entry = self._entries.get(id)
+        return 0 if entry is None else entry.cached.count
 
     def take(self, stored: StoredLog) -> CachedHistory | None:
         """Remove and return a log's cached history, if there is one.
@@ -53,8 +59,10 @@ class HistoryCache:
         While a log keeps its incarnation it has only been appended to, so the history is right as far as it goes.
         """
         with self._lock:
-            entry = self._remove(stored.incarnation)
-        return entry.cached if entry is not None and entry.cached.count <= stored.row.count else None
+            entry = self._remove(stored.header.id)
+        if entry is None or entry.incarnation != stored.incarnation or entry.cached.count > stored.row.count:
+            return None
+        return entry.cached
 
     def _remove(self, key: str) -> _Entry | None:
         entry = self._entries.get(key)

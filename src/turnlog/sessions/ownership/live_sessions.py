@@ -25,8 +25,8 @@ from ...runtime.os_fork import ProcessLock, take_part
 from ...runtime.reentry import reentered
 from ...runtime.sync_async import Pause, Preload, Steps, Wait, run
 from ...storage import deletion, inbox, logs
-from ...storage.database import Database, Transaction
-from ...storage.restore_detection import ask_generation
+from ...storage.database import Database
+from ...storage.openings import Opened
 from ...storage.stored_log import StoredLog
 from ..read.prefix import Prefix
 from ..session import Session, recorder_of
@@ -35,9 +35,9 @@ from ..turns.scope import unless_raising
 from ..write.buffer import WriteBuffer
 from ..write.checkpointer import Checkpointer
 from ..write.delivery import deliver
-from ..write.forked_calls import close_for_fork, share_kept_calls
+from ..write.forked_calls import close_for_fork
 from ..write.live_history import CachedHistory
-from ..write.new_log import NewLog, Seed, append_repair, check_blobs
+from ..write.new_log import NewLog, Seed, append_repair
 from ..write.policy import CachePolicy
 from ..write.recorder import Recorder, StoreListeners
 from ..write.write_behind import Committer
@@ -46,11 +46,21 @@ from .group_commit import has_events, preparing_to_close, settle
 from .history_cache import HistoryCache
 from .release_retry import ReleaseRetry
 from .sub_agents import SubAgents
+from .taking import save_new, take, take_if_free
 from .titles import log_waiting_title
 
-_opened: ContextVar[list[Recorder]] = ContextVar("opened")
-"""Where a session is noted before it goes live, for `acquiring` to close if its caller never gets it."""
 _POLL = 0.001
+
+
+class _Acquisition:
+    """What has happened so far in one call of `acquiring`."""
+
+    was_busy = False
+    recorder: Recorder | None = None
+    """The session is noted here before it goes live, so that it can be closed if its caller never gets it."""
+
+
+_acquisition: ContextVar[_Acquisition] = ContextVar("acquisition")
 
 
 class LiveSessions:
@@ -113,7 +123,7 @@ class LiveSessions:
 
     def adopt(self, row: logs.LogRow, generation: str, inbox_entries: list[inbox.InboxEntry]) -> Session:
         """Open a log that the caller has reserved and acquired for this store. Call this through `acquiring`."""
-        return self._announce(self._open_owned(row, generation, inbox_entries), Recorder.release)
+        return self._announce(self._open_owned(Opened(row, generation), inbox_entries), Recorder.release)
 
     def resume_or_create(
         self, header: SessionHeader, expect_seq: int | None, check: logs.Check, *, dated: bool
@@ -139,14 +149,14 @@ class LiveSessions:
         A caller that is cancelled or interrupted is left owning nothing. With `preload`, an async caller also has the
         history read off its event loop.
         """
-        opened: list[Recorder] = []
+        acquisition = _Acquisition()
 
         def attempt() -> Session:
-            outer = _opened.set(opened)
+            outer = _acquisition.set(acquisition)
             try:
                 return open()
             finally:
-                _opened.reset(outer)
+                _acquisition.reset(outer)
 
         session: Session | None = None
         deadline, pause = time.monotonic() + wait, 0.002
@@ -157,14 +167,15 @@ class LiveSessions:
                 except SessionBusy:
                     if time.monotonic() >= deadline:
                         raise
+                    acquisition.was_busy = True
                     yield Pause(min(pause, max(0.0, deadline - time.monotonic())))
                     pause = min(pause * 1.5, 0.05)
             history = recorder_of(session).history
             if preload and not history.loaded:
                 yield Preload(history.catch_up)
         except BaseException as error:
-            if opened:
-                yield from unless_raising(opened[-1].closing(), error)
+            if acquisition.recorder is not None:
+                yield from unless_raising(acquisition.recorder.closing(), error)
             raise
         return session
 
@@ -313,40 +324,37 @@ class LiveSessions:
                 else:
                     recovery = close_for_fork(new.buffer, parent, keep_pending=keep_pending)
                 new.finish(release=False, touched=max(header.created_at, new.last_time) if dated else None)
-                with self.db.writing() as tx:
-                    generation = ask_generation(self.db, tx)
-                    if header.parent_call is not None and header.parent_session is not None:
-                        # A deletion of the parent then either finds this sub-agent, or has made this fail.
-                        logs.lock_named(self.db, tx, header.parent_session, logs.labelled(header.labels))
-                    row = new.save(tx)
-                    new.buffer.stored.generation = generation()
-                    self._notice_restore(tx, new.buffer.stored.generation, row)
-                    if parent is not None:
-                        share_kept_calls(tx, new.buffer, parent)
-                    elif new.buffer.count:
-                        check_blobs(tx, row, seed)
+                opened = save_new(self.db, self.committer, new, seed)
             except BaseException:
                 new.discard()
                 raise
-            new.saved(row)
+            new.saved(opened.row)
+            new.buffer.stored.generation, new.buffer.checkpointer.summary = opened.generation, opened.summary
+            self._notice_restore(opened)
             return self._go_live(new.buffer, recovery, cached)
 
     def _resume(self, id: str, expect_seq: int | None, check: logs.Check) -> Recorder:
         """Take ownership of a stored log, repair it, and deliver its inbox. A failure releases it again."""
         with self.release_retry.watching(id), self.reserve(id, partial(self.busy, check=check)):
-            owner = self.db.owner()
-            with self.db.writing() as tx:
-                asked = ask_generation(self.db, tx)
-                row, generation = logs.acquire(self.db, tx, id, owner, expect_seq, check), asked()
-                self._notice_restore(tx, generation, row)
-                (inbox_entries,) = inbox.take_at_resume(tx, [row])
-            return self._open_owned(row, generation, inbox_entries)
+            # Someone who is waiting for a busy session would otherwise make a commit at each try.
+            if not _acquisition.get().was_busy:
+                known = self._history_cache.count(id)
+                if (opened := take_if_free(self.db, self.committer, id, expect_seq, check, known)) is not None:
+                    return self._open_owned(opened, [], check)
+            return self._open_owned(*take(self.db, id, expect_seq, check))
 
-    def _open_owned(self, row: logs.LogRow, generation: str, inbox_entries: list[inbox.InboxEntry]) -> Recorder:
+    def _open_owned(
+        self, opened: Opened, inbox_entries: list[inbox.InboxEntry], check: logs.Check = logs.any_log
+    ) -> Recorder:
         """Repair a log that this store has just acquired, and deliver its inbox. A failure releases it again."""
-        buffer = None
+        buffer, row = None, opened.row
         try:
-            buffer = self.open_buffer(StoredLog(self.db, row, generation=generation))
+            check(row)
+            self._notice_restore(opened)
+            stored = StoredLog(self.db, row, generation=opened.generation)
+            stored.read_ahead = opened.read_ahead
+            buffer = self.open_buffer(stored)
+            buffer.checkpointer.summary = opened.summary
             buffer.inbox_entries = inbox_entries.copy()
             recovery = append_repair(buffer, "interrupted")
             apply_decisions_on_resume(buffer)
@@ -362,16 +370,23 @@ class LiveSessions:
             raise
         return self._go_live(buffer, recovery, self._history_cache.take(buffer.stored))
 
-    def _notice_restore(self, tx: Transaction, generation: str, opening: logs.LogRow) -> None:
+    def _notice_restore(self, opened: Opened) -> None:
         """After a restore, release the sessions that this store had open at the backup and has closed since."""
-        if self._generation not in (None, generation) and opening.owner is not None:
-            for id in logs.owned_by(tx, opening.owner):
+        if self._generation in (None, opened.generation):
+            self._generation = opened.generation
+            return
+        with suppress(StorageError):  # The next opening tries again.
+            owner = self.db.owner()
+            with self.db.reading() as tx:
+                owned = logs.owned_by(tx, owner)
+            for id in owned:
                 self.release_retry.release_later(id)
-        self._generation = generation
+            self._generation = opened.generation
 
     def _release_unless_live(self, id: str) -> None:
         """Release a log that a failed open or a restore may have left owned, unless it is live here by now."""
         with suppress(SessionBusy, SessionClosed), self.reserve(id, self.busy):
+            self.committer.wait_out_opening(id)
             owner = self.db.owner()
             with self.db.writing(repeatable=True) as tx:
                 logs.release_named(tx, id, owner)
@@ -382,7 +397,7 @@ class LiveSessions:
         Session(recorder, recovery)  # The recorder keeps it, as `recorder.session`.
         if cached is not None and buffer.count:
             recorder.history.preload(cached)
-        _opened.get().append(recorder)
+        _acquisition.get().recorder = recorder
         with self._lock:
             self.recorders[recorder.id] = recorder
         return recorder
@@ -417,6 +432,7 @@ class LiveSessions:
             if not recorder.buffer.finished:
                 self._draining[recorder.id] = recorder.buffer
         self.registry.detach(recorder.buffer.cells)
+        recorder.buffer.stored.read_ahead = None  # Its text may be redacted in the store from now on.
         if not recorder.disposed:
             recorder.disposed = True
             if recorder.buffer.lost:  # If a restore took its events, the log is still recorded as this store's.

@@ -389,6 +389,9 @@ class WriteBuffer:
             self._state = commit.columns["state"] if "state" in commit.columns else self._state  # noqa: SIM401
             self.finished = "owner" in commit.columns
             self.receive(receipt.inbox_entries)
+            self.checkpointer.summary = receipt.summary or self.checkpointer.summary
+            if (ahead := self.stored.read_ahead) is not None:
+                ahead.extend(commit.segments, self.stored.row.count)
             self.inbox_number = max(self.inbox_number, receipt.mail)
 
     def abandon(self, reason: TurnlogError) -> None:

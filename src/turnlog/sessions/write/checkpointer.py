@@ -25,6 +25,8 @@ class Checkpointer:
 
     def __init__(self, registry: Registry[Any], policy: CachePolicy, count: int) -> None:
         self.due = False
+        self.summary: bytes | None = None
+        """The stored summary shelf when this session last read or wrote it, which spares a commit from reading it."""
         self._registry, self._policy = registry, policy
         self._count = count
         self._behind_since: float | None = None

@@ -24,6 +24,7 @@ from ...storage.commits import Commit, Receipt
 from ...storage.database import Database, Transaction
 from ...storage.logs import LogRow
 from ...storage.marks import history_mark
+from ...storage.openings import Creation
 from ...storage.stored_log import StoredLog
 from ..read.events import Events, blob_of
 from ..read.prefix import Prefix
@@ -141,6 +142,16 @@ class NewLog:
             row = self._write(tx, named=False)
         self.buffer.stored.row, self.buffer.stored.parent, self._staged = row, None, True
         self._commits, self.size = [], 0
+
+    def as_creation(self) -> Creation | None:
+        """Return the finished log in a form that can share a transaction, in place of `save`, if it has one."""
+        header = self.buffer.header
+        if self.buffer.count or self.parent is not None or header.parent_call is not None:
+            return None
+        (commit,) = self._commits
+        return Creation(
+            self.buffer.stored.row._replace(touched=self.buffer.touched), header, commit.head, commit.checkpoint
+        )
 
     def save(self, tx: Transaction) -> LogRow:
         """Store the rest of the log, give it its name, and return its row.

@@ -32,7 +32,7 @@ from ...projections.snapshot import Change
 from ...runtime.interrupts import reraise_interrupt
 from ...runtime.listeners import Listeners, Registration
 from ...runtime.reentry import from_a_listener, notifying
-from ...runtime.sync_async import Await, Steps, Wait
+from ...runtime.sync_async import Await, Steps, Wait, run
 from ...storage import inbox, submissions
 from ...storage.inbox import InboxEntry
 from .buffer import WriteBuffer
@@ -228,27 +228,37 @@ class Recorder:
             if self.has_flush_listeners:
                 yield from self.flushing()
         finally:
-            yield Wait(self.release)
+            yield from self._releasing()
 
     def release(self) -> None:
         """Make the last commit, which gives up ownership, and then call `on_closed`. This can be repeated.
 
         If the commit fails, this raises, and the background thread keeps trying it.
         """
+        run(self._releasing())
+
+    def _releasing(self) -> Steps[None]:
         buffer = self.buffer
         with self.order:
             # A loss that an append or a flush has already reported is not reported again.
             known_lost = buffer.loss_reported or buffer.inherited
             ticket = buffer.request(close=True)
+        try:
+            if not known_lost and not buffer.reached(ticket):
+                yield Flush(self.committer, buffer, ticket)
+        finally:
+            # Only a listener, or a title that is left in the inbox, can make the rest wait.
+            if self.store_listeners.disposed.current or buffer.inbox_entries:
+                yield Wait(self._finish_release)
+            else:
+                self._finish_release()
+
+    def _finish_release(self) -> None:
         with self._release_lock:
-            try:
-                if not known_lost:
-                    self.committer.commit(buffer, ticket)
-            finally:
-                if not buffer.finished:
-                    self.committer.schedule(buffer)
-                if not buffer.inherited:
-                    self._on_closed(self)
+            if not self.buffer.finished:
+                self.committer.schedule(self.buffer)
+            if not self.buffer.inherited:
+                self._on_closed(self)
 
     def check_can_reopen(self) -> None:
         """Raise `OwnershipLost` unless the session closed cleanly, and opening it would do no more than take it.

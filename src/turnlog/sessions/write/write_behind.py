@@ -2,21 +2,23 @@
 
 A flush commits on its caller's thread. One background thread commits whatever nobody flushed, and
 serves async flushes. Whoever commits takes along every other write buffer that is waiting, so concurrent
-flushes share a transaction, though each keeps its own outcome.
+flushes share a transaction, though each keeps its own outcome. Sessions that are being opened come along too.
 """
 
 import logging
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from ...log.errors import InvalidState, OwnershipLost, StoreBusy
+from ...log.errors import InvalidState, OwnershipLost, StorageError, StoreBusy
 from ...runtime.os_fork import ProcessLock
 from ...runtime.sync_async import Done, Wait
-from ...storage import commits
+from ...storage import shared_writes
+from ...storage.commits import Addressed
 from ...storage.database import Database
+from ...storage.openings import Answer, Opening
 from .buffer import WriteBuffer
 
 logger = logging.getLogger("turnlog")
@@ -37,8 +39,18 @@ class _Request(NamedTuple):
     deadline: float
 
 
-def _waited_too_long(buffer: WriteBuffer) -> StoreBusy:
-    return StoreBusy(f"session {buffer.header.id!r} waited too long for its commit. It is safe to try again.")
+class _Opener:
+    """A thread that waits for its opening to be written."""
+
+    def __init__(self, id: str, opening: Opening) -> None:
+        self.id, self.opening = id, opening
+        self.outcome: tuple[Answer, StorageError | None] | None = None
+        self.woken = threading.Lock()  # An interrupt can leave the lock inside a `threading.Event` held.
+        self.woken.acquire()
+
+
+def _waited_too_long(id: str) -> StoreBusy:
+    return StoreBusy(f"session {id!r} waited too long for its commit. It is safe to try again.")
 
 
 class Committer:
@@ -60,6 +72,9 @@ class Committer:
         self._waiting: dict[WriteBuffer, None] = {}
         """The buffers for the next commit, whichever thread makes it."""
         self._requests: list[_Request] = []
+        self._openers: dict[_Opener, None] = {}
+        """Each stays here until it has its outcome, so that an interrupted commit leaves it for the next."""
+        self._openers_in_flight: Collection[_Opener] = ()
         self._retry_at = 0.0
 
     def schedule(self, buffer: WriteBuffer) -> None:
@@ -85,22 +100,43 @@ class Committer:
                     f"session {buffer.header.id!r} cannot be flushed by a signal handler that has interrupted a "
                     "commit. Raise SystemExit there, and the `with` blocks will close it."
                 )
-            try:  # Ctrl-C can strike as `acquire` returns, so the call is inside the `try`.
-                if not self._turn.acquire(timeout=self._db.timeout):
-                    raise _waited_too_long(buffer)
-                self._writing = ident
-                held_up = not buffer.reached(ticket) and buffer in self._write({buffer: None})
-            finally:
-                if self._writing == ident:
-                    self._writing = None
-                try:  # noqa: SIM105 - it could also strike while `suppress` is called
-                    self._turn.release()
-                except RuntimeError:
-                    pass
-            if held_up:
-                if time.monotonic() >= deadline:
-                    raise _waited_too_long(buffer)
+            held_up = self._take_turn(self._db.timeout, lambda: buffer.reached(ticket), {buffer: None})
+            if held_up is None or (buffer in held_up and time.monotonic() >= deadline):
+                raise _waited_too_long(buffer.header.id)
+            if buffer in held_up:
                 time.sleep(WINDOW)  # Let the other sessions commit meanwhile.
+
+    def open(self, id: str, opening: Opening) -> Answer:
+        """Write the opening of session `id` in the next transaction, and return its answer.
+
+        If a commit is under way, the background thread makes that transaction, for all who come meanwhile.
+        """
+        if self._writing == threading.get_ident():  # A signal handler has interrupted a commit.
+            return None
+        opener, deadline = _Opener(id, opening), time.monotonic() + self._db.timeout
+        try:
+            with self._lock:
+                self._openers[opener] = None
+            while opener.outcome is None:
+                try:
+                    if self._take_turn(0, lambda: opener.outcome is not None, {}) is None:
+                        self._wait_for_others(opener, deadline)
+                except StorageError:
+                    if opener.outcome is None or opener.outcome[1] is not None:  # Otherwise only commits failed.
+                        raise
+        finally:
+            with self._lock:
+                self._openers.pop(opener, None)
+        answer, failure = opener.outcome
+        if failure is not None:
+            raise type(failure)(*failure.args) from failure
+        return answer
+
+    def wait_out_opening(self, id: str) -> None:
+        """Return once no opening of session `id`, whose caller has given up, can still land."""
+        is_in_flight = any(opener.id == id for opener in self._openers_in_flight)
+        if is_in_flight and self._take_turn(self._db.timeout, lambda: True, {}) is None:
+            raise _waited_too_long(id)
 
     def submit(self, buffer: WriteBuffer, ticket: int, done: Done) -> None:
         """Have the background thread commit until the buffer has reached `ticket`, and then call `done`."""
@@ -125,22 +161,66 @@ class Committer:
                 thread.start()
                 self._thread = thread
 
+    def _take_turn(
+        self, patience: float, is_done: Callable[[], bool], group: dict[WriteBuffer, None]
+    ) -> list[WriteBuffer] | None:
+        """Wait for this thread's turn, and then call `_write` unless `is_done`. Return None if `patience` runs out."""
+        ident = threading.get_ident()
+        try:  # Ctrl-C can strike as `acquire` returns, so the call is inside the `try`.
+            if not self._turn.acquire(timeout=patience):
+                return None
+            self._writing = ident
+            return [] if is_done() else self._write(group)
+        finally:
+            if self._writing == ident:
+                self._writing = None
+            try:  # noqa: SIM105 - it could also strike while `suppress` is called
+                self._turn.release()
+            except RuntimeError:
+                pass
+
+    def _wait_for_others(self, opener: _Opener, deadline: float) -> None:
+        """Give the background thread a while to write an opening."""
+        with self._lock:
+            if time.monotonic() >= deadline and opener.outcome is None and opener not in self._openers_in_flight:
+                del self._openers[opener]
+                raise _waited_too_long(opener.id)
+            self._start()
+        self._wake.set()
+        opener.woken.acquire(timeout=WINDOW)
+
     def _write(self, group: dict[WriteBuffer, None]) -> list[WriteBuffer]:
-        """Commit `group` and every waiting buffer in one transaction.
+        """Commit `group`, every waiting buffer and every opening in one transaction.
 
         Return the buffers that were left out, because their rows are locked or they are inside `together()`.
         """
         with self._lock:
             group, self._waiting = group | self._waiting, {}
+            openers = self._openers_in_flight = [opener for opener in self._openers if opener.outcome is None]
         cuts = {
-            commits.Addressed(buffer.stored.row.log, buffer.stored.row.epoch, commit): buffer
+            Addressed(buffer.stored.row.log, buffer.stored.row.epoch, commit, buffer.checkpointer.summary): buffer
             for buffer in group
             if (commit := buffer.cut()) is not None
         }
-        if cuts:
-            for cut, receipt in commits.write_group(self._db, list(cuts)).items():
+        if cuts or openers:
+            writes, failure = shared_writes.Group(list(cuts), [opener.opening for opener in openers]), None
+            try:
+                shared_writes.write(self._db, writes)
+            except StorageError as error:
+                failure = error
+            for cut, receipt in writes.receipts.items():
                 cuts.pop(cut).landed(receipt)
-            self._retry_at = 0.0
+            for opener in openers:
+                opener.outcome = (
+                    writes.answers.get(opener.opening),
+                    None if opener.opening in writes.answers else failure,
+                )
+                opener.woken.release()
+            self._openers_in_flight = ()
+            if failure is not None:
+                raise failure
+            if writes.receipts:
+                self._retry_at = 0.0
         return [*cuts.values(), *(buffer for buffer in group if buffer.held_by is not None)]
 
     def _serve(self) -> None:
@@ -157,10 +237,11 @@ class Committer:
                     next_tick = now + WINDOW
                     if now >= self._retry_at:
                         due, self._scheduled = self._scheduled, {}
-                if not requests and (self._stopped or idle >= _IDLE_TICKS):
+                requests_or_openers = bool(requests or self._openers)
+                if not requests_or_openers and (self._stopped or idle >= _IDLE_TICKS):
                     self._thread = None
                     return
-            if requests or due:
+            if requests_or_openers or due:
                 idle = 0
                 self._round(requests, due)
 
@@ -173,9 +254,10 @@ class Committer:
                 held_up = self._write(due | {request.buffer: None for request in requests})
         except Exception as error:
             failure = error
-            if not self._retry_at:
-                logger.error("events could not be written, and are kept for another try: %s", error)
-            self._retry_at = time.monotonic() + _RETRY_AFTER
+            if requests or due:
+                if not self._retry_at:
+                    logger.error("events could not be written, and are kept for another try: %s", error)
+                self._retry_at = time.monotonic() + _RETRY_AFTER
         for buffer in due:
             with buffer.lock:
                 buffer.scheduled = False
@@ -190,7 +272,7 @@ class Committer:
                 elif buffer not in held_up:  # What landed was the retry of an earlier commit.
                     self.submit(buffer, ticket, done)
                 elif time.monotonic() >= deadline:
-                    done(None, _waited_too_long(buffer))
+                    done(None, _waited_too_long(buffer.header.id))
                 else:
                     with self._lock:
                         self._requests.append(_Request(buffer, ticket, done, deadline))

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ...runtime.interrupts import guarded
-from ..database import Database, Reclaiming, Result, Transaction
+from ..database import Database, Reclaiming, Result, Transaction, is_pipelined, writing_unsynced
 from .values import Ciphertext, Decrypted, Value, decrypt
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ class EncryptedDatabase(_Encrypting):
         self.backend, self.cipher = backend, cipher
         self.name, self.timeout = backend.name, backend.timeout
         self.dialect, self.for_update = backend.dialect, backend.for_update
+        self.pipelined = is_pipelined(backend)
 
     def query(self, sql: str, parameters: Sequence[Any] = (), /) -> list[Any]:
         return [_row(self.cipher, row) for row in self.backend.query(sql, self._parameters(parameters))]
@@ -59,6 +60,11 @@ class EncryptedDatabase(_Encrypting):
     @guarded
     def writing(self, *, timeout: float | None = None, repeatable: bool = False) -> Iterator[Transaction]:
         with self.backend.writing(timeout=timeout, repeatable=repeatable) as tx:
+            yield _EncryptedTransaction(tx, self.cipher)
+
+    @guarded
+    def writing_unsynced(self) -> Iterator[Transaction]:
+        with writing_unsynced(self.backend) as tx:
             yield _EncryptedTransaction(tx, self.cipher)
 
     def owner(self) -> str:

@@ -118,7 +118,7 @@ def test_a_long_write_that_keeps_going_is_not_taken_for_a_frozen_one(postgres_ur
 def test_large_values_do_not_pile_up_in_memory_before_they_are_sent(postgres_url):
     with turnlog.open(postgres_url) as store, store._db.writing() as tx:
         first, *_ = [tx.execute("SELECT length(?)", (bytes(5_000_000),)) for _ in range(3)]
-        assert first.answer is not None
+        assert first.count is not None
 
 
 def test_nothing_is_left_on_a_poolers_connections(cluster):
@@ -135,7 +135,7 @@ def test_nothing_is_left_on_a_poolers_connections(cluster):
 
 
 @pytest.mark.parametrize("sessions", [1, 40])
-def test_a_commit_takes_two_round_trips_however_many_sessions_share_it(cluster, postgres_url, sessions):
+def test_a_commit_takes_one_round_trip_however_many_sessions_share_it(cluster, postgres_url, sessions):
     with counting_store(cluster, postgres_url) as (store, trips):
         live = [store.create(str(n), labels={"a": "b"}) for n in range(sessions)]
         committer = store._live_sessions.committer
@@ -145,7 +145,7 @@ def test_a_commit_takes_two_round_trips_however_many_sessions_share_it(cluster, 
                 session.append("turn/end", {"turn": 1, "reason": {"kind": "completed"}})
             trips.clear()
             committer._write({session._buffer: None for session in live})
-            assert len(trips) == 2
+            assert len(trips) == 1
 
 
 def test_an_interrupt_in_the_middle_of_a_round_trip_leaves_no_stale_answer(postgres_url, monkeypatch):

@@ -25,6 +25,7 @@ from psycopg import pq
 from psycopg.adapt import Transformer
 from psycopg.errors import error_from_result
 
+from ...database import AnswerLost
 from ...schema import LATEST_VERSION
 from .url import Address
 
@@ -64,32 +65,36 @@ def milliseconds(seconds: float) -> str:
 
 
 class Pending:
-    """A pending result is fetched from the server when it is first used."""
+    """A pending result is fetched from the server when it is first used, unless another has fetched it by then."""
 
-    __slots__ = ("_connection", "_rows", "answer")
+    __slots__ = ("_connection", "count", "rows")
 
     def __init__(self, connection: "Connection") -> None:
         self._connection = connection
-        self._rows: list[Any] | None = None
-        self.answer: pq.abc.PGresult | None = None
+        self.rows: list[Any] = []
+        self.count: int | None = None
+        """This is None until the answer has come."""
 
     @property
     def rowcount(self) -> int:
-        return self._answered().command_tuples or 0
+        self._wait()
+        return self.count or 0
 
     def fetchone(self) -> Any:
-        self._rows = self.fetchall()
-        return self._rows.pop(0) if self._rows else None
+        self._wait()
+        return self.rows.pop(0) if self.rows else None
 
     def fetchall(self) -> list[Any]:
-        rows, self._rows = self._rows, []
-        return self._connection.rows_of(self._answered()) if rows is None else rows
+        self._wait()
+        rows, self.rows = self.rows, []
+        return rows
 
-    def _answered(self) -> pq.abc.PGresult:
-        if self.answer is None:
+    def _wait(self) -> None:
+        if self.count is None:
+            if self._connection.broken:
+                raise AnswerLost("the connection to PostgreSQL was lost before an answer came.")
             self._connection.sync()
-        assert self.answer is not None
-        return self.answer
+        assert self.count is not None
 
 
 class Connection:
@@ -155,7 +160,9 @@ class Connection:
                     if not isinstance(target, Pending):
                         del self._prepared[target]
                 elif isinstance(target, Pending):
-                    target.answer = answer
+                    if answer.ntuples:
+                        target.rows = self._rows_of(answer)
+                    target.count = answer.command_tuples or 0
             if (last := self._receive()).status != pq.ExecStatus.PIPELINE_SYNC:
                 raise error_from_result(last)
         except psycopg.Error as error:  # A server that hangs up may have said why.
@@ -164,7 +171,7 @@ class Connection:
         if failure is not None:
             raise failure
 
-    def rows_of(self, answer: pq.abc.PGresult) -> list[Any]:
+    def _rows_of(self, answer: pq.abc.PGresult) -> list[Any]:
         self._transformer.set_pgresult(answer)
         rows: list[Any] = self._transformer.load_rows(0, answer.ntuples, tuple)
         self._transformer.set_pgresult(None)

@@ -3,7 +3,7 @@
 Writes are READ COMMITTED, and take turns by locking a log's row. A write that cannot simply be sent again also
 inserts a receipt, which is a row with a random key. If the answer to its COMMIT is lost, a second connection tries
 to insert the same receipt. That insert waits for the first transaction to end, shows whether it committed, and
-stops it from committing later.
+stops it from committing later. If the writer cannot wait for that, as after a Ctrl-C, the next write does it first.
 """
 
 import os
@@ -47,6 +47,7 @@ class PostgresDatabase:
 
     dialect = "postgresql"
     for_update = " FOR UPDATE"
+    pipelined = True
     _lease_lock = ProcessLock(lambda: threading.Lock())
 
     def __init__(self, url: str, *, create: bool, timeout: float, on_create: OnCreate | None = None) -> None:
@@ -54,6 +55,8 @@ class PostgresDatabase:
         self.name, self.timeout = address.name, timeout
         self._pool = Pool(address, timeout)
         self._lease: Lease | None = None
+        self._unsettled: set[bytes] = set()
+        """These are the receipts of writes whose callers have left, and that may still be on their way."""
         take_part(self)
         try:
             self.version = set_up(self, address.schema, on_create, create=create)
@@ -74,22 +77,34 @@ class PostgresDatabase:
 
     @guarded
     def writing(self, *, timeout: float | None = None, repeatable: bool = False) -> Iterator[Transaction]:
-        receipt = None if repeatable else os.urandom(16)
-        with self._transaction(_BEGIN_WRITE) as connection:
-            if timeout is not None:
-                connection.execute("SELECT set_config('lock_timeout', ?, true)", (milliseconds(timeout),))
-            yield connection
-            if receipt is not None:
-                connection.execute(_RECEIPT, (receipt, True))
-            connection.execute("COMMIT")
-            try:
-                connection.sync()
-                return
-            except psycopg.Error as error:
-                if receipt is None or not connection.broken:
-                    raise
-                lost = error
-        if not self._did_commit(receipt, lost):
+        receipt, unsettled = None if repeatable else os.urandom(16), self._unsettled.copy()
+        is_sent = False
+        try:
+            with self._transaction(_BEGIN_WRITE) as connection:
+                if timeout is not None:
+                    connection.execute("SELECT set_config('lock_timeout', ?, true)", (milliseconds(timeout),))
+                for earlier in sorted(unsettled):
+                    connection.execute(_CHECK_RECEIPT, (earlier, False))
+                yield connection
+                if receipt is not None:
+                    connection.execute(_RECEIPT, (receipt, True))
+                connection.execute("COMMIT")
+                try:
+                    is_sent = True
+                    connection.sync()
+                    self._unsettled -= unsettled
+                    return
+                except psycopg.Error as error:
+                    is_sent = connection.broken
+                    if receipt is None or not connection.broken:
+                        raise
+                    lost = error
+            committed, is_sent = self._did_commit(receipt, lost), False
+        except BaseException:
+            if is_sent and receipt is not None:
+                self._unsettled.add(receipt)
+            raise
+        if not committed:
             raise StorageError(f"the store at {self.name} did not take a write: {_cause(lost)}. Try again.") from lost
 
     def set_version(self, tx: Transaction, version: int) -> None:

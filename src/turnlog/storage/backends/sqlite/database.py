@@ -46,6 +46,7 @@ class Connection(sqlite3.Connection):
     """This is the id of the thread that took the connection last."""
     shm: Descriptor | None = None
     """The lock guard takes this connection's locks through this descriptor of the `-shm` file."""
+    _synchronous: str | None = None
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
@@ -58,6 +59,13 @@ class Connection(sqlite3.Connection):
             return Rows(cursor.execute(sql, parameters).fetchall(), cursor.rowcount)
         finally:
             cursor.close()
+
+    def set_synchronous(self, level: str) -> None:
+        """Choose when the next writes wait for the disk. Call this outside a transaction."""
+        if level != self._synchronous:
+            self._synchronous = None  # An interrupt must not leave the level misremembered.
+            self.execute(f"PRAGMA synchronous = {level}")
+            self._synchronous = level
 
     def exclude(self, name: str, *, shared: bool = False) -> None:
         """Do nothing, because a SQLite write already excludes every other."""
@@ -101,9 +109,17 @@ class SqliteDatabase:
                 connection.execute("BEGIN")
             yield connection
 
+    def writing(self, *, timeout: float | None = None, repeatable: bool = False) -> AbstractContextManager[Connection]:
+        return self._writing(timeout, "FULL")
+
+    def writing_unsynced(self) -> AbstractContextManager[Connection]:
+        # In WAL mode this leaves out only the sync at the commit, so a loss of power still finds the file whole.
+        return self._writing(None, "NORMAL")
+
     @guarded
-    def writing(self, *, timeout: float | None = None, repeatable: bool = False) -> Iterator[Connection]:
+    def _writing(self, timeout: float | None, synchronous: str) -> Iterator[Connection]:
         with self.write_lock(timeout), self.connection() as connection:
+            connection.set_synchronous(synchronous)
             self._before_write()
             if timeout is None:
                 self._begin_write(connection)
@@ -227,6 +243,7 @@ class SqliteDatabase:
     def _maintain(self, script: str) -> None:
         """Run statements that write, and that cannot be inside a transaction."""
         with self.write_lock(), self.connection() as connection:
+            connection.set_synchronous("FULL")
             self._before_write()
             connection.executescript(script)
             self._after_write()

@@ -1,0 +1,128 @@
+"""The usual ways to open a session, written so that any number of them can share a transaction with commits.
+
+An opening never fails the transaction, and never changes a row that its caller may not have. Whatever is unusual, such
+as a session that has an owner, it leaves to its caller, who then uses a transaction of its own. Sending an opening a
+second time does no harm.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from ..log.header import SessionHeader
+from . import checkpoints, logs, marks
+from .database import Database, Transaction, is_pipelined
+from .logs import COLUMNS, LogRow
+from .read_ahead import ReadAhead, ask_segments, segments_in
+from .restore_detection import ask_generation
+
+_HAS_TAG = " AND EXISTS (SELECT 1 FROM tags t WHERE t.log = l.log AND t.tag = ?)"
+_LOOK_AROUND = f"""
+SELECT EXISTS (SELECT 1 FROM inbox i WHERE i.log = l.log AND i.body IS NOT NULL),
+    EXISTS (SELECT 1 FROM marks m WHERE m.log = l.log AND m.kind = '{marks.HISTORY}'), c.shelf, c.body, c.format
+FROM logs l LEFT JOIN checkpoints c ON c.log = l.log AND l.epoch = ? WHERE l.name = ?
+"""
+
+
+class Opened(NamedTuple):
+    """A log that this store now owns, and the database's generation. `summary` is its summary shelf, as stored."""
+
+    row: LogRow
+    generation: str
+    summary: bytes | None = None
+    read_ahead: ReadAhead | None = None
+
+
+class Missing:
+    """The answer to a claim of a session that does not exist."""
+
+
+Answer: TypeAlias = Opened | Missing | None
+"""None means that the opening needs a transaction of its own."""
+Reader: TypeAlias = Callable[[str], Answer]
+"""A function that takes the generation, and reads the results of an opening's statements."""
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    """Taking a session that has no owner and nothing waiting in its inbox.
+
+    It must have each of `tags`, and `expect_seq` events if that is given. The caller has its first `known` events.
+    """
+
+    name: bytes
+    owner: str
+    tags: list[bytes]
+    expect_seq: int | None
+    known: int
+
+    def send(self, db: Database, tx: Transaction) -> Reader:
+        """Send the statements. Their reader sends no more, so it can run after the commit."""
+        epoch = logs.new_epoch()
+        conditions, values = _HAS_TAG * len(self.tags), [self.owner, epoch, self.name, *self.tags]
+        if self.expect_seq is not None:
+            conditions, values = f"{conditions} AND count = ?", [*values, self.expect_seq]
+        locking = db.for_update and f"{db.for_update} SKIP LOCKED"
+        free = f"SELECT log FROM logs l WHERE name = ? AND owner IS NULL{conditions}{locking}"
+        taken = tx.execute(f"UPDATE logs SET owner = ?, epoch = ? WHERE log = ({free}) RETURNING {COLUMNS}", values)
+        around = tx.execute(_LOOK_AROUND, (epoch, self.name))
+        # Without a network in between, reading events now would only hold the write lock for longer.
+        newest = ask_segments(tx, self.name, epoch, self.known) if is_pipelined(db) else None
+
+        def read(generation: str) -> Answer:
+            columns, found = taken.fetchone(), around.fetchall()
+            if not found:
+                return Missing()
+            has_mail, has_history_mark = found[0][:2]
+            if columns is None or has_mail:
+                return None
+            row, shelves = LogRow._make(columns), {each[2]: each[3:] for each in found if each[2] is not None}
+            summary, _ = shelves.get(checkpoints.SUMMARY_SHELF, (None, None))
+            segments = [] if newest is None else segments_in(newest, row.log)
+            return Opened(row, generation, summary, ReadAhead(list(shelves.values()), has_history_mark, segments))
+
+        return read
+
+
+@dataclass(slots=True, eq=False)
+class Creation:
+    """Making a session that has no events."""
+
+    row: LogRow
+    header: SessionHeader
+    head: bytes
+    checkpoint: checkpoints.Update | None
+
+    def send(self, db: Database, tx: Transaction) -> Reader:
+        """Send the first statements. Their reader sends the rest, so it must run inside the transaction."""
+        inserted = logs.ask_insert(tx, self.row)
+        ours = tx.execute(f"SELECT {COLUMNS} FROM logs WHERE name = ? AND epoch = ?", (self.row.name, self.row.epoch))
+
+        def read(generation: str) -> Answer:
+            numbers, earlier = inserted.fetchall(), ours.fetchall()
+            if not numbers:  # Either the name is another session's, or this creation has landed before.
+                return Opened(LogRow._make(earlier[0]), generation) if earlier else None
+            row = logs.finish_insert(tx, self.row._replace(log=numbers[0][0]), self.header)
+            logs.save_head(tx, row, self.head)
+            shelves = {} if self.checkpoint is None else checkpoints.packed(tx, row.log, self.checkpoint, None)
+            checkpoints.store(tx, row.log, shelves)
+            return Opened(row, generation, shelves.get(checkpoints.SUMMARY_SHELF))
+
+        return read
+
+
+Opening: TypeAlias = Claim | Creation
+
+
+def send(db: Database, tx: Transaction, openings: list[Opening]) -> Callable[[], dict[Opening, Answer]]:
+    """Send the statements of every opening, and return a function that reads all of their answers."""
+    if not openings:
+        return dict
+    asked = ask_generation(db, tx)
+    readers = {opening: opening.send(db, tx) for opening in openings}
+
+    def read() -> dict[Opening, Answer]:
+        generation = asked()
+        return {opening: reader(generation) for opening, reader in readers.items()}
+
+    return read

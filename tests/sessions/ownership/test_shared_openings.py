@@ -1,0 +1,141 @@
+"""Sessions that are opened for each request share their transactions, and wait for the disk only for their events."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import turnlog
+from tests.support.sessions import texts
+from tests.support.stores import query
+from tests.support.torture import eventually
+from turnlog.sessions.write.write_behind import Committer
+from turnlog.storage import shared_writes
+from turnlog.storage.backends.sqlite.database import Connection
+
+IDS = [f"s{n}" for n in range(20)]
+
+
+@pytest.fixture(autouse=True)
+def nothing_in_the_background(monkeypatch):
+    monkeypatch.setattr(Committer, "schedule", lambda self, buffer: None)
+
+
+@pytest.fixture
+def any_store(url):
+    with turnlog.open(url) as opened:
+        yield opened
+
+
+@pytest.fixture
+def transactions(any_store, monkeypatch):
+    """A list that gains an item for each write to the store."""
+    made, db = [], any_store._db
+    for name in {"writing", "writing_unsynced"} & set(dir(db)):
+        write = getattr(db, name)
+        monkeypatch.setattr(db, name, lambda write=write, **options: made.append(options) or write(**options))
+    return made
+
+
+async def behind_a_commit(store, calls, count_waiting):
+    """Start the calls while a commit seems to be under way, and end it once they all wait. Reads go on meanwhile."""
+    committer = store._live_sessions.committer
+    with committer._turn:
+        tasks = [asyncio.create_task(call) for call in calls]
+        await asyncio.to_thread(eventually, lambda: count_waiting(committer) == len(tasks))
+        await store.alist()
+    return await asyncio.gather(*tasks)
+
+
+@pytest.mark.parametrize("call", ["acreate", "aresume"])
+def test_openings_share_one_transaction_and_so_do_closes(any_store, transactions, call):
+    for id in IDS if call == "aresume" else ():
+        any_store.create(id, labels={"user": id}).close()
+    transactions.clear()
+
+    async def main():
+        opens = [getattr(any_store, call)(id, labels={"user": id}) for id in IDS]
+        sessions = await behind_a_commit(any_store, opens, lambda committer: len(committer._openers))
+        assert len(transactions) == 1
+        for session in sessions:
+            session.user(session.id)
+        closes = [session.aclose() for session in sessions]
+        await behind_a_commit(any_store, closes, lambda _: sum(session._buffer._closing for session in sessions))
+
+    asyncio.run(main())
+    # The background thread may have set out with the first few closes before the others came.
+    assert len(transactions) <= 3
+    for id in IDS:
+        (row,) = any_store.list(labels={"user": id})
+        assert (row.id, row.values["title"], texts(any_store.read(id).derive_messages())) == (id, id, [id])
+
+
+def test_each_opening_in_a_transaction_has_its_own_outcome(any_store, url):
+    for id in ("free", "bob's", "longer", "has mail"):
+        any_store.create(id, labels={"user": "bob" if id == "bob's" else "ann"}).close()
+    any_store.send("has mail", "hello")
+    refused = "SELECT owner, epoch FROM logs WHERE name IN (?, ?) ORDER BY name"
+    before = query(any_store, refused, b"bob's", b"longer")
+
+    async def outcome(id, **options):
+        try:
+            return (await any_store.aresume(id, labels={"user": "ann"}, **options)).seq
+        except turnlog.TurnlogError as error:
+            return type(error)
+
+    with turnlog.open(url) as other, other.create("busy"):
+        calls = [*map(outcome, ["free", "has mail", "bob's", "busy", "absent"]), outcome("longer", expect_seq=3)]
+        outcomes = asyncio.run(behind_a_commit(any_store, calls, lambda committer: len(committer._openers)))
+    assert outcomes == [0, 1, turnlog.SessionExists, turnlog.SessionBusy, turnlog.SessionNotFound, turnlog.SeqMismatch]
+    assert query(any_store, refused, b"bob's", b"longer") == before
+
+
+@pytest.mark.parametrize("call", ["create", "resume"])
+def test_an_opening_survives_an_interrupt_of_the_thread_that_carried_it(any_store, monkeypatch, call):
+    carrier, committer, write = any_store.create("carrier"), any_store._live_sessions.committer, shared_writes.write
+    if call == "resume":
+        any_store.create("s").close()
+
+    def interrupted(db, group):
+        monkeypatch.setattr(shared_writes, "write", write)
+        write(db, group)
+        raise KeyboardInterrupt
+
+    with ThreadPoolExecutor() as threads:
+        with committer._turn:
+            opening = threads.submit(getattr(any_store, call), "s")
+            eventually(lambda: committer._openers)
+            monkeypatch.setattr(shared_writes, "write", interrupted)
+            with pytest.raises(KeyboardInterrupt):
+                carrier.flush()
+        with opening.result() as session:
+            session.user("kept")
+    assert texts(any_store.read("s").derive_messages()) == ["kept"]
+
+
+def test_an_opening_that_waits_too_long_does_not_land_later(url):
+    with turnlog.open(url, timeout=0.1) as store, ThreadPoolExecutor() as threads:
+        with store._live_sessions.committer._turn:
+            assert isinstance(threads.submit(store.create, "late").exception(), turnlog.StoreBusy)
+        store.create("next").close()
+        assert [row.id for row in store.list()] == ["next"]
+
+
+def test_sqlite_waits_for_the_disk_unless_a_write_only_takes_or_releases_a_session(store, monkeypatch):
+    synced, execute = [], Connection.execute
+
+    def noting(connection, sql, parameters=()):
+        if sql == "COMMIT":
+            synced.append(execute(connection, "PRAGMA synchronous").fetchone() == (2,))
+        return execute(connection, sql, parameters)
+
+    monkeypatch.setattr(Connection, "execute", noting)
+    store.create("s").close()
+    assert synced == [True, False]
+    with store.resume("s") as session:
+        session.user("written by the close")
+    assert synced[2:] == [False, True]
+    with store.resume("s") as session, session.turn("written by the turn"):
+        pass
+    store.send("s", "written by another call")
+    assert synced[4:] == [False, True, False, True]
