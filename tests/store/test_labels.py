@@ -68,3 +68,9 @@ def test_a_call_by_id_refuses_another_tenants_session_whether_or_not_it_is_open(
             call(store, {"tenant": None})
         assert query(store, "SELECT * FROM logs") == before
         call(store, {"tenant": "acme", "lacking": "label"})
+
+
+def test_a_submission_gives_only_a_new_session_its_cwd(store, tmp_path):
+    store.submit("s", "first", cwd=tmp_path)
+    store.submit("s", "second", cwd=tmp_path / "other")
+    assert [row.header.cwd for row in store.list(cwd=tmp_path)] == [str(tmp_path)]

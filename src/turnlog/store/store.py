@@ -305,14 +305,25 @@ class SessionStore:
         queue: str = "default",
         before: int | None = None,
         data: object = None,
+        cwd: Path | None = None,
     ) -> Submission:
-        """Queue a prompt for a `Worker`, creating the session if need be. It is durable on return.
+        """Queue a prompt for a `Worker`, durably. The session is created if need be, with `labels` and `cwd`.
 
         `before` rewinds first, and with no prompt the turn carries on from the history. `data` is JSON for the
         handler. A repeated `key` submits nothing, and returns the first submission. Raises `SessionExists` if the
         session has another value for one of `labels`, and `QueueFull` if it has too many unfinished prompts.
         """
-        return submit(self._live_sessions, id, prompt, key=key, labels=labels, queue=queue, before=before, data=data)
+        return submit(
+            self._live_sessions,
+            id,
+            prompt,
+            key=key,
+            labels=labels,
+            queue=queue,
+            before=before,
+            data=data,
+            cwd=opening.path_text(cwd),
+        )
 
     def outcome(self, submission: Submission, *, wait: float = 0) -> Outcome | None:
         """Return how a submission ended, or None if it is still unfinished after `wait` seconds."""

@@ -66,11 +66,12 @@ def submit(
     queue: str,
     before: int | None,
     data: object,
+    cwd: str | None = None,
     check: logs.Check = logs.any_log,
 ) -> Submission:
     """Store a submission, together with its session if that is new. `check` can refuse either kind of session."""
     db = live_sessions.db
-    header = new_header(id, created_at=now_ms(), cwd=None, parent=None, labels=labels, inherited_event_count=0)
+    header = new_header(id, created_at=now_ms(), cwd=cwd, parent=None, labels=labels, inherited_event_count=0)
     queue, body = checked_name(queue, "queue"), _checked_body(prompt, key, before, data)
     upgrade(db)
     if before is not None:
