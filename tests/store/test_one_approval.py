@@ -4,7 +4,7 @@ import pytest
 
 import turnlog
 from tests.support.calls import REFUND, run_all, told, waiting
-from turnlog.operations import export, verify
+from turnlog.operations import copy, export, release_held_work, verify
 from turnlog.plugins import load_jsonl
 
 
@@ -48,3 +48,27 @@ def test_a_parent_says_that_a_call_had_no_effect_only_if_no_fork_could_run_it(st
         assert ("no effect" in result, "may have run" in result) == (not keep_pending, keep_pending)
         session.rewind(before=before)
         assert session.pending_calls == (REFUND,)
+
+
+@pytest.mark.parametrize("logged", [False, True])
+def test_a_copy_holds_an_approval_until_it_is_released_or_given_again(store, tmp_path, logged):
+    keys = {id: waiting(store, id=id) for id in ("held", "released", "undecided")}
+    for id in ("held", "released"):
+        store.decide(id, keys[id], approve=True)
+        if logged:
+            store.resume(id).close()
+
+    def approved_in(opened, id):
+        with opened.resume(id) as session:
+            return session.approved_calls
+
+    with turnlog.open(tmp_path / "backup.db") as backup:
+        copy(store, backup)
+        assert (copy(store, backup).unchanged, verify(backup).ok) == (3, True)
+        assert approved_in(backup, "held") == ()
+        for id in ("held", "undecided"):
+            assert backup.decide(id, keys[id], approve=True)
+            assert approved_in(backup, id) == (REFUND,)
+        release_held_work(backup)
+        assert approved_in(backup, "released") == (REFUND,)
+    assert approved_in(store, "held") == (REFUND,)

@@ -20,6 +20,8 @@ class Call:
     changed: bool = False
     """Whether the approver gave it other arguments."""
     has_run: bool = False
+    held: bool = False
+    """Whether its approval came with a copy, and has not been released."""
 
     @property
     def arguments(self) -> str:
@@ -72,6 +74,12 @@ class Conversation:
             call.approved, call.changed = approve, changed
         return call is not None
 
+    def open(self) -> None:
+        """Have each call whose approval is held wait for a decision again."""
+        for call in self.waiting:
+            if call.held:
+                call.approved, call.changed, call.held = None, False, False
+
     def cancel(self) -> bool:
         if not self.queue:
             return False
@@ -107,6 +115,7 @@ class Conversation:
 
         while self.queue and not self.queue[0].held:
             prompt, self.is_cut_off = self.queue[0], False
+            self.open()
             self._start(prompt)
             if prompt.has_replied:
                 self._end("completed")

@@ -149,6 +149,7 @@ class Run:
         if not model.points:
             return None
         point = self.random.choice([point for point in model.points if point.waiting] or model.points)
+        model.open()
         with self.store.resume(id) as session:
             if model.queue:
                 with pytest.raises(turnlog.SessionBusy):
@@ -170,6 +171,7 @@ class Run:
         return "forked a waiting call" if model.waiting else None
 
     def do_open(self, id, model):
+        model.open()
         with self.store.resume(id) as session:
             assert session.approved_calls == tuple(as_asked(call) for call in model.waiting if call.approved)
             assert session.unknown_calls == tuple(map(as_asked, model.unknown))
@@ -181,12 +183,14 @@ class Run:
         copy(source, self.store)
         for prompt in self.unfinished():
             prompt.held = True
+        for call in self.waiting():
+            call.held = bool(call.approved)
         return "copied work" if self.unfinished() else None
 
     def do_release(self, id, model):
         assert release_held_work(self.store) == sum(prompt.held for prompt in self.unfinished())
-        for prompt in self.unfinished():
-            prompt.held = False
+        for work in (*self.unfinished(), *self.waiting()):
+            work.held = False
 
     def do_delete(self, id, model):
         self.store.delete(id)
@@ -194,6 +198,9 @@ class Run:
 
     def unfinished(self):
         return [prompt for model in self.model.values() for prompt in model.queue]
+
+    def waiting(self):
+        return [call for model in self.model.values() for call in model.waiting]
 
     def check_effects(self, effects, expected):
         assert [arguments for arguments, _ in effects] == expected

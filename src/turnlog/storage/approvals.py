@@ -3,14 +3,16 @@
 A waiting call is in its log's head. A decision is an inbox entry until the commit that logs it, which also puts it in
 the head. So whoever reads both at one moment sees every decision, and the lock on the log's row lets only one win.
 
-Two more facts about a call are kept as *flags*, which are inbox rows with a key and no body. That is what a delivered
+Three more facts about a call are kept as *flags*, which are inbox rows with a key and no body. That is what a delivered
 entry leaves behind, so release 0.1.0 passes over them, and they need no upgrade.
 """
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from ..log.call_events import after_decisions
 from ..log.open_calls import OpenCall
+from ..log.open_state import OpenState
 from . import inbox
 from .clock import NOW_MS
 from .database import Database, Transaction
@@ -72,9 +74,35 @@ def is_shared_with_fork(db: Database, log: int, key: str) -> bool:
     return bool(db.query(_HAS_FLAG, (log, tag_of("shared", key))))
 
 
-def _closed_flag(row: LogRow, call: OpenCall) -> bytes:
+def hold_approved(tx: Transaction, log: int, open_state: OpenState) -> None:
+    """Flag each approved call of a log that has just been copied, since the original may yet run it."""
+    for call in after_decisions(open_state, waiting_decisions(tx, log)).approved:
+        # A number below zero leaves `mail` as the original's, by which a later copy sees that nothing has changed.
+        sql = "INSERT INTO inbox (log, number, key) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+        tx.execute(sql, (log, -1 - _deferred_at(call), _held_flag(call)))
+
+
+def is_held(db: Database, log: int, call: OpenCall) -> bool:
+    """Return whether a call's approval came with a copy, and has not been released."""
+    return bool(db.query(_HAS_FLAG, (log, _held_flag(call))))
+
+
+def release_held(tx: Transaction) -> None:
+    """Let every approval that came with a copy stand."""
+    tx.execute("DELETE FROM inbox WHERE number < 0")
+
+
+def _held_flag(call: OpenCall) -> bytes:
+    return tag_of("held", str(_deferred_at(call)))
+
+
+def _deferred_at(call: OpenCall) -> int:
     assert call.deferral is not None
-    return tag_of("closed", str(row.epoch), str(call.deferral.seq))
+    return call.deferral.seq
+
+
+def _closed_flag(row: LogRow, call: OpenCall) -> bytes:
+    return tag_of("closed", str(row.epoch), str(_deferred_at(call)))
 
 
 def _set_flag(tx: Transaction, log: int, flag: bytes) -> None:

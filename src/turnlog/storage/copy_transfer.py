@@ -10,13 +10,13 @@ from typing import Any
 
 from ..log.errors import CorruptLog, StorageError
 from ..log.events import EVERYTHING
-from . import blobs, submissions
+from . import approvals, blobs, submissions
 from .damaged_reads import is_sound
 from .database import Transaction
 from .encoding.segments import OpenSegment, Segment
 from .encryption.database import decrypt_text, encrypt, encrypt_text
 from .encryption.values import decrypt, found_at
-from .logs import COLUMNS, LogRow, header_at
+from .logs import COLUMNS, IDLE, LogRow, header_at, unpack_head
 from .segment_table import delete_segment, holding, insert_segment, query_in
 from .store_scans import IN_USE
 from .submissions import SubmissionRow
@@ -132,6 +132,8 @@ class Transfer:
         if row.mail and self._source.is_upgraded:
             self._small_tables(_SMALL_VERSION_2_TABLES)
             self._submissions()
+        if row.state != IDLE and (unpacked := unpack_head(row.head)) is not None:
+            approvals.hold_approved(self._dest, self._ours, unpacked.open_state)
 
     def events(self, start: int, stop: int) -> None:
         """Copy the segments, marks and blobs of the log's own events, which are those from `start` up to `stop`."""

@@ -16,7 +16,7 @@ from ...runtime.sync_async import arun, in_event_loop, run, twin, upkeep_twin
 from ...sessions.turns.turn import Turn
 from ...sessions.work.one_session import claiming_next
 from ...sessions.work.submitted_turn import SubmittedTurn
-from ...storage import work_queue
+from ...storage import approvals, work_queue
 from ...storage.submissions import queue_tag
 from ...storage.upgrade import is_upgraded
 from ...store.store import SessionStore, live_sessions_of
@@ -237,12 +237,14 @@ class Worker:
 def release_held_work(store: SessionStore) -> int:
     """Let workers run the prompts that a copy left held in this store, and return how many there were.
 
-    Do this only once the store that they were copied from will never run them.
+    The approvals that it held stand again too. Do this only once the store that they were copied from will never
+    run them.
     """
     db = live_sessions_of(store).db
     if not is_upgraded(db):
         return 0
     with db.writing() as tx:
+        approvals.release_held(tx)
         return work_queue.release_held(db, tx)
 
 

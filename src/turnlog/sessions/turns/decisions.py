@@ -14,6 +14,7 @@ from ...runtime.sync_async import Steps, Wait, run
 from ...storage import approvals, clock, inbox, logs
 from ...storage.database import Database
 from ..write.buffer import WriteBuffer, admit_sent_event
+from ..write.forked_calls import drop_held_approvals
 from ..write.recorder import Recorder
 
 
@@ -53,6 +54,7 @@ def apply_decisions(recorder: Recorder, *, last_chance: bool = False) -> None:
 def apply_decisions_on_resume(buffer: WriteBuffer) -> None:
     """Do what `applying_decisions` does, before the session has listeners to tell."""
     _log_decisions(buffer, buffer.add, _read_verdicts(buffer) if buffer.open_state.undecided else None)
+    drop_held_approvals(buffer)
 
 
 def log_decisions(recorder: Recorder, now: int | None = None) -> None:

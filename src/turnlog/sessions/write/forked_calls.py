@@ -10,7 +10,7 @@ from ...log.call_events import (
     waiting_again,
 )
 from ...log.event_types import OUTCOME_UNKNOWN
-from ...log.events import Selection
+from ...log.events import Selection, now_ms
 from ...log.open_calls import OpenCall
 from ...log.repair import Recovery, repair
 from ...log.values import freeze
@@ -62,6 +62,13 @@ def drop_approvals(buffer: WriteBuffer, time: int) -> None:
     """Make a seed's approved calls wait for a decision again, so that one approval cannot run a call in two logs."""
     for call in buffer.open_state.approved:
         _defer_again(buffer, call, key_of(buffer.stored, call), time)
+
+
+def drop_held_approvals(buffer: WriteBuffer) -> None:
+    """Make each call whose approval came with a copy of the store wait for a decision again."""
+    for call in buffer.open_state.approved:
+        if approvals.is_held(buffer.stored.db, buffer.stored.row.log, call):
+            _defer_again(buffer, call, key_of(buffer.stored, call), now_ms())
 
 
 def _defer_again(buffer: WriteBuffer, call: OpenCall, key: str, time: int) -> None:
