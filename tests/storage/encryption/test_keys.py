@@ -16,11 +16,10 @@ from tests.support.sessions import play_turn
 from tests.support.stores import contents, populate, register
 from turnlog.cli.app import app
 from turnlog.importers import import_paths
-from turnlog.operations import copy, export, verify
+from turnlog.operations import copy, export, export_file, verify
 from turnlog.plugins import JsonlPlugin
 from turnlog.storage import encryption
 from turnlog.storage.encryption import cipher, keys
-from turnlog.storage.encryption.database import backend_of
 
 KEY, OTHER_KEY = turnlog.new_encryption_key(), turnlog.new_encryption_key()
 VARIABLE, NEW_VARIABLE = "TURNLOG_ENCRYPTION_KEY", "TURNLOG_NEW_ENCRYPTION_KEY"
@@ -42,7 +41,7 @@ def first_text(url, key=KEY):
 
 
 def stored(store, sql):
-    return backend_of(store._db).query(sql)
+    return store._db.backend.query(sql)
 
 
 @pytest.mark.parametrize(
@@ -201,6 +200,17 @@ def test_a_store_is_the_same_after_it_is_encrypted_copied_and_decrypted(url, tmp
             play_turn(session)
         assert copy(first, second).copied == 1
         assert contents(second) == contents(first)
+
+
+def test_an_encrypted_store_is_not_overwritten_by_its_own_export_or_copy(path, tmp_path):
+    make(path)
+    (tmp_path / "folder").mkdir()
+    with turnlog.open(path, encryption_key=KEY) as store:
+        with pytest.raises(turnlog.InvalidInput, match="the store itself"):
+            export_file(store, "s", path)
+        same = turnlog.open(f"{tmp_path}/folder/../{path.name}", encryption_key=KEY)
+        with same, pytest.raises(turnlog.InvalidInput, match="onto itself"):
+            copy(store, same)
 
 
 def test_the_jsonl_plugin_writes_an_encrypted_store_out_only_when_told(path, tmp_path):

@@ -21,7 +21,6 @@ from tests.support.postgres import find_program
 from tests.support.sessions import play_turn
 from turnlog.operations import copy, verify
 from turnlog.storage.encoding.codec import zstd
-from turnlog.storage.encryption.database import backend_of
 from turnlog.storage.logs import tag_of
 
 KINDS = """
@@ -143,7 +142,7 @@ def uncovered(pieces):
 
 def columns_of(store):
     """Return the stored values by table and column, for every table that the store has."""
-    db = backend_of(store._db)
+    db = store._db.backend if store.encrypted else store._db
     sql = {
         "sqlite": "SELECT m.name, c.name FROM sqlite_master m, pragma_table_info(m.name) c WHERE m.type = 'table' "
         "AND m.name NOT LIKE 'search_terms%' AND m.name NOT LIKE 'sqlite%'",

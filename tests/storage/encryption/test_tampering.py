@@ -6,7 +6,6 @@ import turnlog
 from tests.support.stores import PICTURE, log_of, picture, three_segments
 from turnlog.operations import copy, salvage, verify
 from turnlog.storage.encoding.codec import encode, pack
-from turnlog.storage.encryption.database import backend_of
 
 KEY = turnlog.new_encryption_key()
 
@@ -23,7 +22,7 @@ class Victim:
             store.fork("a", id="fork").close()
             self.logs = {id: log_of(store, id) for id in ("a", "b", "fork")}
         self.store = turnlog.open(url, encryption_key=KEY)
-        self.backend = backend_of(self.store._db)
+        self.backend = self.store._db.backend
 
     def run(self, sql, *values):
         with self.backend.writing() as tx:
@@ -120,6 +119,17 @@ def test_an_id_cannot_be_pointed_at_another_sessions_log(victim, columns):
 def test_a_fork_cannot_be_pointed_elsewhere(victim, change):
     victim.run(f"UPDATE logs SET {change} WHERE log = {{fork}}")
     victim.assert_unreadable("fork")
+
+
+def test_the_index_of_labels_cannot_give_a_session_to_another_user(victim):
+    victim.store.create("theirs", labels={"user": "7"}).close()
+    victim.run("UPDATE tags SET log = {a} WHERE log = ?", log_of(victim.store, "theirs"))
+    assert victim.findings() == {"list"}
+    for attempt in (victim.store.read, victim.store.resume):
+        with pytest.raises(turnlog.SessionExists):
+            attempt("a", labels={"user": "7"})
+    with turnlog.open(victim.url, encryption_key=KEY) as other:
+        other.resume("a", labels={"user": "42"}).close()
 
 
 def test_a_blob_cannot_be_exchanged(victim):

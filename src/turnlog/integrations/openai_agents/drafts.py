@@ -201,7 +201,10 @@ def refuse_encrypted(id: str, items: Sequence[Any]) -> None:
     A recording sees replies and results before they are encrypted, and would log them as plain text.
     """
     if any(isinstance(item, dict) and "__enc__" in item for item in items):
-        raise InvalidState(f"session {id!r} is encrypted, and a recording would log plain text. Run it without one.")
+        raise InvalidState(
+            f"session {id!r} is encrypted by an EncryptedSession, and a recording would log plain text. Run it "
+            "without one, or drop that wrapper and encrypt the store: turnlog.open(url, encryption_key=...)."
+        )
 
 
 def _leading_drafts(drafts: list[_Draft], items: Sequence[Any]) -> list[_Draft]:

@@ -21,7 +21,6 @@ from ...storage import blobs, logs, usage_tables, work_queue
 from ...storage.copy_ledger import NOBODY, Copy, Ledger
 from ...storage.copy_transfer import Source, Transfer, Unsound, undone_on
 from ...storage.database import Database, Transaction
-from ...storage.encryption.database import backend_of
 from ...storage.encryption.values import decrypt
 from ...storage.logs import LogRow
 from ...storage.store_scans import Progress, id_of
@@ -75,7 +74,7 @@ def copy(source: LiveSessions, dest: LiveSessions, *, mirror: bool, progress: Pr
 
 
 def _location(db: Database) -> str:
-    return getattr(backend_of(db), "path", db.name)
+    return getattr(db, "path", db.name)
 
 
 class _Refused(Exception):

@@ -49,6 +49,12 @@ class EncryptedDatabase(_Encrypting):
         self.dialect, self.for_update = backend.dialect, backend.for_update
         self.pipelined = is_pipelined(backend)
 
+    @property
+    def path(self) -> str:
+        """The backend's file. As on the backend, there is no such attribute unless the store is a file."""
+        path: str = self.backend.path  # type: ignore[attr-defined]
+        return path
+
     def query(self, sql: str, parameters: Sequence[Any] = (), /) -> list[Any]:
         return [_row(self.cipher, row) for row in self.backend.query(sql, self._parameters(parameters))]
 
@@ -119,11 +125,6 @@ def _row(cipher: "Cipher", row: Sequence[Any]) -> tuple[Any, ...]:
 
 def is_encrypted(store: Database | Transaction) -> bool:
     return isinstance(store, _Encrypting)
-
-
-def backend_of(db: Database) -> Database:
-    """Return the database that holds the bytes, which is `db` itself unless the store is encrypted."""
-    return db.backend if isinstance(db, EncryptedDatabase) else db
 
 
 def encrypt(store: Database | Transaction, value: Value, *place: str | int | None) -> Value:
