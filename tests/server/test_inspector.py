@@ -213,6 +213,7 @@ def test_from_the_empty_state_to_filtering_renaming_redacting_and_deleting_by_ke
     page.keyboard.press("r")
     page.keyboard.type("plums\n")
     expect(page.locator("h1")).to_have_text("plums")
+    expect(page.get_by_role("dialog")).to_have_count(0)
     page.keyboard.press("t")
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
     page.get_by_label("Delete").click()
@@ -227,11 +228,12 @@ def test_a_running_turn_can_be_steered_and_stopped_and_a_killed_owner_shows(stor
         visit(id="s")
         page.get_by_label("Steering").fill("turn left")
         page.keyboard.press("Enter")
-        expect(page.locator(".toast")).to_contain_text("Sent")
+        expect(page.locator(".pending")).to_contain_text("Waiting")
         run("step = turn.step().__enter__()")
         expect(page.locator(".message.steering .said")).to_have_text("turn left")
         page.get_by_role("button", name="Stop").click()
-        expect(page.locator(".toast")).to_have_text("Asked the turn to stop.")
+        expect(page.locator(".pending")).to_have_count(0)
+        expect(page.locator(".top .status")).to_have_text("stopping")
     expect(page.locator(".top .status")).to_have_text("interrupted")
 
 

@@ -107,7 +107,7 @@ def clients(store):
 SEARCHES = [{"q": q} for q in (SECRET, "zebra result", "answer", "question", "look", "my")]
 # The queries or bodies with which each operation is tried. A new route must be given a line here.
 WALK = {
-    "sessions": [{}, {"parent": "s"}],
+    "sessions": [{}, {"parent": "s"}, {"q": SECRET}, {"id": "zebra-child"}],
     "follow_list": [{}],
     "search": SEARCHES,
     "page": [{}, {"rewound": True}, {"around": 3}, {"at": 12}, {"messages": 2}, {"styled": True}],
@@ -116,7 +116,7 @@ WALK = {
     "switch": [{"seq": seq} for seq in range(6)],
     "request": [{"seq": seq} for seq in range(0, 20, 2)],
     "card": [{"result": seq} for seq in range(0, 20, 2)],
-    "follow": [{"after": -1}],
+    "follow": [{"after": -1}, {"after": -1, "once": True}],
     "history": [{}],
     "events": [{}, {"chunks": False}],
     "timeline": [{}],
@@ -126,6 +126,10 @@ WALK = {
     "session_approvals": [{}],
     "outcome": [{"key": "k"}],
     "inbox": [{}],
+    "session_work": [{}],
+    "work": [{"group": group} for group in ("queued", "retrying", "failed")],
+    "caller": [{}],
+    "usage": [{}],
     "start": [{"prompt": "hi"}],
     "submit": [{"prompt": "hi", "key": "k"}, {"prompt": "hi", "before": 0}],
     "decide": [{"key": "k", "approve": True}],

@@ -32,7 +32,7 @@ def test_every_reply_fits_the_description(store, api):
             else:
                 if name in BODIES:
                     check(BODIES[name], operation["requestBody"])
-                query = {"q": "prompt", "key": "early", "seq": last_reply, "styled": True}
+                query = {"q": "prompt", "key": "early", "group": "queued", "seq": last_reply, "styled": True}
                 reply = api.request(method, path, params=query, json=BODIES.get(name))
                 assert reply.is_success == (name != "blob")
                 if reply.content:

@@ -220,7 +220,7 @@ def test_search_gives_the_session_its_title_the_seq_and_a_snippet(store, api):
     (hit,) = api.get("/api/search", params={"q": "foo_bar.py"}).json()["hits"]
 
     assert (hit["sessionId"], hit["title"], hit["seq"], hit["snippet"]) == ("s", "the title", 1, "look in foo_bar.py")
-    assert api.get("/api/search", params={"q": '" OR * (\0'}).json() == {"hits": []}
+    assert api.get("/api/search", params={"q": '" OR * (\0'}).json() == {"hits": [], "nextCursor": None}
 
 
 def test_any_id_can_be_reached(store, api):

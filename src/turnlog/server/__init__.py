@@ -27,7 +27,7 @@ def create_app(
     from .app import assemble
     from .guard import Guard
 
-    return Guard(assemble(store, authorize), hosts, origins)
+    return Guard(assemble(store, authorize), hosts, origins, "Name it in `create_app(hosts=)`.")
 
 
 def require_extra(*modules: str) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ from starlette.types import ASGIApp
 from ..log.errors import InvalidInput, TurnlogError
 from ..log.values import to_json
 from ..runtime.sync_async import twin
-from ..store.store import SessionStore
+from ..storage.backends.sqlite.read_only import is_read_only
+from ..store.store import SessionStore, live_sessions_of
 from . import wire
 from .access import Access, Authorize, Refused, require, require_internals
 from .call import Call
@@ -49,11 +51,18 @@ register_url_convertor("turnlog_id", _AnyText())
 register_url_convertor("turnlog_hash", _Hash())
 
 
-def assemble(store: SessionStore, authorize: Authorize) -> Starlette:
-    """Build the app from the table of endpoints. The caller must wrap it in a `Guard`."""
+def _not_signed_in() -> Refused:
+    return Refused(401, "this request has no valid credentials. Sign in to the service, and send it again.")
+
+
+def assemble(store: SessionStore, authorize: Authorize, refusal: Callable[[], Refused] = _not_signed_in) -> Starlette:
+    """Build the app from the table of endpoints. The caller must wrap it in a `Guard`.
+
+    `refusal` makes the error for a request that `authorize` refuses.
+    """
     if not callable(authorize):
         raise InvalidInput("authorize must be a function that takes the request and returns an Access, or None.")
-    service = _Service(store, authorize)
+    service = _Service(store, authorize, refusal)
     routes = [
         Route(
             endpoint.path.format(id="{id:turnlog_id}", hash="{hash:turnlog_hash}"),
@@ -75,8 +84,9 @@ def assemble(store: SessionStore, authorize: Authorize) -> Starlette:
 class _Service:
     """This class holds what the routes share: the store, `authorize`, and a hub of feeds for each event loop."""
 
-    def __init__(self, store: SessionStore, authorize: Authorize) -> None:
-        self._store, self._authorize = store, authorize
+    def __init__(self, store: SessionStore, authorize: Authorize, refusal: Callable[[], Refused]) -> None:
+        self._store, self._authorize, self._refusal = store, authorize, refusal
+        self._is_read_only = is_read_only(live_sessions_of(store).db.name)
         self._hubs: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, Hub] = weakref.WeakKeyDictionary()
 
     async def respond(self, endpoint: Endpoint, request: Request) -> ASGIApp:
@@ -118,7 +128,7 @@ class _Service:
     async def _admit(self, request: Request) -> Access:
         access = await self._access(request)
         if access is None:
-            raise Refused(401, "this request has no valid credentials. For `turnlog serve`, send its bearer token.")
+            raise self._refusal()
         return access
 
     async def _still_has(self, access: Access, request: Request) -> bool:
@@ -137,8 +147,10 @@ class _Service:
             answer = await run_in_threadpool(self._authorize, request)
         if inspect.isawaitable(answer):
             answer = await answer
-        if answer is None or isinstance(answer, Access):
-            return answer
+        if answer is None:
+            return None
+        if isinstance(answer, Access):
+            return replace(answer, read_only=True) if self._is_read_only else answer
         # Nothing else is taken for consent: a user's name or a dict of labels would open the whole store.
         raise TypeError(f"authorize must return a turnlog.server.Access or None, not {type(answer).__name__}.")
 

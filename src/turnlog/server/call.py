@@ -1,12 +1,16 @@
 """An authorized request. Every way from an id or a filter to a session is here, so that none skips the labels."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from ..log.errors import InvalidInput, SessionNotFound
+from ..log.header import MAX_ID_LENGTH
 from ..maintenance.search.query import Hits, search
 from ..sessions.ownership.group_commit import has_more_than_chunks
-from ..sessions.read.pages import SessionList, checked_filter, filter_tags
+from ..sessions.read.pages import SessionList, SessionRow, checked_filter, cursor_at, filter_tags
 from ..sessions.read.prefix import Prefix
 from ..sessions.read.views import SessionView, stored_log_of
 from ..storage import logs
@@ -69,6 +73,19 @@ class Call:
             tags=query.tag,
             roots=query.roots or not self.access.sees_internals,
         )
+
+    def row_of(self, id: str, query: ListFilter) -> SessionRow | None:
+        """Return the list's row for the session `id`, or None if the caller sees none or `query` leaves it out."""
+        if not 0 < len(id) <= MAX_ID_LENGTH:
+            return None
+        db, before = live_sessions_of(self.store).db, None
+        with suppress(SessionNotFound):
+            # A session that is updated between the two queries moves in the list, and is looked for again.
+            while (cursor := cursor_at(logs.find(db, id))) != before:
+                if found := [row for row in self.sessions(replace(query, limit=1), cursor) if row.id == id]:
+                    return found[0]
+                before = cursor
+        return None
 
     def search(self, typed: str, query: ListFilter, cursor: str | None = None, *, prefix: bool = False) -> Hits:
         """Search what the caller may see of the sessions that `query` picks. Hidden text gives no hit."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, get_type_hints
 
-from . import branches, feeds, reads, step_request, styling, wire, work, writes
+from . import branches, feeds, overview, reads, step_request, styling, wire, work, writes
 from .access import Action
 from .call import Call
 
@@ -46,6 +46,9 @@ _OF_THE_CONVERSATION = (
     Endpoint("GET", "/api/sessions/{id}/approvals", work.session_approvals),
     Endpoint("GET", "/api/sessions/{id}/outcome", work.outcome),
     Endpoint("GET", "/api/sessions/{id}/inbox", work.inbox),
+    Endpoint("GET", "/api/sessions/{id}/work", overview.session_work),
+    Endpoint("GET", "/api/work", overview.work),
+    Endpoint("GET", "/api/access", overview.caller),
     Endpoint("POST", "/api/sessions", work.start, "submit", 202),
     Endpoint("POST", "/api/sessions/{id}/submit", work.submit, "submit", 202),
     Endpoint("POST", "/api/sessions/{id}/decide", work.decide, "decide"),
@@ -63,5 +66,6 @@ ENDPOINTS = (
     Endpoint("GET", "/api/sessions/{id}/timeline", reads.timeline),
     Endpoint("GET", "/api/sessions/{id}/request", step_request.request),
     Endpoint("GET", "/api/sessions/{id}/card", styling.card),
+    Endpoint("GET", "/api/usage", overview.usage),
     *(replace(endpoint, internal=False) for endpoint in _OF_THE_CONVERSATION),
 )

@@ -84,13 +84,15 @@ async def _until(revoked: asyncio.Task[None], frames: AsyncGenerator[bytes]) -> 
 def follow(call: Call, given: wire.FollowQuery) -> Feed:
     """Stream durable events and changed values, from now or after the seq in `Last-Event-ID` or else `after`.
 
-    Each event's id is a seq. When the stream ends, connect again with the last one.
+    Each event's id is a seq. When the stream ends, connect again with the last one. With `once`, it ends at the
+    log's present end, for a client that polls because it cannot spare a connection.
     """
     view = call.view()
     after = view.last_seq if given.after is None else given.after
     if after > view.last_seq:
         raise SeqMismatch(f"session {view.id!r} ends at seq {view.last_seq}, before {after}. Read its page again.")
-    return Feed(lambda hub: hub.follow(view, after, internals=call.access.sees_internals))
+    read = Hub.catch_up if given.once else Hub.follow
+    return Feed(lambda hub: read(hub, view, after, internals=call.access.sees_internals))
 
 
 def follow_list(call: Call, given: wire.ListFilter) -> Feed:

@@ -29,10 +29,10 @@ _HOST = re.compile(r"(?:\[([^\]]+)\]|([^:]+))(?::\d+)?")
 class Guard:
     """This ASGI middleware refuses requests for unknown hosts or from other sites, and adds security headers."""
 
-    def __init__(self, app: ASGIApp, hosts: Iterable[str], origins: Iterable[str]) -> None:
+    def __init__(self, app: ASGIApp, hosts: Iterable[str], origins: Iterable[str], host_advice: str) -> None:
         if isinstance(hosts, str) or isinstance(origins, str):
             raise InvalidInput("hosts and origins are lists, such as hosts=['app.example.com'].")
-        self._app = app
+        self._app, self._host_advice = app, host_advice
         self._hosts = {"localhost", *map(_name_in, hosts)} - {""}
         self._origins = {origin.lower().rstrip("/") for origin in origins}
 
@@ -51,8 +51,7 @@ class Guard:
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         # A page can point a name of its own at this machine, but it cannot do that with an address.
         if (name := _name_in(host)) not in self._hosts and not _is_address(name):
-            advice = "Name it in `turnlog serve --allow-host` or `create_app(hosts=)`."
-            return Refused(400, f"this server does not answer to the host {host!r:.100}. {advice}")
+            return Refused(400, f"this server does not answer to the host {host!r:.100}. {self._host_advice}")
         if origin is not None:
             foreign = origin.lower() not in {f"http://{host}", f"https://{host}", *self._origins}
         else:  # A link may lead here from anywhere. An image or a script may not.

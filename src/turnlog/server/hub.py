@@ -118,13 +118,8 @@ class Hub:
         channel, buffer = self._join(key, view), _Buffer()
         try:
             # The follower reads for itself until it is near the channel, and then fills the gap while frames queue.
-            own = Tracker(live_sessions_of(self._store).registry, stored_log_of(view), after + 1, internals=internals)
-            values = _raw(await twin(own.values)())
-            if waiting_title_of(view) is not None:  # The page shows it already, though it is not in the log yet.
-                renamed = await twin(self._store.projections.snapshot)(view, ["title"])
-                values |= _raw({key: to_json(value) for key, value in renamed.values.items()})
-            baseline = wire.Baseline(view.header, view.incarnation, after, values)
-            yield RETRY + frame(baseline if internals else narrow(baseline), after)
+            own, baseline = await self._begin(view, after, internals=internals)
+            yield baseline
             while not channel.ended and not 0 <= channel.count - own.count <= _NEAR:
                 if own.count > channel.count:
                     await asyncio.sleep(_POLL)
@@ -148,6 +143,26 @@ class Hub:
             channel.followers -= 1
             if not channel.followers and self._channels.get(key) is channel:
                 del self._channels[key]
+
+    async def catch_up(self, view: SessionView, after: int, *, internals: bool) -> AsyncGenerator[bytes]:
+        """Yield the frames from after seq `after` to the end of `view`, and wait for no more."""
+        try:
+            own, baseline = await self._begin(view, after, internals=internals)
+            yield baseline
+            while own.count < view.seq:
+                yield await _advance(own, view.seq)
+        except TurnlogError as error:
+            _report(error)
+
+    async def _begin(self, view: SessionView, after: int, *, internals: bool) -> tuple[Tracker, bytes]:
+        """Return a tracker that stands just after seq `after`, and the first frame of a feed from there."""
+        own = Tracker(live_sessions_of(self._store).registry, stored_log_of(view), after + 1, internals=internals)
+        values = _raw(await twin(own.values)())
+        if waiting_title_of(view) is not None:  # The page shows it already, though it is not in the log yet.
+            renamed = await twin(self._store.projections.snapshot)(view, ["title"])
+            values |= _raw({key: to_json(value) for key, value in renamed.values.items()})
+        baseline = wire.Baseline(view.header, view.incarnation, after, values)
+        return own, RETRY + frame(baseline if internals else narrow(baseline), after)
 
     def _join(self, key: tuple[str, bool], view: SessionView) -> _Channel:
         channel = self._channels.get(key)

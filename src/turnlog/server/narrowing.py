@@ -23,7 +23,7 @@ from ..projections.builtin.preview import is_prompt
 from ..sessions.read.inbox_rows import InboxRow
 from ..sessions.read.pages import SessionRow
 from ..store.approvals import Approval
-from . import wire, work_wire
+from . import overview_wire, wire, work_wire
 
 SHOWN_PROJECTIONS = ("title",)
 USERS_MESSAGES = ("user/message", "steering/message")
@@ -61,7 +61,7 @@ _REPLY_FIELDS: dict[type, str] = {
     wire.Sessions: "sessions next_cursor",
     wire.ListBaseline: "sessions next_cursor",
     wire.ListChanges: "sessions next_cursor removed order",
-    wire.Hits: "hits",
+    wire.Hits: "hits next_cursor",
     wire.Hit: "session_id seq time type snippet match title",
     wire.TranscriptPage: (
         "header incarnation read_only actions internals messages marks next_before stop as_of_seq last_seq "
@@ -87,6 +87,11 @@ _REPLY_FIELDS: dict[type, str] = {
     work_wire.Decided: "decided",
     work_wire.Inbox: "inbox total as_of_seq",
     work_wire.Withdrawn: "withdrawn",
+    overview_wire.Caller: "actions limited internals",
+    overview_wire.PromptState: "number state started text tries due_at default_queue",
+    overview_wire.SessionWork: "turn stopping takes_prompts unfinished prompt approvals inbox inbox_total",
+    overview_wire.WorkList: "work more",
+    overview_wire.WorkRow: "session_id title updated_at prompt",
 }
 _USERS_ENVELOPE = Text(envelope("steering", "user")[0])
 

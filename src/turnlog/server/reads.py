@@ -14,6 +14,7 @@ from ..sessions.read.views import SessionView, stored_log_of
 from . import transcript, wire
 from .access import ACTIONS
 from .call import Call, as_of
+from .finding import matching
 from .narrowing import shows_blob
 from .paging import take
 from .styling import page_display
@@ -25,19 +26,26 @@ _FIRST_WINDOW, _LAST_WINDOW, _MOST_SCANNED = 8, 4096, 200_000
 
 
 def sessions(call: Call, given: wire.ListQuery) -> wire.Sessions:
-    """List sessions, last updated first. It reads no log."""
-    rows = call.sessions(given, given.cursor)
+    """List sessions, last updated first. It reads no log.
+
+    With `q`, a page may be short or empty and still have a `nextCursor`.
+    """
+    if given.id is not None:
+        row = call.row_of(given.id, given)
+        return wire.Sessions([] if row is None else [row], None)
+    rows = matching(call, given) if given.q else call.sessions(given, given.cursor)
     return wire.Sessions(list(rows), rows.next_cursor)
 
 
 def search(call: Call, given: wire.SearchQuery) -> wire.Hits:
     """Search prompts, answers and tool traffic. Anything is a valid `q`."""
-    hits = call.search(given.q, wire.ListFilter(limit=given.limit, label=given.label))
+    hits = call.search(given.q, given, given.cursor, prefix=given.prefix)
     titles = {}
     for id in {hit.session_id for hit in hits}:
         with suppress(SessionNotFound):
             titles[id] = _title(call, call.view(id=id))
-    return wire.Hits([wire.Hit(**asdict(h), title=titles[h.session_id]) for h in hits if h.session_id in titles])
+    shown = [wire.Hit(**asdict(hit), title=titles[hit.session_id]) for hit in hits if hit.session_id in titles]
+    return wire.Hits(shown, hits.next_cursor)
 
 
 def page(call: Call, given: wire.PageQuery) -> wire.TranscriptPage:

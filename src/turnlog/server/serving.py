@@ -13,9 +13,18 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..log.errors import InvalidInput, TurnlogError
 from ..store.store import SessionStore
-from .access import Access
+from .access import Access, Refused
 from .app import assemble
 from .guard import Guard
+
+_HOST_ADVICE = "Name it in `turnlog serve --allow-host`."
+
+
+class TokenRequired(Refused):
+    """This refusal's type tells the inspector to ask for the token."""
+
+    def __init__(self) -> None:
+        super().__init__(401, "this request has no valid token. Send the one of `turnlog serve` as a bearer token.")
 
 
 class _TokenGate:
@@ -26,12 +35,12 @@ class _TokenGate:
         # Cookies are not kept apart by port, so each server has a name of its own.
         self._cookie = f"turnlog_{port}"
         self._pass = hmac.new(_bytes(token), b"cookie", hashlib.sha256).hexdigest()
-        self._app = assemble(store, self._authorize)
+        self._app = assemble(store, self._authorize, TokenRequired)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app: ASGIApp = self._app
         request = Request(scope)
-        if scope["path"] == "/" and _same(request.query_params.get("token", ""), self._token):
+        if scope["path"] == "/" and _same(request.query_params.get("token", "").strip(), self._token.strip()):
             app = response = RedirectResponse("./", 303)
             secure = scope["scheme"] == "https"
             response.set_cookie(self._cookie, self._pass, httponly=True, samesite="strict", secure=secure)
@@ -64,7 +73,7 @@ def serve(
     with listener, suppress(KeyboardInterrupt):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         port = listener.getsockname()[1]
-        app = Guard(_TokenGate(store, token, port, Access(read_only=read_only)), [host, *hosts], ())
+        app = Guard(_TokenGate(store, token, port, Access(read_only=read_only)), [host, *hosts], (), _HOST_ADVICE)
         # No access log: the link's query holds the token.
         config = uvicorn.Config(
             app, lifespan="off", ws="none", log_level="warning", access_log=False, timeout_graceful_shutdown=2

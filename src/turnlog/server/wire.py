@@ -87,12 +87,14 @@ class ListFilter(Json):
 
 class ListQuery(ListFilter):
     cursor: str | None = None
+    id: Annotated[str | None, Meta(description="Only the session with exactly this id.")] = None
+    q: Annotated[str, Meta(max_length=4096, description="Words that the title or the id must hold.")] = ""
 
 
-class SearchQuery(Json):
+class SearchQuery(ListFilter, kw_only=True):
     q: str
-    label: Labels = ()
-    limit: Size = 50
+    prefix: Annotated[bool, Meta(description="Match the start of a word, and not only a whole one.")] = False
+    cursor: str | None = None
 
 
 class AsOf(Json):
@@ -138,6 +140,7 @@ class TimelineQuery(AsOf):
 
 class FollowQuery(Json):
     after: Seq | None = None
+    once: bool = False
 
 
 class BlobQuery(Json):
@@ -196,6 +199,7 @@ class Hit(Json):
 
 class Hits(Json):
     hits: list[Hit]
+    next_cursor: str | None
 
 
 class StreamedBlock(Json, omit_defaults=True):

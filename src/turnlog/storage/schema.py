@@ -48,6 +48,7 @@ CREATE TABLE submissions (
     outcome TEXT, reply BIGINT, PRIMARY KEY (log, number), UNIQUE (log, key));
 CREATE INDEX submissions_unfinished ON submissions (log, number) WHERE stage IS NOT NULL;
 CREATE INDEX submissions_due ON submissions (queue, due) WHERE due IS NOT NULL;
+CREATE INDEX submissions_failed ON submissions (log, number) WHERE outcome = 'failed';
 CREATE INDEX submissions_running ON submissions (queue) WHERE worker IS NOT NULL
 """
 

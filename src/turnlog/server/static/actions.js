@@ -1,41 +1,89 @@
 // The actions that a user can take on a session. Each reports its own failure.
 
-import { request, sessionUrl } from "./api.js";
-import { ask, complain, toast } from "./dialogs.js";
+import { apiUrl, newKey, post, request, sessionUrl } from "./api.js";
+import { caller } from "./caller.js";
+import { ask, complain, field, isSendKey, toast } from "./dialogs.js";
 import { h } from "./dom.js";
 import { go } from "./route.js";
 
-const post = (id, action, body = {}) => request(sessionUrl(id, action), { method: "POST", body });
-const reported = (action) => (...given) => action(...given).catch(complain);
+const changes = new EventTarget();
 
-export const rename = reported(async (id, title, onRenamed) => {
+/** Call `listener` after each change that this page makes, so that what it shows need not wait for the next poll. */
+export const onChange = (listener, signal) => changes.addEventListener("change", listener, { signal });
+
+/** Return what the request `pending` resolves to, once the listeners have been told. */
+export const changing = (pending) => pending.finally(() => changes.dispatchEvent(new Event("change")));
+
+export const change = (id, action, body) => changing(post(id, action, body));
+
+export function rename(id, title) {
   const input = h("input", { value: title, maxlength: 500, "aria-label": "Title", onfocus: () => input.select() });
-  if (!(await ask("Rename the session", input, "Rename"))) return;
-  await post(id, "rename", { title: input.value });
-  onRenamed();
-  toast("Renamed.");
-});
+  ask("Rename the session", input, { confirm: "Rename", act: () => change(id, "rename", { title: input.value.trim() }) });
+}
 
-export const fork = reported(async (id, at) => {
+export function fork(id, at) {
   const through = at == null ? "as it stands" : `through event #${at}`;
   const text = `The new session starts as this one ${through}. This one does not change.`;
-  if (await ask("Fork the session", h("p", text), "Fork")) go({ id: (await post(id, "fork", { at })).id });
-});
+  const act = async () => go({ id: (await change(id, "fork", { at })).id });
+  ask("Fork the session", h("p", text), { confirm: "Fork", act });
+}
 
-export const remove = reported(async (id, title) => {
-  const text = h("p", h("b", title || id), " will be deleted for good. Its forks stay whole.");
-  if (!(await ask("Delete the session", text, "Delete", "danger"))) return;
-  await request(sessionUrl(id, ""), { method: "DELETE" });
+export async function remove(id, title) {
+  const text = h("p", h("b", title || id), " will be deleted for good, with its sub-agents. Its forks stay whole.");
+  const act = () => changing(request(sessionUrl(id, ""), { method: "DELETE" }));
+  if (!(await ask("Delete the session", text, { confirm: "Delete", tone: "danger", act }))) return;
   go({});
   toast("Deleted.");
-});
+}
 
-export const stop = reported(async (id) => {
-  toast((await post(id, "cancel")).cancelled ? "Asked the turn to stop." : "No turn is running.");
-});
+export function addTag(id) {
+  const input = h("input", { maxlength: 256, "aria-label": "Tag", placeholder: "needs review" });
+  const act = () => change(id, "tag", { add: [filledIn(input, "a tag")] });
+  ask("Add a tag", input, { confirm: "Add", act });
+}
 
-export const sendMessage = reported(async (id, input) => {
-  await post(id, "send", { content: input.value });
-  input.value = "";
-  toast("Sent. The model sees it at its next step.");
-});
+export const removeTag = (id, tag) => change(id, "tag", { remove: [tag] }).catch(complain);
+
+export function stop(id) {
+  return change(id, "cancel").then(({ cancelled }) => cancelled || toast("It had already ended."), complain);
+}
+
+/** Resolves to whether the entry was taken out of the inbox. */
+export async function withdraw(id, key) {
+  const reply = await change(id, "withdraw", { key }).catch(complain);
+  if (reply?.withdrawn === false) toast("It is too late to withdraw that.");
+  return Boolean(reply?.withdrawn);
+}
+
+export function newSession() {
+  const onkeydown = (event) => {
+    if (!isSendKey(event)) return;
+    event.preventDefault();
+    prompt.form.requestSubmit();
+  };
+  const prompt = h("textarea", { rows: 5, onkeydown });
+  const labels = h("textarea", { rows: 2, placeholder: "user=ann" });
+  const queue = h("input", { placeholder: "default" });
+  const key = newKey();
+  async function act() {
+    const body = { key, prompt: filledIn(prompt, "a prompt"), labels: labelsIn(labels.value), queue: queue.value.trim() || null };
+    go({ id: (await changing(request(apiUrl("sessions"), { method: "POST", body }))).sessionId });
+  }
+  const options = !caller.limited && h(".pair", field("Labels, one on each line", labels), field("Queue", queue));
+  ask("Start a session", [field("Prompt", prompt), options, h("p", "A worker will answer it.")], { confirm: "Submit", act });
+}
+
+function filledIn(box, what) {
+  if (!box.value.trim()) throw new Error(`Type ${what} first.`);
+  return box.value.trim();
+}
+
+function labelsIn(text) {
+  const pair = (line) => {
+    const found = /^([^=]+)=(.*)$/.exec(line);
+    if (!found) throw new Error(`Write each label as NAME=VALUE, unlike “${line}”.`);
+    return [found[1].trim(), found[2].trim()];
+  };
+  const lines = text.split("\n").map((line) => line.trim()).filter(Boolean);
+  return lines.length > 0 ? Object.fromEntries(lines.map(pair)) : null;
+}

@@ -2,6 +2,18 @@
 
 import { parseJson } from "./format.js";
 
+// The server words these for a program's author. Any other error keeps the server's own words.
+const PLAIN_WORDS = {
+  SessionBusy: "The session is in use. Stop it, or try again when it has finished.",
+  SessionNotFound: "The session has been deleted, or is in another store.",
+  QueueFull: "The session has too many unfinished prompts. Try again once some have been answered.",
+  StoreBusy: "The store is busy. Try again in a moment.",
+  401: "You are signed out.",
+  403: "You are not allowed to do that.",
+  413: "That is too long to send. The limit is 1 MiB.",
+  500: "The server could not do that. Its log has the cause.",
+};
+
 export function apiUrl(path, query = {}) {
   const pairs = Object.entries(query).flatMap(([name, value]) => [value ?? []].flat().map((each) => [name, each]));
   return `api/${path}?${new URLSearchParams(pairs)}`;
@@ -10,35 +22,31 @@ export function apiUrl(path, query = {}) {
 /** Return the URL of an action on a session. The id goes in the query, where nothing takes it for a path. */
 export const sessionUrl = (id, action, query) => apiUrl(`sessions/-${action && `/${action}`}`, { id, ...query });
 
-/** Return the reply's JSON. A thrown error has the server's message and `status`, or no status if nothing answered. */
-export async function request(url, { method, body, signal } = {}) {
+/** Return a successful response. A thrown error has a message for people, and a `status` and `type` if one came. */
+export async function respond(url, { method, body, signal } = {}) {
   const headers = body && { "Content-Type": "application/json" };
   const response = await fetch(url, { method, headers, signal, body: body && JSON.stringify(body) }).catch((error) => {
-    throw signal?.aborted ? error : new Error("The server cannot be reached.");
+    throw signal?.reason?.name === "AbortError" ? error : new Error("The server cannot be reached.");
   });
-  if (response.ok) return response.status === 204 ? null : parseJson(await response.text());
-  const reply = await response.json().catch(() => null);
-  const message = reply?.error?.message ?? `The server answered ${response.status}.`;
-  throw Object.assign(new Error(message[0].toUpperCase() + message.slice(1)), { status: response.status });
+  if (response.ok) return response;
+  const { status } = response;
+  const { type, message = `the server answered ${status}.` } = (await response.json().catch(() => null))?.error ?? {};
+  const words = PLAIN_WORDS[type] ?? PLAIN_WORDS[status] ?? message[0].toUpperCase() + message.slice(1);
+  throw Object.assign(new Error(words), { status, type });
 }
 
-/**
- * Follow `url()` until `signal` aborts. The browser reconnects by itself, unless it was refused.
- * A hidden tab lets go of its connection, since a browser allows only six to one server.
- */
-export function listen(url, signal, { onFrame, onLost, onRefused }) {
-  let source;
-  const sync = () => {
-    source?.close();
-    if (document.hidden || signal.aborted) return;
-    source = new EventSource(url());
-    source.onmessage = (event) => onFrame(parseJson(event.data));
-    source.onerror = () => (source.readyState === EventSource.CLOSED ? onRefused() : onLost());
-  };
-  document.addEventListener("visibilitychange", sync, { signal });
-  signal.addEventListener("abort", sync);
-  sync();
+/** Return the reply's JSON. It fails as `respond` does. */
+export async function request(url, options) {
+  const response = await respond(url, options);
+  return response.status === 204 ? null : parseJson(await response.text());
 }
+
+export const post = (id, action, body = {}) => request(sessionUrl(id, action), { method: "POST", body });
+
+/** Return a key that makes a repeated request harmless. `crypto.randomUUID` is missing over plain HTTP. */
+export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 /** Return a function that starts `work`, or runs it once more if it is running. Runs are at least `pause` ms apart. */
 export function coalesced(work, pause) {
@@ -52,10 +60,29 @@ export function coalesced(work, pause) {
       while (again) {
         again = false;
         await work();
-        await new Promise((resolve) => setTimeout(resolve, pause));
+        await sleep(pause);
       }
     } finally {
       running = false;
     }
   };
+}
+
+/**
+ * Run `work` now, and again after each `pause` while the page is visible, until `signal` aborts. Work that is slow runs
+ * less often, so that a page cannot keep the server busy. Returns a function that asks for a run at once.
+ */
+export function poll(work, pause, signal) {
+  let timer;
+  const run = coalesced(async () => {
+    clearTimeout(timer);
+    if (signal?.aborted) return;
+    const start = performance.now();
+    await work();
+    const rest = Math.min(4 * (performance.now() - start), 20 * pause);
+    timer = setTimeout(() => document.hidden || run(), Math.max(pause, rest));
+  }, 0);
+  document.addEventListener("visibilitychange", () => document.hidden || run(), { signal });
+  run();
+  return run;
 }

@@ -1,141 +1,164 @@
-// The live list of sessions, its filters, and the search of their text.
+// The live list of sessions with its filters, and the links to the other pages.
 
-import { apiUrl, listen, request } from "./api.js";
-import { h, icon, put, reconcile } from "./dom.js";
+import { newSession, onChange } from "./actions.js";
+import { apiUrl, poll, request } from "./api.js";
+import { caller, may } from "./caller.js";
+import { h, icon, iconButton, put, reconcile } from "./dom.js";
+import { parseFilter } from "./filters.js";
 import { ago, dateTime, short, totalTokens } from "./format.js";
+import { messageSearch } from "./hits.js";
 import { href } from "./route.js";
 import { statusView } from "./toolbar.js";
 
 const STATUSES = ["running", "queued", "idle", "interrupted", "suspended"];
-const PAGE = 100;
-const MOST_ROWS = 1000;
-const MOST_HITS = 50;
-const LABEL = /^label:(.+=.*)$/;
+const FIRST_ROWS = 50;
+const LARGEST_PAGE = 1000;
+const LIST_POLL_MS = 1000;
+const COUNT_POLL_MS = 3000;
+const MOST_COUNTED = 9;
+const TYPING_MS = 120;
 
-/** `onList(rows)` hears of each change to the unfiltered list, and `onRefused(error)` of a refusal. */
-export function sidebar({ tools, onList, onRefused }) {
+/** The list is kept up to date until `signal` aborts. `onList(rows)` hears of each reading of it that had no filter. */
+export function sidebar(signal, { tools, onList }) {
   let rows = [];
   let more = false;
-  let limit = PAGE;
-  let selected = null;
-  let following = { url: null, stop: new AbortController() };
-  let searching = new AbortController();
+  let wanted = FIRST_ROWS;
+  let selected = {};
+  let reading = new AbortController();
+  let typing;
 
   const box = h("input", {
     type: "search",
     placeholder: "Filter or search",
-    title: "Typing filters by title, id and label:NAME=VALUE. Enter searches the messages.",
+    title: 'Typing filters by title, id, tag:NAME and label:NAME="VALUE". Enter searches the messages.',
     "aria-label": "Filter or search",
     oninput: () => {
-      searching.abort();
-      put(hits, typed().words.length > 0 && h("button.more", { type: "button", onclick: search }, "Search all messages ↵"));
-      refilter();
+      hits.reset();
+      clearTimeout(typing);
+      typing = setTimeout(refilter, TYPING_MS);
     },
   });
+  const onchange = () => {
+    if (hits.searched()) hits.search();
+    refilter();
+  };
   const choices = [h("option", { value: "" }, "Any status"), STATUSES.map((name) => h("option", name))];
-  const status = h("select", { "aria-label": "Status", onchange: refilter }, choices);
+  const status = h("select", { "aria-label": "Status", onchange }, choices);
+  const hits = messageSearch(filter);
   const list = h("nav.sessions", { "aria-label": "Sessions" });
-  const hits = h(".hits");
   const end = h(".end");
+  const waiting = h("span.count");
+  const pages = {
+    work: h("a", { href: href({ page: "work" }) }, icon("inbox"), "Work", waiting),
+    usage: h("a", { href: href({ page: "usage" }), hidden: true }, icon("chart"), "Usage"),
+  };
+  const start = Object.assign(iconButton("plus", "Start a session (c)", newSession), { hidden: true });
+  const readOnly = h("span.badge", { hidden: true, title: "You can look at these sessions, but not change them." }, "Read-only");
   const onsubmit = (event) => {
     event.preventDefault();
-    search();
+    hits.search();
   };
-  const onscroll = ({ target }) => target.scrollHeight - target.scrollTop - target.clientHeight < 200 && grow();
+  const onscroll = ({ target }) => target.scrollHeight - target.scrollTop - target.clientHeight < 400 && grow();
   const element = h(
     "aside.sidebar",
-    h("header", h("img", { src: "static/logo.svg", alt: "" }), h("b", "turnlog"), tools),
+    h("header", h("img", { src: "static/logo.svg", alt: "" }), h("b", "turnlog"), readOnly, start, tools),
+    h("nav.pages", { "aria-label": "Pages" }, Object.values(pages)),
     h("form.search", { role: "search", onsubmit }, icon("search"), box, h("kbd", "/")),
-    h(".found", { onscroll }, hits, h("h2", "Sessions", status), list, end),
+    h(".found", { onscroll }, hits.element, h("h2", "Sessions", status), list, end),
   );
 
-  function typed() {
-    const all = box.value.split(/\s+/).filter(Boolean);
-    return { words: all.filter((word) => !LABEL.test(word)), label: all.flatMap((word) => LABEL.exec(word)?.[1] ?? []) };
+  function filter() {
+    const { text, words, label, tag } = parseFilter(box.value);
+    return { text, words, query: { label, tag, status: status.value || null } };
   }
 
   function grow() {
-    if (!more || limit > rows.length || limit >= MOST_ROWS) return;
-    limit = Math.min(limit * 2, MOST_ROWS);
-    refilter();
+    if (!more || wanted > rows.length) return;
+    wanted *= 2;
+    refresh();
   }
 
   function refilter() {
-    const { words, label } = typed();
-    if (words.length > 0) limit = MOST_ROWS;
-    const url = apiUrl("sessions/follow", { limit, label, status: status.value || null });
-    if (url !== following.url) follow(url, label.length === 0 && !status.value);
-    draw();
+    reading.abort();
+    wanted = FIRST_ROWS;
+    refresh();
   }
 
-  function follow(url, unfiltered) {
-    following.stop.abort();
-    const { signal } = (following = { url, stop: new AbortController() }).stop;
-    listen(() => url, signal, {
-      onFrame({ sessions, order, nextCursor }) {
-        const known = new Map([...rows, ...sessions].map((row) => [row.id, row]));
-        rows = order?.map((id) => known.get(id)) ?? sessions;
-        more = nextCursor != null;
-        element.classList.remove("offline");
-        const first = list.children.length === 0;
-        draw();
-        if (first) reveal();
-        if (unfiltered) onList(rows);
-      },
-      onLost: () => element.classList.add("offline"),
-      async onRefused() {
-        // An EventSource does not tell why.
-        const error = await request(apiUrl("sessions", { limit: 1 })).then(() => null, (cause) => cause);
-        if (error?.status < 500) onRefused(error);
-        else setTimeout(() => signal.aborted || follow(url, unfiltered), 2000);
-      },
-    });
-  }
-
-  function draw() {
-    const words = typed().words.map((word) => word.toLowerCase());
-    const matches = (row) => words.every((word) => `${row.values.title ?? ""} ${row.id}`.toLowerCase().includes(word));
-    const shown = rows.filter(matches);
-    const version = (row) => JSON.stringify([row.values.title, row.status, row.values.usage, ago(row.updatedAt)]);
-    reconcile(list, shown.map((row) => ({ key: row.id, version: version(row), render: () => rowView(row) })));
-    for (const [n, link] of [...list.children].entries()) link.ariaCurrent = shown[n].id === selected ? "page" : null;
-    const capped = more && limit >= MOST_ROWS && "These are of the latest 1,000. Search, or filter by label, for older ones.";
-    const filtered = box.value || status.value;
-    put(end, capped || (shown.length === 0 && (filtered ? "No title or id matches." : "No sessions yet.")));
-  }
-
-  function reveal() {
-    if (hits.children.length === 0) list.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
-  }
-
-  async function search() {
-    const { words, label } = typed();
-    if (words.length === 0) return;
-    searching.abort();
-    const { signal } = (searching = new AbortController());
-    const show = (...body) => put(hits, h("h2", "In messages"), body);
-    show(h(".end", "Searching. The first search builds the index."));
+  async function read() {
+    const options = { signal: AbortSignal.any([signal, (reading = new AbortController()).signal]) };
+    const { words, query } = filter();
+    const get = (asked) => request(apiUrl("sessions", { ...query, ...asked }), options);
+    const isFiltered = Boolean(box.value.trim() || status.value);
     try {
-      const found = await request(apiUrl("search", { q: words.join(" "), label, limit: MOST_HITS }), { signal });
-      const note = { 0: "No message matches.", [MOST_HITS]: `Only the first ${MOST_HITS} are shown.` }[found.hits.length];
-      show(found.hits.map(hitView), note && h(".end", note));
+      // The session whose id was typed comes first, and without waiting for the walk through the list.
+      const exact = words ? (await get({ id: words })).sessions : [];
+      const found = new Map(exact.map((row) => [row.id, row]));
+      let cursor = null;
+      do {
+        const limit = Math.min(wanted - found.size, LARGEST_PAGE);
+        const page = await get({ q: words || null, limit, cursor });
+        for (const row of page.sessions) found.set(row.id, row);
+        cursor = page.nextCursor;
+        if (words && cursor != null && found.size >= rows.length) show([...found.values()], "Looking through older sessions…");
+      } while (cursor != null && found.size < wanted);
+      more = cursor != null;
+      show([...found.values()], found.size === 0 && (isFiltered ? "No session matches." : "No sessions yet."));
+      if (!isFiltered) onList(rows);
     } catch (error) {
-      if (!signal.aborted) show(h(".end", error.message));
+      if (error.status) show(error.status === 400 ? [] : rows, error.message);
     }
   }
 
-  setInterval(draw, 30_000);
-  refilter();
+  function show(found, note) {
+    const isFirst = list.children.length === 0;
+    rows = found;
+    const version = (row) => JSON.stringify([row.values.title, row.status, row.tags, row.values.usage, ago(row.updatedAt)]);
+    reconcile(list, rows.map((row) => ({ key: row.id, version: version(row), render: () => rowView(row) })));
+    put(end, note);
+    markSelected(isFirst);
+  }
+
+  function markSelected(reveal) {
+    for (const [n, link] of [...list.children].entries()) link.ariaCurrent = rows[n].id === selected.id ? "page" : null;
+    for (const [name, link] of Object.entries(pages)) link.ariaCurrent = name === selected.page ? "page" : null;
+    if (reveal && !hits.searched()) list.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
+  }
+
+  async function countApprovals() {
+    const page = await request(apiUrl("approvals", { limit: MOST_COUNTED }), { signal }).catch(() => null);
+    if (!page) return; // The list says what is wrong.
+    const count = `${page.approvals.length}${page.nextCursor == null ? "" : "+"}`;
+    Object.assign(waiting, { textContent: count === "0" ? "" : count, title: `${count} waiting for approval` });
+  }
+
+  const refresh = poll(read, LIST_POLL_MS, signal);
+  onChange(refresh, signal);
+  onChange(poll(countApprovals, COUNT_POLL_MS, signal), signal);
+
+  function open() {
+    if (!element.checkVisibility()) document.body.classList.add("show-sidebar");
+  }
+
   return {
     element,
     focus() {
-      document.body.classList.add("show-sidebar");
+      open();
       box.select();
     },
-    select(id) {
-      selected = id;
-      draw();
-      reveal();
+    filterBy(term) {
+      open();
+      box.value = term;
+      hits.reset();
+      refilter();
+    },
+    select(route) {
+      selected = route;
+      markSelected(true);
+    },
+    showAccess() {
+      start.hidden = !may("submit");
+      readOnly.hidden = caller.actions.length > 0;
+      pages.usage.hidden = !caller.internals;
     },
     step(by) {
       const links = [...list.children];
@@ -144,7 +167,7 @@ export function sidebar({ tools, onList, onRefused }) {
   };
 }
 
-function rowView({ id, header, status, updatedAt, values }) {
+function rowView({ id, header, status, tags, updatedAt, values }) {
   const tokens = totalTokens(values.usage?.own);
   return h(
     "a.row",
@@ -156,12 +179,6 @@ function rowView({ id, header, status, updatedAt, values }) {
       h("time", { title: dateTime(updatedAt) }, ago(updatedAt)),
       tokens > 0 && h("span.tokens", `${short(tokens)} tokens`),
     ),
+    tags.length > 0 && h("span.tags", tags.map((tag) => h("span.badge", tag))),
   );
-}
-
-function hitView({ sessionId, seq, time, type, snippet, match: [start, stop], title }) {
-  const part = (from, to) => [...snippet].slice(from, to).join("");
-  const text = h("span.snippet", part(0, start), h("mark", part(start, stop)), part(stop));
-  const facts = h("span.facts", h("span", `${type} #${seq}`), h("time", { title: dateTime(time) }, ago(time)));
-  return h("a.row.hit", { href: href({ id: sessionId, seq }) }, h("b", title ?? sessionId), text, facts);
 }

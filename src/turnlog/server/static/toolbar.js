@@ -1,18 +1,25 @@
-// What surrounds a session's pane: its heading, the views, the box for sending a message and the slider.
+// What surrounds a session's pane: its heading, its tags, the views and the slider.
 
-import { fork, remove, rename, sendMessage, stop } from "./actions.js";
-import { h, icon, iconButton, put } from "./dom.js";
+import { addTag, fork, remove, removeTag, rename } from "./actions.js";
+import { caller } from "./caller.js";
+import { h, icon, iconButton, put, reconcile } from "./dom.js";
+import { filterTerm } from "./filters.js";
 import { dateTime, whole } from "./format.js";
 import { currentRoute, go, href, VIEWS } from "./route.js";
+import { menuButton } from "./welcome.js";
 
 const NAMES = { transcript: "Transcript", history: "Model's history", events: "Events" };
 const OPTIONS = { transcript: ["rewound", "Show rewound"], events: ["chunks", "Show chunks"] };
 
 export const statusView = (status) => h(`span.status.${status}`, h("i"), status);
 
-/** `options` holds the checkboxes' values, and `reload` is called when one changes. `refresh` is called after a rename. */
-export function toolbar(id, options, reload, refresh) {
+export const mayView = (view) => view !== "history" || caller.internals;
+
+/** `options` holds the checkboxes' values, and `reload` is called when one changes. `tray` goes above the slider. */
+export function toolbar(id, { options, reload, filterBy, tray }) {
   let title = null;
+  const state = { status: null, stopping: false };
+  const tags = h(".tags");
   const heading = h("h1");
   const status = h("span");
   const facts = h("p.facts");
@@ -20,32 +27,22 @@ export function toolbar(id, options, reload, refresh) {
   const views = h("nav.views", { "aria-label": "View" });
   const option = h("span");
   const connection = h("span.connection", { role: "status" });
-  const toggle = (name) => () => document.body.classList.toggle(name);
   const top = h(
     "header.top",
     h(
       ".heading",
-      h(".narrow", iconButton("menu", "Sessions", toggle("show-sidebar"))),
-      h(".names", h(".title", heading, status), facts),
+      menuButton(),
+      h(".names", h(".title", heading, status), facts, tags),
       actions,
-      iconButton("panel", "Details (d)", toggle("flip-details")),
+      iconButton("panel", "Details (d)", () => document.body.classList.toggle("flip-details")),
     ),
     h(".tabs", views, option, connection),
   );
 
-  const words = h("input", { placeholder: "Steer the running turn…", "aria-label": "Steering", required: true });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    sendMessage(id, words);
-  };
-  const stopButton = h("button", { type: "button", onclick: () => stop(id) }, icon("stop"), "Stop");
-  const sendButton = h("button.primary", "Send");
-  const steering = h("form.steering", { hidden: true, onsubmit }, words, sendButton, stopButton);
-
   const slider = h("input", { type: "range", min: 0, max: 0, "aria-label": "As of event", oninput: slide });
   const place = h("output");
-  const now = h("button", { type: "button", hidden: true, onclick: () => travel(null) }, "Back to now");
-  const bottom = h("footer.bottom", steering, h(".travel", h("span", "As of"), slider, place, now));
+  const now = h("button", { type: "button", onclick: () => travel(null) }, "Back to now");
+  const bottom = h("footer.bottom", tray, h(".travel", h("span", "As of"), slider, place, now));
   let sliding = null;
 
   function travel(at) {
@@ -62,18 +59,31 @@ export function toolbar(id, options, reload, refresh) {
 
   function showPlace() {
     put(place, h("b", `#${whole(slider.valueAsNumber)}`), ` of ${whole(Number(slider.max))}`);
+    // The label keeps the width of its longest text, or the slider would change size under the pointer.
+    place.style.width = `${2 * whole(Number(slider.max)).length + 5}ch`;
     slider.style.setProperty("--filled", `${(100 * slider.valueAsNumber) / slider.max || 0}%`);
+  }
+
+  function drawStatus() {
+    const shown = state.stopping ? "stopping" : state.status;
+    if (shown && shown !== status.textContent) put(status, statusView(shown));
+  }
+
+  function tagView(tag, mayRemove) {
+    const filter = h("button", { type: "button", title: "Show the sessions with this tag", onclick: () => filterBy(filterTerm("tag", tag)) }, tag);
+    const removal = h("button", { type: "button", "aria-label": `Remove the tag ${tag}`, onclick: () => removeTag(id, tag) }, icon("cross"));
+    return h("span.badge.busy", filter, mayRemove && removal);
   }
 
   return {
     top,
     bottom,
-    commands: { f: () => fork(id, currentRoute().at), r: () => rename(id, title, refresh) },
+    commands: { f: () => fork(id, currentRoute().at), r: () => rename(id, title) },
 
     showRoute(route, { header, actions: allowed }) {
       const tab = (view) =>
         h("a", { href: href({ ...route, view, seq: null }), "aria-current": view === route.view && "page" }, NAMES[view]);
-      put(views, VIEWS.map(tab));
+      put(views, VIEWS.filter(mayView).map(tab));
       const [name, label] = OPTIONS[route.view] ?? [];
       const onchange = (event) => {
         options[name] = event.target.checked;
@@ -87,17 +97,22 @@ export function toolbar(id, options, reload, refresh) {
         allowed.includes("fork") &&
           h("button", { type: "button", onclick: this.commands.f, "aria-label": forking }, icon("fork"), h("span", forking)),
         allowed.includes("rename") && iconButton("edit", "Rename (r)", this.commands.r),
+        allowed.includes("tag") && iconButton("tag", "Add a tag", () => addTag(id)),
         allowed.includes("delete") && iconButton("trash", "Delete", () => remove(id, title)),
       );
-      now.hidden = route.at == null;
       bottom.classList.toggle("past", route.at != null);
     },
 
-    showStatus(page, live) {
-      put(status, statusView(page.status));
-      words.hidden = sendButton.hidden = !page.actions.includes("send");
-      stopButton.hidden = !page.actions.includes("cancel");
-      steering.hidden = !(live && page.status === "running") || (sendButton.hidden && stopButton.hidden);
+    showStatus(page) {
+      state.status = page.status;
+      drawStatus();
+      const mayRemove = page.actions.includes("tag");
+      reconcile(tags, (page.tags ?? []).map((tag) => ({ key: tag, version: mayRemove, render: () => tagView(tag, mayRemove) })));
+    },
+
+    showWork({ stopping }) {
+      state.stopping = stopping;
+      drawStatus();
     },
 
     showTitle(text) {
@@ -113,8 +128,8 @@ export function toolbar(id, options, reload, refresh) {
       showPlace();
     },
 
-    showConnection(state) {
-      put(connection, state).dataset.state = state;
+    showConnection(words) {
+      if (words !== connection.textContent) put(connection, words).dataset.state = words;
     },
   };
 }

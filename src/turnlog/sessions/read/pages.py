@@ -148,12 +148,19 @@ def list_sessions(
     """Return the page after `cursor` of the sessions that match."""
     check_range("limit", limit, 1, MAX_PAGE)
     found = list_logs(db, limit + 1, None if cursor is None else _position(cursor), wanted)
-    next_cursor = None
-    if len(found) > limit:
-        last, _ = found[limit - 1]
-        touched, log = last[:2]
-        next_cursor = f"{touched}.{log}"
-    return SessionList([SessionRow(listed, actual, projections) for listed, actual in found[:limit]], next_cursor)
+    rows = [SessionRow(listed, actual, projections) for listed, actual in found[:limit]]
+    return SessionList(rows, cursor_after(rows[-1]) if len(found) > limit else None)
+
+
+def cursor_after(row: SessionRow) -> str:
+    """Return the cursor of the page that follows this row."""
+    touched, log = stored_row_of(row)[:2]
+    return f"{touched}.{log}"
+
+
+def cursor_at(row: logs.LogRow) -> str:
+    """Return the cursor of the page that begins with this log, until the log is next updated."""
+    return f"{row.touched}.{row.log + 1}"
 
 
 def checked_filter(tags: list[bytes], status: Status | None, *, roots: bool) -> Filter:
