@@ -1,5 +1,6 @@
 """The providers' list prices, from the data that is installed with `genai-prices`. Nothing is fetched."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from datetime import UTC, date, datetime, time
 from typing import Any
@@ -28,17 +29,17 @@ class ListPrices:
 
     def __init__(self) -> None:
         self._models: dict[str, ModelInfo | None] = {}
-        self._rates: dict[tuple[tuple[str, Any], ...], Rates] = {}
+        self._tiers: dict[int, _Tiers] = {}
+        """These are keyed by the id of a `ModelPrice`, which cannot be hashed."""
 
     def rates(self, model: str, quarter: int, size: float) -> Rates | None:
         found = self._find(model)
         if found is None:
             return None
         prices = found.get_prices(datetime.fromtimestamp(quarter * QUARTER_SECONDS, UTC))
-        flat = tuple((name, _at_size(price, size)) for name, price in vars(prices).items() if not name.startswith("_"))
-        if flat not in self._rates:
-            self._rates[flat] = _rates_of(ModelPrice(**dict(flat)))
-        return self._rates[flat]
+        if id(prices) not in self._tiers:
+            self._tiers[id(prices)] = _Tiers(prices)
+        return self._tiers[id(prices)].rates(size)
 
     def changes(self, models: Iterable[str], utc_days: list[int]) -> Iterator[int]:
         for found in filter(None, map(self._find, set(models))):
@@ -62,6 +63,24 @@ class ListPrices:
             except LookupError:
                 self._models[model] = None
         return self._models[model]
+
+
+class _Tiers:
+    """One model's prices at one time. The rates of each tier of prompt sizes are worked out once."""
+
+    def __init__(self, prices: ModelPrice) -> None:
+        self._prices = prices  # Holding it keeps its id from passing to another object.
+        self._by_name = {name: price for name, price in vars(prices).items() if not name.startswith("_")}
+        tiered = [price for price in self._by_name.values() if isinstance(price, TieredPrices)]
+        self._starts = sorted({tier.start for price in tiered for tier in price.tiers})
+        self._rates: dict[int, Rates] = {}
+
+    def rates(self, size: float) -> Rates:
+        tier = bisect_left(self._starts, size)
+        if tier not in self._rates:
+            flat = {name: _at_size(price, size) for name, price in self._by_name.items()}
+            self._rates[tier] = _rates_of(ModelPrice(**flat))
+        return self._rates[tier]
 
 
 def _quarter_at(day: date, clock: time) -> int:

@@ -1,5 +1,6 @@
 """Answering `store.usage`, from the stored totals."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import cache
@@ -16,7 +17,7 @@ from ...storage import logs, sub_agents
 from ...storage.backends.sqlite.database import MemoryDatabase
 from ...storage.database import Database
 from ...storage.store_scans import Progress
-from ...storage.usage_ledger import models_by_kind, summed
+from ...storage.usage_ledger import Amounts, models_by_kind
 from ...storage.usage_of_sessions import SessionSums
 from ...storage.usage_sums import Sum, Sums
 from .counting import Damaged, catch_up, count_into
@@ -129,20 +130,23 @@ def _key_function(
     def period(grouping: str, quarter: int) -> str:
         return question.calendar.day_of(quarter).strftime(_TIME_FORMATS[grouping])
 
-    def key_of(each: Sum) -> tuple[str, ...]:
-        key, tags = [], iter(each.tags)
+    @cache
+    def key_of(all_tags: tuple[bytes | None, ...], quarter: int, model: str) -> tuple[str, ...]:
+        key, tags = [], iter(all_tags)
         for grouping in question.by:
             if grouping == "model":
-                key.append(models[each.kind])
+                key.append(model)
             elif grouping in _TIME_FORMATS:
-                key.append(period(grouping, each.quarter))
+                key.append(period(grouping, quarter))
             elif (label := labels.get(next(tags) or b"")) is None:
                 key.append(UNLABELLED)
             else:
                 key.append("=".join(label) if grouping == "label" else label[1])
         return tuple(key)
 
-    return key_of
+    # A group has a sum for each model and size of prompt, and its key is made only once.
+    by_model = "model" in question.by
+    return lambda each: key_of(each.tags, each.quarter, models[each.kind] if by_model else "")
 
 
 def _totals(
@@ -153,18 +157,20 @@ def _totals(
     unpriced: set[str],
 ) -> dict[tuple[str, ...], Tokens]:
     """Add up the sums of each group, with their costs. Add each model that has no price to `unpriced`."""
-    keyed = [(key_of(each), each) for each in sums]
     costs: dict[tuple[str, ...], float] = {}
-    for key, each in keyed:
-        *_, unreported, calls = each.amounts
+    amounts: defaultdict[tuple[str, ...], list[Amounts]] = defaultdict(list)
+    for each in sums:
+        key = key_of(each)
+        amounts[key].append(each.amounts)
+        unreported, calls = each.amounts[-2:]
         if prices and calls > unreported:
             cost = cost_of(prices, models[each.kind], each.quarter, each.amounts)
             if cost is None:
                 unpriced.add(models[each.kind])
             else:
                 costs[key] = costs.get(key, 0) + cost
-    amounts = summed((key, each.amounts) for key, each in keyed)
-    return {key: replace(Tokens(*counts[:-1]), cost=costs.get(key)) for key, counts in amounts.items()}
+    totals = {key: [sum(column) for column in zip(*rows, strict=True)] for key, rows in amounts.items()}
+    return {key: replace(Tokens(*counts[:-1]), cost=costs.get(key)) for key, counts in totals.items()}
 
 
 def _rounded(tokens: Tokens) -> Tokens:
