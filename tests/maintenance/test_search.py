@@ -306,4 +306,4 @@ def test_a_search_takes_the_same_few_round_trips_however_many_hits_it_has(cluste
         for query, hits in (("only1", 1), ("word", 30)):
             trips.clear()
             assert len(store.search(query, labels={"user": "ann"}, limit=50)) == hits
-            assert len(trips) == 6
+            assert len(trips) == 8

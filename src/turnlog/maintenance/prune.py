@@ -143,7 +143,9 @@ def prune(
     abandoned = delete_abandoned(live_sessions, dry_run=dry_run)
     if not dry_run:
         try:
-            disk_space.reclaim(db)
+            # Naming sessions, even none, always gives space back. A rule that runs daily mostly has nothing to do.
+            if sizes or abandoned or choice.ids is not None or disk_space.may_hold_remains(db):
+                disk_space.reclaim(db)
         except StorageError as error:  # The caller must still learn what was removed.
             logger.warning("the space of what was pruned has not all been given back: %s", error)
     return Pruned(tuple(sizes), FrozenDict(skipped), abandoned, dry_run, FrozenDict(unreached))
@@ -299,7 +301,7 @@ def _prune_chunks(
         event_rewrites.spread(family, changes)
         return changes
 
-    roots = event_rewrites.roots(db)
+    roots = event_rewrites.roots_of(db, rows)
     for done, root in enumerate(roots, 1):
         changed, blocked = rewrite(live_sessions, root, plan, dry_run=dry_run)
         skipped |= blocked

@@ -20,9 +20,8 @@ def empty_events(live_sessions: LiveSessions, id: str, seqs: frozenset[int], pla
     if is_reserved(placeholder):
         raise InvalidInput(f"the placeholder must be an event type of your own, not {placeholder!r}.")
     empty, db = admit(placeholder, {}), live_sessions.db
-    root = target = logs.find(db, id)
-    while root.base is not None and (base := logs.get(db, root.base)) is not None:
-        root = base
+    target = logs.find(db, id)
+    (root,) = event_rewrites.roots_of(db, [target])
 
     def emptied(item: Item, start: int) -> Item:
         if not isinstance(item, Event) or item.seq not in seqs or item.seq < start:
@@ -49,7 +48,7 @@ def empty_events(live_sessions: LiveSessions, id: str, seqs: frozenset[int], pla
         return changes
 
     outdated = mirrors.outdated(db)
-    changed, blocked = rewrite(live_sessions, root.log, plan, dry_run=False)
+    changed, blocked = rewrite(live_sessions, root, plan, dry_run=False)
     if blocked:
         raise SessionBusy(f"session {id!r} {blocked.get(id, 'is in use')}, so nothing was pruned. Try again.")
     tell(live_sessions.store_listeners.rewritten, [id] if changed else [])

@@ -1,11 +1,13 @@
 """Deleting a log. Exactly the events that a surviving fork can see are kept, in a log with no name."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from ..log.chunks import Item, pack_into
 from ..log.errors import CorruptLog
 from ..log.events import EVERYTHING
-from ..log.header import checked_labels
+from ..log.header import SessionHeader, checked_labels
 from . import blobs, logs, marks, search_index, submissions
 from .database import Database, Transaction
 from .encoding.segments import OpenSegment, rebuild
@@ -63,11 +65,8 @@ def _anonymise(tx: Transaction, row: LogRow) -> bool:
         header = logs.unpack_header(row.header)
         if header.cwd is None and not header.labels:
             return False
-        forks = tx.execute("SELECT header, log, base, base_count FROM logs WHERE base = ?", (row.log,))
-        for columns in forks.fetchall():
-            fork = logs.unpack_header(logs.header_at(*columns))
-            if (fork.cwd, fork.labels) == (header.cwd, header.labels):
-                return False
+        if any((fork.cwd, fork.labels) == (header.cwd, header.labels) for fork in _headers_of_forks(tx, row.log)):
+            return False
     except CorruptLog:
         return False
     bare = replace(header, cwd=None, labels=checked_labels(None))
@@ -75,3 +74,16 @@ def _anonymise(tx: Transaction, row: LogRow) -> bool:
     # A projection's state may hold values from the old header.
     tx.execute("DELETE FROM marks WHERE log = ? AND kind = ?", (row.log, marks.STATE))
     return True
+
+
+def _headers_of_forks(tx: Transaction, log: int) -> Iterator[SessionHeader]:
+    """Yield the headers of a log's forks, in pages that grow, since the first is nearly always enough."""
+    sql = (
+        "SELECT header, log, base, base_count FROM logs WHERE base = ? AND (base_count, log) > (?, ?) "
+        "ORDER BY base_count, log LIMIT ?"
+    )
+    after, limit = (-1, 0), 1
+    while found := tx.execute(sql, (log, *after, limit)).fetchall():
+        for columns in found:
+            yield logs.unpack_header(logs.header_at(*columns))
+        after, limit = (found[-1][3], found[-1][1]), limit * 8

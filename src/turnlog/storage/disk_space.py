@@ -2,7 +2,7 @@
 
 from . import search_index
 from .database import Database, Reclaiming, Transaction
-from .upgrade import is_upgraded
+from .upgrade import has_table, is_upgraded
 
 _BY_LOG = {
     "messages": ("segments", "messages"),
@@ -21,6 +21,11 @@ _SUMS = [
 _OWN_BYTES = " + ".join(f"coalesce(({sql}), 0)" for sql in _SUMS)
 """The SQL for the size of a row of `logs`: what the log holds itself, and each blob that it names."""
 _SUBMITTED = "SELECT sum(length(body)) FROM submissions x"
+_REMOVALS = (
+    "SELECT coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'logs'), 0) - count(name), "
+    "coalesce(sum(rewrites % 4294967296), 0) FROM logs"
+)
+"""The SQL for two numbers, of which one changes at every deletion and the other at every rewrite, by any release."""
 
 _TABLES = (
     "SELECT sum(pg_total_relation_size(c.oid)) FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace "
@@ -58,9 +63,32 @@ def largest_sessions(db: Database, limit: int) -> list[tuple[bytes, int, int]]:
 
 def reclaim(db: Database) -> None:
     """Leave nothing of what was deleted or overwritten, as far as the backend allows."""
+    removals = _unreclaimed(db)
     search_index.purge(db)
     if isinstance(db, Reclaiming):
         db.reclaim()
+    if removals is not None:
+        with db.writing(repeatable=True) as tx:
+            tx.execute("CREATE TABLE IF NOT EXISTS reclaimed (deleted BIGINT NOT NULL, rewrites BIGINT NOT NULL)")
+            tx.execute("DELETE FROM reclaimed")
+            tx.execute("INSERT INTO reclaimed VALUES (?, ?)", removals)
+
+
+def may_hold_remains(db: Database) -> bool:
+    """Return whether `reclaim` may have something to erase: a log was deleted or rewritten since it last ran."""
+    return _unreclaimed(db) is not None
+
+
+def _unreclaimed(db: Database) -> tuple[int, int] | None:
+    """Return the store's `_REMOVALS`, or None if they are as at the last `reclaim`.
+
+    On PostgreSQL, `reclaim` does only what the server does by itself in time, so nothing is ever left over for it.
+    """
+    if db.dialect != "sqlite":
+        return None
+    ((deleted, rewrites),) = db.query(_REMOVALS)
+    last = db.query("SELECT deleted, rewrites FROM reclaimed") if has_table(db, "reclaimed") else [(0, 0)]
+    return None if last == [(deleted, rewrites)] else (deleted, rewrites)
 
 
 def _own_bytes(db: Database) -> str:

@@ -46,6 +46,15 @@ def roots(db: Database) -> list[int]:
     return [log for (log,) in db.query("SELECT log FROM logs WHERE base IS NULL ORDER BY log")]
 
 
+def roots_of(db: Database, rows: list[LogRow]) -> list[int]:
+    """Return the first log of each family that one of `rows` belongs to."""
+    seen = {row.log: row for row in rows}
+    for row in rows:
+        while row.base is not None and row.base not in seen and (base := logs.get(db, row.base)) is not None:
+            row = seen[base.log] = base
+    return sorted(log for log, row in seen.items() if row.base not in seen)
+
+
 def family_of(db: Database, root: int) -> list[LogRow]:
     """Return the rows of `root` and of all its descendants. A log comes before its forks."""
     return list(map(LogRow._make, db.query(_FAMILY, (root,))))

@@ -13,13 +13,14 @@ from .encryption.database import keyed_terms
 from .logs import header_at
 from .search_index import GONE, as_array
 from .segment_table import NO_CHUNKS, query_in, segment_of
-from .session_list import CURRENT_STAGE, Filter, has_tags
-from .store_scans import tagged
+from .session_list import CURRENT_STAGE, Filter
+from .tag_filters import has_tags, rank
 from .upgrade import is_upgraded
 
 LARGEST_BATCH = 128
 """This bounds the segments that are in memory at once."""
 
+_FEW_SESSIONS = 1000
 _FOUND = "d.doc, d.log, d.seq, (SELECT max(start) FROM segments s WHERE s.log = d.log AND s.start <= d.seq)"
 _MATCHES = {
     "sqlite": [
@@ -41,6 +42,7 @@ _LINEAGES = """d.log IN (
         SELECT l.log, l.base FROM logs l WHERE {matches}
         UNION SELECT l.log, l.base FROM seen JOIN logs l ON l.log = seen.base)
     SELECT log FROM seen)"""
+_IS_INHERITED = "EXISTS (SELECT 1 FROM logs f WHERE f.base = d.log AND f.base_count > d.seq)"
 _ITSELF = "SELECT {columns} FROM logs l WHERE l.log = ? AND l.count > ? AND {matches}"
 _FORKS = """
 WITH RECURSIVE forks (log) AS (
@@ -89,12 +91,15 @@ def _docs(db: Database, tx: Transaction, terms: Collection[int], wanted: Filter,
     """Return the `doc`, `log` and `seq` of each match, and the seq at which its segment starts."""
     terms = keyed_terms(tx, terms)
     asked = " ".join(map(str, terms)) if db.dialect == "sqlite" else as_array(terms)
-    visible = f"d.log <> {GONE}"
-    if wanted.tags or wanted.status not in (None, "idle"):
-        visible = _LINEAGES.format(matches=f"{tagged(wanted.tags, 'l.log')} AND {wanted.status_condition}")
+    # This only narrows the docs, in whichever way is cheap. `_viewers` decides who sees each.
+    ranked = rank(query_in(tx), wanted.tags, _FEW_SESSIONS)
+    if not ranked.common or wanted.has_rare_status:
+        visible = _LINEAGES.format(matches=f"{ranked.condition('l.log')} AND {wanted.status_condition}")
+    else:
+        visible = f"d.log <> {GONE} AND ({ranked.condition('d.log')} OR {_IS_INHERITED})"
     found = []
     for sql in _MATCHES[db.dialect]:
-        found = tx.execute(sql.format(visible=visible), (asked, before, *wanted.tags, limit)).fetchall()
+        found = tx.execute(sql.format(visible=visible), (asked, before, *ranked.tags, limit)).fetchall()
         if len(found) == limit:
             break
     return found
@@ -107,7 +112,7 @@ def _viewers(
     current_stage = CURRENT_STAGE if has_queue else "NULL"
     words = {
         "columns": f"l.name, l.header, l.log, l.base, l.base_count, l.state, l.owner, {current_stage}",
-        "matches": f"l.name IS NOT NULL AND {has_tags(wanted.tags)}",
+        "matches": f"l.name IS NOT NULL AND {has_tags(wanted.tags, 'l.log')}",
     }
     viewers: dict[tuple[int, int], str] = {}
     # A log is older than its forks, which are many at times. So they are walked only if the log itself will not do.

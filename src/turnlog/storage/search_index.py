@@ -9,10 +9,11 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from ..log.values import to_json
-from . import logs
+from . import due_logs, logs
 from .database import Database, Transaction
 from .encryption.database import keyed_terms
 from .logs import LogRow
+from .segment_table import query_in
 from .store_scans import IN_USE
 
 GONE = 0
@@ -27,6 +28,8 @@ _GONE_TERMS = (
     f"WHERE doc IN (SELECT doc FROM search_docs WHERE log = {GONE}) GROUP BY doc ORDER BY doc"
 )
 _DOCS_PER_WRITE = 5000
+_INDEXED = "coalesce((SELECT count FROM search_logs s WHERE s.log = logs.log), logs.base_count)"
+_IS_BEHIND = f"logs.count > {_INDEXED} AND {IN_USE}"
 
 
 class Extension(NamedTuple):
@@ -40,19 +43,35 @@ class Extension(NamedTuple):
 
 def behind(db: Database) -> list[tuple[int, int, int]]:
     """Return each log that has events to index, as (log, start, stop). The most recently touched comes last."""
-    # No log is indexed past its end, so equal sums settle it, at a fraction of the cost of the join.
-    own = "(SELECT sum(count - base_count) FROM {})"
-    if db.query(f"SELECT 1 WHERE {own.format('logs')} = {own.format('search_logs')}"):
-        return []
-    start = "coalesce(s.count, logs.base_count)"
-    return db.query(
-        f"SELECT logs.log, {start}, logs.count FROM logs LEFT JOIN search_logs s ON s.log = logs.log "
-        f"WHERE logs.count > {start} AND {IN_USE} ORDER BY logs.touched + 0, logs.log"
-    )
+    among = "logs.log IN (SELECT log FROM search_due) AND" if due_logs.is_kept(db, "search") else ""
+    return db.query(f"SELECT log, {_INDEXED}, count FROM logs WHERE {among} {_IS_BEHIND} ORDER BY touched + 0, log")
 
 
-def extend(db: Database, extensions: list[Extension]) -> None:
-    """Add to the index.
+def watch_logs(db: Database) -> None:
+    """Start listing the logs that change, unless that is done already. `behind` then looks only at those."""
+    if due_logs.is_kept(db, "search"):
+        return
+    with db.writing(repeatable=True) as tx:
+        tx.exclude("set-up")
+        if not due_logs.is_kept(db, "search", query_in(tx)):
+            due_logs.start(db, tx, "search")
+            tx.execute(f"INSERT INTO search_due SELECT log FROM logs WHERE {_IS_BEHIND} ON CONFLICT DO NOTHING")
+
+
+def _drop_from_due(db: Database, tx: Transaction) -> None:
+    """Take every log that has nothing to index off the list of those that have changed."""
+    # A writer's trigger runs under its row's lock. Without that lock, its note could be removed before it commits.
+    # The rows are looked at again once they are locked, since only a new statement sees what was committed meanwhile.
+    lock = f"{db.for_update} SKIP LOCKED" if db.for_update else ""
+    locked = tx.execute(f"SELECT log FROM logs WHERE log IN (SELECT log FROM search_due){lock}").fetchall()
+    current = "DELETE FROM search_due WHERE NOT EXISTS (SELECT 1 FROM logs WHERE logs.log = search_due.log{})"
+    for (log,) in locked:
+        tx.execute(current.format(f" AND {_IS_BEHIND}") + " AND log = ?", (log,))
+    tx.execute(current.format(""))
+
+
+def extend(db: Database, extensions: list[Extension], *, last: bool = False) -> None:
+    """Add to the index. The `last` write of a round of catching up also shortens the list of changed logs.
 
     An extension is dropped if its log was rewritten, cut short or indexed by someone else meanwhile.
     """
@@ -76,6 +95,8 @@ def extend(db: Database, extensions: list[Extension]) -> None:
             for log, seq, terms in fresh:
                 values = (log, seq, as_array(keyed_terms(tx, terms)))
                 tx.execute("INSERT INTO search_docs (log, seq, terms) VALUES (?, ?, ?::integer[])", values)
+        if last and due_logs.is_kept(db, "search", query_in(tx)):
+            _drop_from_due(db, tx)
 
 
 def insert_terms(tx: Transaction, docs: Iterable[tuple[int, Collection[int]]]) -> None:

@@ -12,6 +12,7 @@ from .encryption.values import found_at
 from .logs import IDLE, SUSPENDED, UNFINISHED, header_at, unpack_header
 from .segment_table import query_in
 from .submissions import Stage
+from .tag_filters import has_tags, rank
 from .upgrade import is_upgraded
 
 Status: TypeAlias = Literal["idle", "queued", "running", "interrupted", "suspended"]
@@ -32,6 +33,7 @@ STATES: dict[Status, int | None] = {
 }
 """The value of `logs.state` for each status. A queued session can have any."""
 _LARGEST_BATCH = 1000
+_FEW_SESSIONS = 250
 CURRENT_STAGE = "(SELECT stage FROM submissions s WHERE s.log = l.log AND stage IS NOT NULL ORDER BY number LIMIT 1)"
 
 
@@ -41,6 +43,11 @@ class Filter(NamedTuple):
     tags: list[bytes]
     status: Status | None = None
     roots: bool = False
+
+    @property
+    def has_rare_status(self) -> bool:
+        """Whether the status is one that few sessions have, and that an index finds."""
+        return self.status not in (None, "idle")
 
     @property
     def status_condition(self) -> str:
@@ -61,11 +68,6 @@ class Filter(NamedTuple):
         return not self.roots or _is_root(header)
 
 
-def has_tags(tags: list[bytes]) -> str:
-    """Return the SQL condition that the log `l` has each of `tags`, which are its parameters, by a lookup each."""
-    return " AND ".join(["EXISTS (SELECT 1 FROM tags o WHERE o.log = l.log AND o.tag = ?)"] * len(tags)) or "1 = 1"
-
-
 def list_logs(db: Database, limit: int, after: Position | None, wanted: Filter) -> list[tuple[Listed, Status]]:
     """Return up to `limit` sessions that come after `after`, the most recently touched first, each with its status.
 
@@ -78,9 +80,12 @@ def list_logs(db: Database, limit: int, after: Position | None, wanted: Filter) 
         has_queue = is_upgraded(db, query_in(tx))
         if wanted.status == "queued" and not has_queue:
             return []
-        batch = limit
+        batch, by_tag = limit, bool(wanted.tags)
+        if len(wanted.tags) + wanted.has_rare_status > 1:
+            ranked = rank(query_in(tx), wanted.tags, _FEW_SESSIONS)
+            wanted, by_tag = wanted._replace(tags=ranked.tags), not (ranked.common and wanted.has_rare_status)
         while len(found) < limit:
-            rows = tx.execute(*_query(batch, after, wanted, has_queue=has_queue)).fetchall()
+            rows = tx.execute(*_query(batch, after, wanted, by_tag=by_tag, has_queue=has_queue)).fetchall()
             if is_encrypted(db):
                 rows = [_with_places(row) for row in rows]
             matching = [row for row in rows if wanted.accepts(row[3], row[5], row[6], row[-1], is_alive)]
@@ -119,15 +124,16 @@ def status_of(state: int, owner: str | None, stage: Stage | None, is_alive: Call
     return "idle" if state == IDLE else "suspended"
 
 
-def _query(limit: int, after: Position | None, wanted: Filter, *, has_queue: bool) -> tuple[str, list[Any]]:
-    """Return the SQL for one page, and its parameters."""
+def _query(
+    limit: int, after: Position | None, wanted: Filter, *, by_tag: bool, has_queue: bool
+) -> tuple[str, list[Any]]:
+    """Return the SQL for one page, and its parameters. With `by_tag`, it walks the sessions of the first tag."""
     tags = wanted.tags
     # CROSS JOIN fixes the order of the loops in SQLite, so that the first tag's index gives the order.
-    source, order = ("tags t CROSS JOIN logs l", "t") if tags else ("logs l", "l")
+    source, order = ("tags t CROSS JOIN logs l", "t") if by_tag else ("logs l", "l")
     where: list[str] = ["l.name IS NOT NULL", wanted.status_condition]
     values: list[Any] = [*tags]
-    if tags:
-        where += ["t.tag = ? AND l.log = t.log", has_tags(tags[1:])]
+    where += ["t.tag = ? AND l.log = t.log", has_tags(tags[1:], "l.log")] if by_tag else [has_tags(tags, "l.log")]
     stage = CURRENT_STAGE if has_queue else "NULL"
     if after is not None:
         where += [f"({order}.touched, {order}.log) < (?, ?)"]

@@ -7,6 +7,7 @@ from .database import Database
 from .encoding.segments import Segment
 from .logs import COLUMNS, LogRow
 from .segment_table import ALL_PARTS, START_OF_HOLDER, segment_of
+from .tag_filters import has_tags, rank
 
 Progress: TypeAlias = Callable[[int, int], object]
 """A function that is called with how much of a job is done, and how much there is in all."""
@@ -14,7 +15,9 @@ Progress: TypeAlias = Callable[[int, int], object]
 IN_USE = "(logs.name IS NOT NULL OR EXISTS (SELECT 1 FROM logs f WHERE f.base = logs.log))"
 """This condition holds for a session and for a deleted one that is kept for its forks, but not for a running import."""
 _BATCH = 32
-_FEW_SESSIONS = 10_000
+_ROWS_PER_PAGE = 500
+_FEW_SESSIONS = 5000
+"""A tag's index is read again for every page, so with more sessions than this it is quicker to walk the table."""
 
 
 def own_segments(db: Database, row: LogRow, start: int = 0, parts: str = ALL_PARTS) -> Iterator[tuple[Segment, int]]:
@@ -51,10 +54,11 @@ def matching_sessions(db: Database, tags: list[bytes], touched_by: int, among: I
 
     Unless `among` is None, only the logs with those numbers are considered.
     """
-    condition = f"name IS NOT NULL AND touched <= ? AND {tagged(tags)}"
+    condition = "name IS NOT NULL AND touched + 0 <= ?"
     if among is None:
-        return list(_rows_where(db, condition, touched_by, *tags))
-    sql = f"SELECT {COLUMNS} FROM logs WHERE log = ? AND {condition}"
+        ranked = rank(db.query, tags, _FEW_SESSIONS)
+        return list(_rows_where(db, f"{condition} AND {ranked.condition('logs.log')}", touched_by, *ranked.tags))
+    sql = f"SELECT {COLUMNS} FROM logs WHERE log = ? AND {condition} AND {has_tags(tags, 'logs.log')}"
     return [LogRow._make(row) for log in sorted(among) for row in db.query(sql, (log, touched_by, *tags))]
 
 
@@ -65,14 +69,12 @@ class SessionScan:
     """
 
     def __init__(self, db: Database, tags: list[bytes], first: int, last: int) -> None:
-        sql = f"SELECT count(*), max(log) FROM logs WHERE name IS NOT NULL AND {tagged(tags)}"
-        candidates, newest = db.query(sql, tags)[0]
-        # A tag's index is read again for every page, so with many sessions it is quicker to walk the table once.
-        probes = ["EXISTS (SELECT 1 FROM tags WHERE tags.log = logs.log AND tag = ?)"] * len(tags)
-        has_tags = probes if candidates > _FEW_SESSIONS else [tagged(tags)]
-        self._db, self._values = db, (newest or 0, first, last, *tags)
+        ranked = rank(db.query, tags, _FEW_SESSIONS)
+        ((newest,),) = db.query("SELECT max(log) FROM logs")
+        self._db, self._values = db, (newest or 0, first, last, *ranked.tags)
         # Adding 0 keeps the database from choosing the index of times, which would need a sort for every page.
-        self._condition = " AND ".join(["name IS NOT NULL AND log <= ? AND touched + 0 BETWEEN ? AND ?", *has_tags])
+        self._condition = "name IS NOT NULL AND log <= ? AND touched + 0 BETWEEN ? AND ? AND "
+        self._condition += ranked.condition("logs.log")
         self.total = int(db.query(f"SELECT count(*) FROM logs WHERE {self._condition}", self._values)[0][0])
 
     def __iter__(self) -> Iterator[LogRow]:
@@ -82,14 +84,14 @@ class SessionScan:
         return bool(self._db.query(f"SELECT 1 FROM logs WHERE log = ? AND {self._condition}", (row.log, *self._values)))
 
 
-def logs_in_use(db: Database, tags: list[bytes]) -> Iterator[LogRow]:
-    """Yield the sessions that have all of `tags`, and every deleted log that is kept for its forks, oldest first."""
-    return _rows_where(db, _in_use_with(tags), *tags)
+def logs_in_use(db: Database) -> Iterator[LogRow]:
+    """Yield every session, and every deleted log that is kept for its forks, oldest first."""
+    return _rows_where(db, IN_USE)
 
 
-def count_logs_in_use(db: Database, tags: list[bytes]) -> int:
+def count_logs_in_use(db: Database) -> int:
     """Return how many rows `logs_in_use` would yield."""
-    return int(db.query(f"SELECT count(*) FROM logs WHERE {_in_use_with(tags)}", tags)[0][0])
+    return int(db.query(f"SELECT count(*) FROM logs WHERE {IN_USE}")[0][0])
 
 
 def count_events_in_use(db: Database) -> int:
@@ -102,22 +104,13 @@ def unpublished_logs(db: Database) -> list[LogRow]:
     return list(_rows_where(db, f"NOT {IN_USE}"))
 
 
-def _in_use_with(tags: list[bytes]) -> str:
-    return f"{IN_USE} AND (name IS NULL OR {tagged(tags)})"
-
-
 def _rows_where(db: Database, condition: str, *values: object) -> Iterator[LogRow]:
     """Yield the rows that meet a condition, oldest first. They are fetched in pages, with no transaction between."""
     last = 0
-    sql = f"SELECT {COLUMNS} FROM logs WHERE log > ? AND {condition} ORDER BY log LIMIT 500"
+    sql = f"SELECT {COLUMNS} FROM logs WHERE log > ? AND {condition} ORDER BY log LIMIT {_ROWS_PER_PAGE}"
     while rows := db.query(sql, (last, *values)):
         yield from map(LogRow._make, rows)
         last = rows[-1][0]
-
-
-def tagged(tags: list[bytes], log: str = "logs.log") -> str:
-    """Return the SQL condition that a log has each of `tags`, which are its parameters."""
-    return " AND ".join([f"{log} IN (SELECT log FROM tags WHERE tag = ?)"] * len(tags)) or "1 = 1"
 
 
 def id_of(row: LogRow) -> str:

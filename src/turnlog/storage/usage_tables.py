@@ -1,17 +1,16 @@
 """The tables that hold a store's token totals. docs/storage-format.md says what is in each column.
 
-They are made when they are first needed. From then on, a trigger lists each log that changes in `usage_due`, whichever
-release changes it. So a commit does no counting, and counting never has to search for what is new.
+They are made when they are first needed. From then on, `usage_due` lists each log that changes (see `due_logs.py`).
 """
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from . import schema
+from . import due_logs, schema
 from .database import Database, Result, Transaction
+from .segment_table import query_in
 
 _TABLES = """
-CREATE TABLE IF NOT EXISTS usage_due (log BIGINT PRIMARY KEY){narrow};
 CREATE TABLE IF NOT EXISTS usage_progress (
     log BIGINT PRIMARY KEY, version BIGINT NOT NULL, count BIGINT NOT NULL){narrow};
 CREATE TABLE IF NOT EXISTS usage_calls (
@@ -30,30 +29,12 @@ CREATE TABLE IF NOT EXISTS usage_kinds (kind BIGINT PRIMARY KEY, model {bytes} N
 AMOUNTS = ("input", "output", "cache_read", "cache_write", "reasoning", "cache_write_1h", "unreported", "calls")
 """The columns that are summed. All but the last are in the order of the fields of `Tokens`."""
 
-_CHANGES = {"insert": "INSERT", "update": "UPDATE OF count, name, rewrites", "delete": "DELETE"}
-_TRIGGERS = {
-    "sqlite": [
-        f"CREATE TRIGGER IF NOT EXISTS usage_after_{name} AFTER {change} ON logs "
-        f"BEGIN INSERT OR IGNORE INTO usage_due VALUES ({'OLD' if name == 'delete' else 'NEW'}.log); END"
-        for name, change in _CHANGES.items()
-    ],
-    "postgresql": [
-        "CREATE OR REPLACE FUNCTION note_usage_due() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "
-        "INSERT INTO usage_due VALUES (coalesce(NEW.log, OLD.log)) ON CONFLICT DO NOTHING; RETURN NULL; END $$",
-        f"CREATE TRIGGER usage_after_update AFTER {' OR '.join(_CHANGES.values())} ON logs "
-        "FOR EACH ROW EXECUTE FUNCTION note_usage_due()",
-    ],
-}
-_HAS_TRIGGER = {
-    "sqlite": "SELECT 1 FROM sqlite_master WHERE name = 'usage_after_update'",
-    "postgresql": "SELECT 1 FROM pg_trigger WHERE tgrelid = to_regclass('logs') AND tgname = 'usage_after_update'",
-}
 _ROWS_PER_STATEMENT = 250
 
 
 def is_set_up(db: Database) -> bool:
-    """Return whether the totals are being kept. This looks for the trigger, which a restore may drop alone."""
-    return bool(db.query(_HAS_TRIGGER[db.dialect]))
+    """Return whether the totals are being kept."""
+    return due_logs.is_kept(db, "usage")
 
 
 def set_up(db: Database) -> None:
@@ -62,11 +43,12 @@ def set_up(db: Database) -> None:
         return
     with db.writing(repeatable=True) as tx:
         tx.exclude("set-up")
-        if tx.execute(_HAS_TRIGGER[db.dialect]).fetchall():
+        if due_logs.is_kept(db, "usage", query_in(tx)):
             return
         amounts = ", ".join(f"{column} BIGINT NOT NULL" for column in AMOUNTS)
-        for statement in [*schema.in_dialect(_TABLES, db.dialect, amounts=amounts), *_TRIGGERS[db.dialect]]:
+        for statement in schema.in_dialect(_TABLES, db.dialect, amounts=amounts):
             tx.execute(statement)
+        due_logs.start(db, tx, "usage")
         for table in ("logs", "usage_progress"):
             # SQLite needs the WHERE to parse the rest.
             tx.execute(f"INSERT INTO usage_due SELECT log FROM {table} WHERE 1 = 1 ON CONFLICT DO NOTHING")

@@ -7,7 +7,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from ...log.errors import CorruptLog, SessionNotFound
+from ...log.errors import CorruptLog, SessionNotFound, StorageError
 from ...log.events import Event, Selection
 from ...sessions.read.prefix import Prefix
 from ...storage import logs, search_index, search_prefixes
@@ -36,6 +36,8 @@ def catch_up(db: Database, progress: Progress | None) -> None:
         work = [(log, start, stop) for log, start, stop in work if start < goals.get(log, 0)]
         if not work:
             break
+        with suppress(StorageError):  # A role that may not make a trigger still searches, by scanning the logs' rows.
+            search_index.watch_logs(db)
         pending: list[Extension] = []
         done, total, terms = 0, sum(stop - start for _, start, stop in work), 0
         for log, start, _ in work:
@@ -48,7 +50,7 @@ def catch_up(db: Database, progress: Progress | None) -> None:
                     pending, terms = [], 0
                 if progress is not None:
                     progress(min(done, total), total)
-        search_index.extend(db, pending)
+        search_index.extend(db, pending, last=True)
     if goals and search_index.is_mostly_gone(db):
         search_index.purge(db)
 

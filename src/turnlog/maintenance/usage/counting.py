@@ -74,7 +74,7 @@ def count_into(scratch: Database, db: Database, progress: Progress | None) -> li
         copy_kept_calls(db, snapshot, scratch)
     usage_tables.set_up(scratch)
     damaged: list[Damaged] = []
-    rows, total, done = logs_in_use(db, []), count_logs_in_use(db, []), 0
+    rows, total, done = logs_in_use(db), count_logs_in_use(db), 0
     while dues := [Due(row.log, row) for row in islice(rows, _BATCH_LOGS)]:
         with db.reading() as tx:
             reading = _read(tx, dues)

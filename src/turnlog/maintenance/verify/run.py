@@ -39,7 +39,7 @@ def verify(live_sessions: LiveSessions, ids: Iterable[str] | None, *, progress: 
         run.findings += check_store(db)
         try:
             run.total = count_events_in_use(db)
-            run.check(logs_in_use(db, []))
+            run.check(logs_in_use(db))
         except CorruptLog as error:
             run.findings.append(Finding("damage", "database", str(error)))
     ok = all(finding.severity == "note" for finding in run.findings)
