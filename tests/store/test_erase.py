@@ -177,3 +177,15 @@ def test_a_plugin_removes_its_file_when_it_closes_a_session_that_another_store_e
             session.close()
         assert not plugin.path("s").exists()
     store.erase(ANN)
+
+
+def test_what_arrives_while_the_free_space_is_cleaned_is_erased_too(store, monkeypatch):
+    def reclaim_and_submit(db):
+        reclaim(db)
+        if prompts:
+            store.submit("late", prompts.pop(), labels=ANN)
+
+    reclaim, prompts = erase.disk_space.reclaim, [MARK]
+    monkeypatch.setattr(erase.disk_space, "reclaim", reclaim_and_submit)
+    assert [each.id for each in store.erase(ANN).sessions] == ["late"]
+    assert MARK.encode() not in remains(store)

@@ -52,10 +52,13 @@ def erasing(live_sessions: LiveSessions, labels: Mapping[str, str], wait: float,
         plan: Pruned = yield Wait(erasure.plan)
         return plan
     pause = _FIRST_PAUSE
-    while (yield Wait(erasure.round)):
-        yield Pause(pause)
-        pause = min(pause * 1.5, _LONGEST_PAUSE)
-    report: Pruned = yield Wait(erasure.finish)
+    report: Pruned | None = None
+    while report is None:
+        if (yield Wait(erasure.round)):
+            yield Pause(pause)
+            pause = min(pause * 1.5, _LONGEST_PAUSE)
+        else:
+            report = yield Wait(erasure.finish)
     if left := report.skipped | report.unreached:
         name, why = next(iter(left.items()))
         more = f" The error's report lists {len(left) - 1} more." if len(left) > 1 else ""
@@ -70,6 +73,7 @@ class _Erasure:
         self._live_sessions, self._db = live_sessions, live_sessions.db
         self._labels, self._deadline = labels, deadline
         self._erased: dict[int, SessionSize] = {}
+        self._abandoned = 0
         self._reasons: dict[int, str] = {}
         """Why each log stayed in the last round."""
         self._failed_listeners: dict[str, str] = {}
@@ -108,9 +112,12 @@ class _Erasure:
             self._delete(ready[max(stop - PER_WRITE, 0) : stop])
         return not is_last and bool(ready or in_use or self._failed_listeners)
 
-    def finish(self) -> Pruned:
-        """Clean the store's free space, and report what went and what is left."""
-        abandoned = delete_abandoned(self._live_sessions, dry_run=False)
+    def finish(self) -> Pruned | None:
+        """Clean the store's free space, and report what went and what is left.
+
+        Return None if a session has arrived since the last round, and there is time for another.
+        """
+        self._abandoned += delete_abandoned(self._live_sessions, dry_run=False)
         unreached = self._failed_listeners.copy()
         try:
             disk_space.reclaim(self._db)
@@ -120,10 +127,13 @@ class _Erasure:
         states = mirrors.outdated(self._db)
         places = left_behind(self._db, self._outdated_before or {})
         unreached |= {place: OUT_OF_DATE for place in places if states.get(place) == "deleted"}
+        rows = _rows_of(self._groups())
+        if rows.keys() - self._reasons.keys() and time.monotonic() < self._deadline:
+            return None
         still_used = "was created or written to during the erasure. Stop what does that"
-        skipped = {id_of(row): self._reasons.get(log, still_used) for log, row in _rows_of(self._groups()).items()}
+        skipped = {id_of(row): self._reasons.get(log, still_used) for log, row in rows.items()}
         erased = tuple([self._erased[log] for log in sorted(self._erased)])
-        return Pruned(erased, FrozenDict(skipped), abandoned, False, FrozenDict(unreached))
+        return Pruned(erased, FrozenDict(skipped), self._abandoned, False, FrozenDict(unreached))
 
     def _groups(self) -> list[list[LogRow]]:
         rows = matching_sessions(self._live_sessions.settle(), logs.tags_of(None, None, self._labels), 2**62, None)
