@@ -6,7 +6,17 @@ from pathlib import Path
 
 NAMES = [
     *("peers", "projections", "load", "shapes", "requests", "postgres"),
-    *("followers", "adapters", "langgraph_saver", "importing", "search", "usage", "workers", "encryption"),
+    *(
+        "followers",
+        "adapters",
+        "langgraph_saver",
+        "langgraph_turns",
+        "importing",
+        "search",
+        "usage",
+        "workers",
+        "encryption",
+    ),
 ]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

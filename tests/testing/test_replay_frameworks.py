@@ -117,17 +117,17 @@ def test_a_changed_prompt_fails(recorded):
 
 
 def test_changed_instructions_fail(recorded):
-    agent, path, system = recorded
-    system = system if agent is langgraph_agent else None  # A checkpointer is never told the instructions.
+    agent, path, _ = recorded
     shown = r"- system: Answer briefly.\n\+ system: Answer at length."
-    with pytest.raises(ReplayMismatch, match=shown), Replay(path, system=system) as replay:
+    with pytest.raises(ReplayMismatch, match=shown), Replay(path) as replay:
         run(agent, replay.url, PROMPTS, "Answer at length.")
 
 
 def test_instructions_are_logged_once_and_reach_the_fine_tuning_examples(recorded):
     agent, path, _ = recorded
-    is_told = agent is not langgraph_agent
     with turnlog.open(":memory:") as store:
         (session,) = import_paths(store, path).sessions
-        assert len(list(store.read(session.id).events.select("request/header"))) == (agent is agents_sdk_agent)
-        assert (INSTRUCTIONS.encode() in b"".join(export(store, session.id, "sft"))) == is_told
+        assert len(list(store.read(session.id).events.select("request/header"))) == (
+            agent in (agents_sdk_agent, langgraph_agent)
+        )
+        assert INSTRUCTIONS.encode() in b"".join(export(store, session.id, "sft"))

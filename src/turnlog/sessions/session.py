@@ -123,6 +123,11 @@ class Session(Reader, GuardedResource):
         """Return a `with` block for one turn. With no prompt, the turn carries on from the history as it stands."""
         return Turn(self._recorder, prompt)
 
+    def request_header(self) -> Event[Any] | None:
+        """Return the latest `request/header` event, or None if there is none. It reads only that event."""
+        seq = self._buffer.open_state.request_header
+        return None if seq is None else self.events[seq]
+
     @property
     def pending_calls(self) -> tuple[ToolCall, ...]:
         """The deferred calls that have no result yet, apart from those that are refused or expired.
@@ -242,7 +247,7 @@ class Session(Reader, GuardedResource):
         """Count a model call that adds no reply, such as one for a title. It raises the store's format version."""
         return record_usage(self._recorder, admit_usage(usage, model, purpose))
 
-    arecord_usage = twin(record_usage)
+    arecord_usage, arequest_header = twin(record_usage), twin(request_header)
 
     arewind, aexclude, acompact = twin(rewind), twin(exclude), twin(compact)
     areplace, aplan_compaction, aswitch = twin(replace), twin(plan_compaction), twin(switch)

@@ -1,7 +1,8 @@
 """Pruning a thread frees the space of its old checkpoints, and threads of release 0.1.0 carry on."""
 
 import random
-from typing import Annotated
+from itertools import chain
+from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.channels.delta import DeltaChannel
@@ -10,7 +11,7 @@ from langgraph.types import Command
 
 import turnlog
 from tests.support.langgraph_agent import AGENTS, THREAD, prompt, said, shown, stock_saver
-from turnlog.integrations.langgraph import TurnlogSaver
+from turnlog.integrations.langgraph import ThreadConflict, TurnlogSaver
 from turnlog.operations import verify
 
 
@@ -104,7 +105,7 @@ def test_only_ones_own_events_of_an_unchanged_session_are_pruned(store):
 OLD_GRAPH = """
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
-from turnlog.integrations.langgraph import TurnlogSaver
+from turnlog.integrations.langgraph import ThreadConflict, TurnlogSaver
 builder = StateGraph(MessagesState).add_node("ask", lambda state: {"messages": [("ai", interrupt("Well?"))]})
 graph = builder.add_edge(START, "ask").compile(checkpointer=TurnlogSaver(turnlog.open(url)))
 config = {"configurable": {"thread_id": "t"}}
@@ -123,3 +124,31 @@ def test_a_thread_passes_back_and_forth_between_this_release_and_0_1_0(url, old_
         old_release.run("graph.invoke(Command(resume='second'), config)")
         assert shown(store) == said(graph) == ["one", "first", "two", "second"]
         assert (store.list()[0].status, verify(store).ok) == ("idle", True)
+
+
+def noting(saver, meanwhile):
+    class Notes(TypedDict):
+        notes: Annotated[list, DeltaChannel(lambda notes, added: [*notes, *chain(*added)], snapshot_frequency=4)]
+        other: str
+
+    def work(state):
+        meanwhile()
+        return {"other": "done"}
+
+    return StateGraph(Notes).add_node(work).add_edge(START, "work").compile(checkpointer=saver)
+
+
+@pytest.mark.parametrize("moment", ["read", "run"])
+def test_a_prune_during_a_run_from_an_old_checkpoint_never_empties_its_delta_channel(store, monkeypatch, moment):
+    saver, due = TurnlogSaver(store), []
+    graph = noting(saver, lambda: due and moment == "run" and due.pop()())
+    for n in range(9):
+        graph.invoke({"notes": [n]}, THREAD)
+    old = next(state for state in graph.get_state_history(THREAD) if state.values["notes"] == [0, 1] and not state.next)
+    due.append(lambda: saver.prune(["t"]))
+    if moment == "read":
+        read = saver.get_delta_channel_history
+        monkeypatch.setattr(saver, "get_delta_channel_history", lambda **given: (due and due.pop()()) or read(**given))
+    with pytest.raises(ThreadConflict, match="was pruned"):
+        graph.invoke({"other": "again"}, old.config, durability="exit")
+    assert graph.get_state(THREAD).values["notes"] == list(range(9))

@@ -8,6 +8,7 @@ from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
 from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, Send
 
@@ -132,3 +133,33 @@ def test_sub_agents_are_deleted_with_their_thread(store):
     as_a_tool(saver, []).invoke({"messages": ["research"]}, THREAD)
     saver.delete_thread("t")
     assert list(store.list()) == []
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize("inner_saver", ["turnlog", "memory", "none"])
+@pytest.mark.parametrize("shares_messages", [False, True])
+def test_a_nested_graph_under_another_thread_id_is_counted_once(store, mode, inner_saver, shares_messages):
+    spent, saver = [], TurnlogSaver(store)
+    checkpointer = {"turnlog": saver, "memory": InMemorySaver(), "none": None}[inner_saver]
+    researcher = create_agent(researching(spent), [lookup], checkpointer=checkpointer)
+    other = {"configurable": {"thread_id": "other"}}
+
+    def given(state):
+        return {"messages": [*state["messages"] * shares_messages, ("user", "brief")]}
+
+    def returned(state):
+        return {"messages": state["messages"][-1:] if shares_messages else [("ai", state["messages"][-1].text)]}
+
+    async def aresearch(state):
+        return returned(await researcher.ainvoke(given(state), other))
+
+    planner = Scripted(script=lambda messages: "a plan", spent=spent)
+    builder = StateGraph(MessagesState).add_edge(START, "plan").add_edge("plan", "research")
+    builder.add_node("plan", lambda state: {"messages": [planner.invoke(state["messages"])]})
+    builder.add_node(
+        "research", aresearch if mode == "async" else lambda s: returned(researcher.invoke(given(s), other))
+    )
+    invoke(mode, builder.compile(checkpointer=saver), {"messages": ["go"]})
+    planner.invoke("This call is outside any run.")
+    assert (store.usage().total.total, len(spent)) == (sum(spent[:3]), 4)
+    assert shown(store) == ["go", "a plan", "report"]

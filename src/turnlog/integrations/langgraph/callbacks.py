@@ -19,8 +19,9 @@ from langchain_core.tracers.context import register_configure_hook
 
 from ..fold_cache import retry_while_busy
 from .convert import Spent, form_of
+from .model_calls import Request
 from .recording import Recording
-from .runs import Run, run_of
+from .runs import Caller, Run, callers, run_of
 
 
 def _current() -> tuple[Run | None, dict[str, Any]]:
@@ -58,7 +59,7 @@ def _mark_running(run: Run, where: dict[str, Any], wait: float) -> None:
 class _Handler(BaseCallbackHandler):
     raise_error = True
     run_inline = True
-    ignore_chain = ignore_retriever = ignore_retry = ignore_custom_event = True
+    ignore_retriever = ignore_retry = ignore_custom_event = True
 
     @property
     def on_tool_start(self) -> Callable[..., Any]:
@@ -66,6 +67,11 @@ class _Handler(BaseCallbackHandler):
         with suppress(RuntimeError):
             return partial(_abefore_tool, asyncio.get_running_loop())
         return _before_tool
+
+    def on_chain_start(self, serialized: Any, inputs: Any, **kwargs: Any) -> None:
+        run, where = _current()
+        if run is not None and "checkpoint_ns" in where:
+            callers.set((*_callers_around(run), Caller(run, _root_task(where), inputs)))
 
     def on_chat_model_start(
         self,
@@ -75,9 +81,12 @@ class _Handler(BaseCallbackHandler):
         run_id: UUID,
         tags: list[str] | None = None,
         metadata: dict[str, Any] | None = None,
+        invocation_params: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         run, where = _current()
+        if (spender := _spender()) is not None and messages:
+            spender.run.calls.started[run_id] = Request.of(messages[0], (invocation_params or {}).get("tools"))
         is_aside = "nostream" in (tags or ()) or (metadata or {}).get("lc_source") == "summarization"
         if (
             run is not None
@@ -92,21 +101,47 @@ class _Handler(BaseCallbackHandler):
             recording.add_text(run_id, str(chunk.text))
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        run, where = _current()
-        if run is None:
+        if (spender := _spender()) is None:
             return
-        if (recording := _recording(run)) is not None:
+        if (recording := _recording(spender.run)) is not None:
             recording.end_reply(run_id, is_whole=True)
-        # A task's namespace starts with "node:id" of the root graph's task.
-        task = where["checkpoint_ns"].partition("|")[0].rpartition(":")[2]
+        calls = spender.run.calls
+        request = calls.started.pop(run_id, None)
         for choices in response.generations:
             reply = getattr(choices[0], "message", None) if choices else None
-            if isinstance(reply, AIMessage) and (spent := Spent.of(form_of(reply))) is not None:
-                run.note_spent(task, spent)
+            if not isinstance(reply, AIMessage):
+                continue
+            form = form_of(reply)
+            if request is not None:
+                calls.note_reply(reply.id, form, request)
+            if (spent := Spent.of(form)) is not None:
+                calls.note_spent(spender.task, spent)
+                for outer in _callers_around(spender.run) if reply.id is not None else ():
+                    outer.run.calls.counted_elsewhere.add(reply.id)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        if (recording := _recording(_current()[0])) is not None:
+        if (spender := _spender()) is None:
+            return
+        spender.run.calls.started.pop(run_id, None)
+        if (recording := _recording(spender.run)) is not None:
             recording.end_reply(run_id, is_whole=False)
+
+
+def _spender() -> Caller | None:
+    """Return the task that a model call counts in: that of the nearest graph around it that has a `TurnlogSaver`."""
+    run, where = _current()
+    if run is not None:
+        return Caller(run, _root_task(where), None)
+    return next(reversed(callers.get()), None)
+
+
+def _callers_around(run: Run) -> tuple[Caller, ...]:
+    return tuple([caller for caller in callers.get() if caller.run is not run])
+
+
+def _root_task(where: dict[str, Any]) -> str:
+    """Return the id of the root graph's task. A task's namespace starts with its "node:id"."""
+    return str(where["checkpoint_ns"].partition("|")[0].rpartition(":")[2])
 
 
 def _recording(run: Run | None) -> Recording | None:

@@ -19,7 +19,7 @@ read_as_latest: ContextVar[str | None] = ContextVar("read_as_latest", default=No
 
 
 class ThreadConflict(TurnlogError):
-    """Another run added to the thread after this one had read it. This run's step was not stored."""
+    """Another run, or a prune, changed the thread after this run had read it. This run's step was not stored."""
 
 
 def from_graph(config: RunnableConfig) -> bool:
@@ -47,6 +47,28 @@ def check_parent(
             "was not stored. Invoke the graph again to continue from the latest state. To branch on purpose, pass "
             "the config of a state from get_state() or get_state_history()."
         )
+
+
+def check_ancestors(thread: Thread, run: Run | None, config: RunnableConfig, metadata: Mapping[str, Any]) -> None:
+    """Raise `ThreadConflict` if a checkpoint has delta channels, and what they are rebuilt from has been pruned.
+
+    Pruning cannot know of a run in another process that carries on from an old checkpoint.
+    """
+    where = config["configurable"]
+    parent = where.get("checkpoint_id")
+    if not parent or not metadata.get("counters_since_delta_snapshot"):
+        return
+    had_parent = from_graph(config) and metadata.get("step", 0) > 0 if run is None else run.has_saved(parent)
+    if had_parent and thread.find(where.get("checkpoint_ns") or "", parent, removed=True) is None:
+        raise pruned_meanwhile(thread.cache.source.id)
+
+
+def pruned_meanwhile(thread_id: str) -> ThreadConflict:
+    return ThreadConflict(
+        f"the checkpoint that this run carries on from was pruned or deleted from thread {thread_id!r} meanwhile, and "
+        "its delta channels cannot be rebuilt without it, so this run's step was not stored. Invoke the graph again "
+        "to continue from the latest state."
+    )
 
 
 def _has_rival_writes(thread: Thread, run: Run, parent: Record, metadata: Mapping[str, Any]) -> bool:

@@ -30,6 +30,10 @@ class EventForm(NamedTuple):
     def content(self) -> Any:
         return self.data["content"]
 
+    @property
+    def text(self) -> str:
+        return "".join([block["text"] for block in self.content if block["type"] == "text"])
+
     def is_same_message(self, other: "EventForm") -> bool:
         """Return whether both are the same message. Either may be as stored, with hashes for attachments."""
         return _comparable(self) == _comparable(other)

@@ -10,9 +10,10 @@ from typing import Any
 
 from langchain_core.messages import RemoveMessage
 
-from ...log.errors import InvalidState
+from ...log.errors import InvalidEvent, InvalidInput, InvalidState
 from ...log.messages import Message, replacements_of
 from ...sessions.session import Session
+from ..request_header import UNSEEN, log_header
 from .convert import Spent
 from .items import FIELD, REMOVE_ALL, Item
 from .thread import Thread
@@ -108,6 +109,7 @@ class History:
         steps = self._thread.steps(session)
         is_new_reply = item.form.type == "assistant/message" and not (item.usage_counted or "interrupted" in data)
         if is_new_reply:
+            self._log_request(item)
             steps.start_step(session)
         if item.usage_counted or self._counted_elsewhere:
             if data.pop("usage", None) or "model" in data:
@@ -131,6 +133,19 @@ class History:
             if block["type"] == "tool-call":
                 call = {"callId": block["id"], "name": block["name"], "arguments": block["arguments"]}
                 session.append("tool/deferred", call)
+
+    def _log_request(self, reply: Item) -> None:
+        """Log the system prompt and the tools that a reply answered, if they differ from the last reply's."""
+        thread, session, calls = self._thread, self._session, self._cache.calls
+        if thread.header is None:
+            latest = session.request_header()
+            thread.header = UNSEEN if latest is None else latest.data
+        request = calls and calls.request_for(reply.id, reply.form)
+        header = request.header(item.form for item in self.items) if request else UNSEEN
+        try:
+            thread.header = log_header(session, header, thread.header)
+        except (InvalidEvent, InvalidInput):  # A tool's schema that is not JSON must not stop the run.
+            thread.header = log_header(session, UNSEEN, thread.header)
 
     def _edit(self, wanted: list[Item]) -> int:
         """Edit the history until it is a prefix of `wanted`, and return the length of that prefix."""

@@ -36,10 +36,10 @@ def latest(thread: Thread, where: Mapping[str, Any]) -> Record | None:
     return thread.latest(ns, since=since)
 
 
-def addressed(thread: Thread, where: Mapping[str, Any]) -> Record | None:
-    """Return the checkpoint that the config `where` names, or the latest if it names none."""
+def addressed(thread: Thread, where: Mapping[str, Any], *, removed: bool = False) -> Record | None:
+    """Return the checkpoint that the config `where` names, or else the latest. With `removed`, it may be hidden."""
     id = where.get("checkpoint_id")
-    return thread.find(where.get("checkpoint_ns") or "", str(id)) if id else latest(thread, where)
+    return thread.find(where.get("checkpoint_ns") or "", str(id), removed=removed) if id else latest(thread, where)
 
 
 def matching(

@@ -7,19 +7,20 @@ new function for each run, and whose `control` is shared with the run's subgraph
 import asyncio
 import copy
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent import futures
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import UUID, uuid5
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 
 from ...log.errors import StorageError
-from .convert import Spent
 from .early_writes import TaskWrites
+from .model_calls import ModelCalls
 
 if TYPE_CHECKING:
     from .access import ThreadAccess
@@ -49,6 +50,7 @@ class Run:
         self.start_seq = start_seq
         """The length of the log when the run read it."""
         self.write_seqs: list[int] = []
+        self.calls = ModelCalls()
         self.unstored: list[NewCheckpoint] = []
         """The root graph's checkpoints that wait for the commit of a later one."""
         self.with_writes_left: list[str] = []
@@ -67,8 +69,6 @@ class Run:
         self._errors: dict[str, Exception] = {}
         """Why a save failed, by namespace. LangGraph saves nothing more of that graph afterwards."""
         self._for_child: dict[str, list[TaskWrites]] = {}
-        self._spent: dict[object, tuple[str, Spent]] = {}
-        self._counted: Counter[object] = Counter()
 
     def begin(self, where: Mapping[str, Any], id: str | None, step: int) -> None:
         """Note the checkpoint that a graph has read. The root graph starts from the first one that it reads."""
@@ -168,40 +168,14 @@ class Run:
         with self._lock:
             return sorted(self._for_child.pop(id, []), key=lambda task: task.path)
 
-    def note_spent(self, task: str, spent: Spent) -> None:
-        """Note a model call that was made within a task of the root graph."""
-        with self._lock:
-            self._spent[object()] = task, spent
-
-    def note_counted(self, counted: list[Spent]) -> None:
-        """Note the usage that a write has logged for the replies that it stored."""
-        with self._lock:
-            self._counted.update(spent.counts for spent in counted)
-
-    def take_uncounted(self, task: str | None) -> list[Spent]:
-        """Return the model calls of a finished task, or of all, whose replies were not stored.
-
-        A reply is matched by its counts, since a node may return a copy with another id.
-        """
-        uncounted = []
-        with self._lock:
-            for call in [call for call, (of, _) in self._spent.items() if task in (None, of)]:
-                _, spent = self._spent.pop(call)
-                if self._counted[spent.counts]:
-                    self._counted[spent.counts] -= 1
-                else:
-                    uncounted.append(spent)
-        return uncounted
-
     def snapshot(self) -> Callable[[], None]:
         """Return a function that gives back what a write has taken from the run since, and forgets what it noted."""
         with self._lock:
-            spent, counted, for_child = self._spent.copy(), +self._counted, self._for_child.copy()
-            writes = len(self.write_seqs)
+            for_child, writes, restore_calls = self._for_child.copy(), len(self.write_seqs), self.calls.snapshot()
 
         def restore() -> None:
+            restore_calls()
             with self._lock:
-                self._spent, self._counted = spent | self._spent, counted.copy()
                 self._for_child = for_child | self._for_child
                 del self.write_seqs[writes:]
 
@@ -244,6 +218,19 @@ class Run:
         )
 
 
+class Caller(NamedTuple):
+    """A task of a run's root graph, with the input of what it called last."""
+
+    run: Run
+    task: str
+    given: object
+
+
+callers: ContextVar[tuple[Caller, ...]] = ContextVar("turnlog_callers", default=())
+"""The tasks that the current code runs within, outermost first. Each is of another run.
+
+A graph that a node invokes with a thread_id of its own gets nothing of that node's config, but does get its context.
+"""
 _by_writer: WeakKeyDictionary[object, dict[str, Run]] = WeakKeyDictionary()
 _by_control: WeakValueDictionary[tuple[int, str], Run] = WeakValueDictionary()
 
@@ -269,6 +256,10 @@ def join_run(access: "ThreadAccess", config: RunnableConfig, start_seq: int) -> 
     if (run := run_of(config)) is None:
         run = Run(access, runtime.control, branches=bool(where.get("checkpoint_id")), start_seq=start_seq)
         _by_control[id(runtime.control), access.id] = run
+        for caller in callers.get()[-1:]:
+            given = caller.given.get(access.channel) if isinstance(caller.given, dict) else None
+            replies = [each for each in given if isinstance(each, AIMessage)] if isinstance(given, list) else []
+            run.calls.counted_elsewhere.update([reply.id for reply in replies if reply.id is not None])
     _by_writer.setdefault(runtime.stream_writer, {})[access.id] = run
     return run
 

@@ -27,7 +27,7 @@ from ...store.store import SessionStore
 from ..fold_cache import Conversations, retry_while_busy
 from . import reading, saving
 from .access import ThreadAccess
-from .conflicts import read_as_latest
+from .conflicts import pruned_meanwhile, read_as_latest
 from .early_writes import EarlyWrites, TaskWrites
 from .exporting import export_thread
 from .forks import cut_state
@@ -134,13 +134,18 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        with self._access(config).reading() as thread:
-            if thread is None:
-                return {channel: {"writes": []} for channel in channels}
-            where, latest = config["configurable"], thread.latest("")
-            if latest is not None and self._unstored(thread, where) is not None:
-                return {channel: reading.delta_history_through(thread, latest, channel) for channel in channels}
-            return reading.delta_history(thread, reading.addressed(thread, where), channels)
+        access, where, run = self._access(config), config["configurable"], run_of(config)
+        with access.reading() as thread:
+            if thread is not None:
+                latest = thread.latest("")
+                if latest is not None and self._unstored(thread, where) is not None:
+                    return {channel: reading.delta_history_through(thread, latest, channel) for channel in channels}
+                record = reading.addressed(thread, where, removed=True)
+                if record is not None or self._unstored(thread, where) is not None:
+                    return reading.delta_history(thread, record, channels)
+        if run is not None and run.has_saved(where.get("checkpoint_id")):
+            raise pruned_meanwhile(access.id)
+        return {channel: {"writes": []} for channel in channels}
 
     def missing_results(self, config: RunnableConfig) -> builtins.list[BaseMessage]:
         """Return a result for each tool call that the last run left unanswered. Put them before the next prompt.

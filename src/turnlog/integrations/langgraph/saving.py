@@ -10,7 +10,7 @@ from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMet
 from ...log.errors import SessionBusy
 from . import reading, sub_agents
 from .access import ThreadAccess
-from .conflicts import ThreadConflict, check_parent, from_graph
+from .conflicts import ThreadConflict, check_ancestors, check_parent, from_graph
 from .early_writes import EarlyWrites, TaskWrites
 from .items import Item
 from .runs import RUNTIME, Run, run_of
@@ -122,6 +122,7 @@ def _write(access: ThreadAccess, run: Run | None, change: Callable[[ThreadWriter
 
         def attempt(writer: ThreadWriter) -> T:
             restore()
+            writer.thread.cache.calls = run.calls
             return change(writer)
 
         try:
@@ -143,6 +144,7 @@ def _store_checkpoint(run: Run | None, new: NewCheckpoint, tasks: list[TaskWrite
     parent, latest = where.get("checkpoint_id"), reading.latest(writer.thread, where)
     if not ns:
         check_parent(writer.thread, run, config, metadata, new.id, latest)
+    check_ancestors(writer.thread, run, config, metadata)
     if run is not None:
         _store_writes(run, ns, str(parent), run.take_for_child(str(parent)), writer)
     # No node runs between loading a thread and storing its input, so nothing has changed in place.
@@ -150,9 +152,9 @@ def _store_checkpoint(run: Run | None, new: NewCheckpoint, tasks: list[TaskWrite
     conversation = writer.checkpoint(ns, parent, checkpoint, get_checkpoint_metadata(config, metadata), latest, changed)
     _store_writes(run, ns, new.id, tasks, writer)
     if run is not None:
-        run.note_counted(writer.take_counted())
+        run.calls.note_counted(writer.take_counted())
         if not ns and run.saves_at_exit(ns) and "source" in metadata:  # An empty parent may come first.
-            writer.record_spent(run.take_uncounted(None))
+            writer.record_spent(run.calls.take_uncounted(None))
     return conversation
 
 
@@ -162,9 +164,9 @@ def _store_writes(run: Run | None, ns: str, id: str, tasks: list[TaskWrites], wr
         seq = writer.writes(ns, id, task)
         if run is not None:
             run.write_seqs += [] if seq is None else [seq]
-            run.note_counted(writer.take_counted())
+            run.calls.note_counted(writer.take_counted())
             if not ns and not run.saves_at_exit(ns):
-                writer.record_spent(run.take_uncounted(task.task))
+                writer.record_spent(run.calls.take_uncounted(task.task))
 
 
 def _store_early_writes(access: ThreadAccess, early: EarlyWrites, run: Run | None, ns: str, ids: Iterable[str]) -> None:
@@ -177,5 +179,5 @@ def _store_early_writes(access: ThreadAccess, early: EarlyWrites, run: Run | Non
 def _record_lost_replies(access: ThreadAccess, run: Run | None) -> None:
     """Count the model calls of a run that can store no more replies."""
     with access.threads.locked(access.id):
-        if uncounted := [] if run is None else run.take_uncounted(None):
+        if uncounted := [] if run is None else run.calls.take_uncounted(None):
             access.write(lambda writer: writer.record_spent(uncounted if writer.thread.highest() else []), access.wait)

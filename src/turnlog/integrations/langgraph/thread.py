@@ -4,7 +4,7 @@ LangGraph's ids grow with time, and each checkpoint records the highest id so fa
 stops at the first checkpoint whose highest is lower.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, writes_sort_key
@@ -15,6 +15,7 @@ from ...log.values import to_json
 from ...sessions.read.views import SessionView
 from ...sessions.session import Session
 from ..appender import MESSAGE_TYPES
+from ..request_header import HEADER
 from .items import FIELD, Item
 from .steps import STEP_TYPES, Steps
 from .value_cache import IN_HISTORY, ValueCache
@@ -61,7 +62,7 @@ class Write(NamedTuple):
 class Thread:
     """The fold that `Conversations` caches for a thread. Call `attach` before anything else, in every block."""
 
-    types: ClassVar[Collection[str]] = (*_RECORDS, *IN_HISTORY, *STEP_TYPES, "history/rewind")
+    types: ClassVar[Collection[str]] = (*_RECORDS, *IN_HISTORY, *STEP_TYPES, HEADER, "history/rewind")
     lazy: ClassVar[bool] = True
 
     def __init__(self) -> None:
@@ -72,6 +73,8 @@ class Thread:
         self.cache = ValueCache()
         self.history_items: list[Item] | None = None
         """The messages in the session's history, if they are known."""
+        self.header: Mapping[str, Any] | None = None
+        """The data of the latest `request/header`, if it is known."""
         self.loaded_checkpoint = -1
         """The seq of a checkpoint whose values are all in the value cache."""
         self.applied = 0
@@ -115,7 +118,9 @@ class Thread:
             self._steps.apply(event)
         if event.type in STEP_TYPES:
             return
-        if event.type in _RECORDS:
+        if event.type == HEADER:
+            self.header = event.data
+        elif event.type in _RECORDS:
             if record := self._index(event):
                 self._by_ns.setdefault(record.ns, []).append(record)
         elif self.history_items is not None and event.type in MESSAGE_TYPES and FIELD in event.data:

@@ -20,6 +20,7 @@ from ...sessions.session import Session
 from ..appender import MESSAGE_TYPES
 from .convert import EventForm, Spent, form_of
 from .items import FIELD, STANDARD, Item, as_message, fingerprint_of, rest_of
+from .model_calls import ModelCalls
 
 VALUE = "langgraph/value"
 OUTSIDE_HISTORY = "langgraph/message"
@@ -54,6 +55,8 @@ class ValueCache:
         """The usage that the current write has logged."""
         self.to_count: list[Spent] = []
         """The usage of the replies that the current write has stored outside the history, until it is logged."""
+        self.calls: ModelCalls | None = None
+        """The model calls of the run that the current write is for."""
         self._values: dict[bytes, dict[str, int]] = {}
         self._unnamed: Item | None = None
         """The last item added, if it has no id. The reducer may be about to give it one."""
@@ -102,6 +105,7 @@ class ValueCache:
         same = earlier is not None and earlier.form.is_same_message(form)
         item = Item(form, rest, rest.get("id"), earlier.original if earlier and same else None)
         item.usage_counted = item.id in self.by_id and self.by_id[item.id].original.usage_counted
+        item.usage_counted |= self.calls is not None and item.id in self.calls.counted_elsewhere
         return item
 
     def add_item(self, event: Event[Any], blob: Callable[[str], bytes], item: Item | None = None) -> Item:

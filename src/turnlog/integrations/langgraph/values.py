@@ -98,8 +98,8 @@ class Encoder:
             form: dict[str, Any] = (
                 {"type": item.form.type, **item.form.data} if item.original is item else {"of": item.original.seq}
             )
-            if item.original is item and not item.usage_counted and (spent := Spent.of(item.form)) is not None:
-                self.cache.to_count.append(spent)
+            if item.original is item and (spent := Spent.of(item.form)) is not None:
+                self.cache.to_count += [] if item.usage_counted else [spent]
                 form[COUNTED] = True
             self.cache.add_item(
                 self.session.append(OUTSIDE_HISTORY, {**form, FIELD: item.rest}), self.session.blob, item

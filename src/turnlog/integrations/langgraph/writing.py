@@ -27,7 +27,7 @@ class ThreadWriter:
     def __init__(self, thread: Thread, session: Session, channel: str) -> None:
         self.thread, self._session, self._channel = thread, session, channel
         self._history = History(thread, session)
-        thread.cache.counted = []
+        thread.cache.counted, thread.cache.calls = [], None
         self.whole_up_to = session.seq
         """The seq after the last checkpoint or writes that this writer finished, or else that of its first event."""
 
@@ -48,7 +48,7 @@ class ThreadWriter:
         thread, id = self.thread, checkpoint["id"]
         highest = thread.highest()
         self._history.check_is_langgraphs()
-        parent = thread.find(ns, parent_id) if parent_id else None
+        parent = thread.find(ns, parent_id, removed=True) if parent_id else None
         load_all(thread, parent)
         # Another machine's clock may be behind, so a child of the latest is the latest whatever its id.
         behind = latest is not None and parent is not latest and id < latest.id

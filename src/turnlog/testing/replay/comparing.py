@@ -6,7 +6,7 @@ with its corrections, limits and budgets.
 
 import dataclasses
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import dropwhile, takewhile
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from ...log.blocks import Text
 from ...log.messages import Message, message_of
 from ...log.model_calls import RecordedStep
+from ...log.values import thaw
 from ...providers import PROVIDERS
 from ...providers.encoder import Origin
 from ...providers.native import Json, without
@@ -74,7 +75,7 @@ class SentRequest:
         differences = []
         for recorded in self._forms(log, step, logged):
             if recorded == sent:
-                return self._tool_difference(step, is_ours=is_ours, by_adapter=by_adapter)
+                return self._tool_difference(step, logged, is_ours=is_ours)
             differences.append(Difference(recorded, sent))
         return max(differences, key=lambda difference: difference.common)
 
@@ -98,24 +99,29 @@ class SentRequest:
         unknown = [Line("unknown", canonical(event.data["message"])) for event in events if "message" in event.data]
         return self._reading.lines(messages) + unknown
 
-    def _tool_difference(self, step: RecordedStep, *, is_ours: bool, by_adapter: bool) -> Difference | None:
+    def _tool_difference(self, step: RecordedStep, logged: Mapping[str, Any], *, is_ours: bool) -> Difference | None:
+        by_adapter = logged.get("adapter") is True
         offered, knows_tools = self._body.get("tools") or (), is_ours or by_adapter
         self.has_unchecked_tools = bool(offered) and not (self._options.ignore_tools or knows_tools or step.tools)
         if self._options.ignore_tools or step.request is None or not (knows_tools or (step.tools and offered)):
             return None
         if by_adapter:  # An adapter logs only functions, since the settings of a hosted tool can hold credentials.
             offered = list(filter(_is_function, _declarations(offered)))
-        exact = step.request.provider == self._api != "gemini"
-        recorded, sent = self._tool_lines(step.tools, exact=exact), self._tool_lines(offered, exact=exact)
+        compared: Callable[[Any], Any] = _portable
+        if self._api == "gemini" and logged.get("beforeConversion"):
+            compared = _outline
+        elif step.request.provider == self._api != "gemini":
+            compared = thaw
+        recorded, sent = self._tool_lines(step.tools, compared), self._tool_lines(offered, compared)
         return None if recorded == sent else Difference(recorded, sent)
 
-    def _tool_lines(self, tools: Iterable[Any], *, exact: bool) -> list[Line]:
-        """Return the name, description and parameters of each tool, in order of name."""
+    def _tool_lines(self, tools: Iterable[Any], compared: Callable[[Any], Any]) -> list[Line]:
+        """Return each tool's name and description, and what is `compared` of its parameters, in order of name."""
         lines = []
         for tool in sorted(_declarations(tools), key=_name_of):
             speaker = f"tool {_name_of(tool)}"
             schema: Any = next((tool[name] for name in _SCHEMA_FIELDS if tool.get(name)), {})
-            text = f"{tool.get('description') or ''}\n{canonical(schema if exact else _portable(schema))}"
+            text = f"{tool.get('description') or ''}\n{canonical(compared(schema))}"
             lines += self._reading.split(speaker, text) or [Line(speaker, "")]
         return lines
 
@@ -149,6 +155,11 @@ def _name_of(tool: Json) -> str:
 def _plain_name(name: str) -> str:
     """Return a field's name in a form that is the same for snake case and camel case."""
     return name.replace("_", "").lower()
+
+
+def _outline(schema: Any) -> Any:
+    """Return the names of a tool's parameters, and the required ones. A client may rewrite the rest for Gemini."""
+    return {"properties": sorted(schema.get("properties") or ()), "required": sorted(schema.get("required") or ())}
 
 
 def _portable(schema: Any) -> Any:
