@@ -38,6 +38,8 @@ def test_an_export_has_every_page_and_nothing_that_the_reader_is_not_shown(store
 
     expect(page.locator(".said")).to_have_text([f"prompt {n}" for n in range(4)])
     expect(page.locator(".tool .preview")).to_have_text(["result"] * 4)
+    page.locator(".tool summary").first.click()
+    expect(page.locator(".tool .fields")).to_have_text("patha.txt")
     assert "private" not in page.locator("#session").text_content()
     show("s", at=1)
     expect(page.locator(".said")).to_have_text(["prompt 0"])
@@ -50,7 +52,15 @@ def test_markdown_is_rendered(store, page, show):
         "# a\r\n> b\r\n\r\n---": "<h3>a</h3><blockquote><p>b</p></blockquote><hr>",
         "2. a\n   - b\n\n3. c": '<ol start="2"><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>c</p></li></ol>',
         "a\n````md\n```\n*b*": '<p>a</p><pre class="code"><small>md</small><code>```\n*b*</code></pre>',
-        "a|b\n-|:-:\n1|2": '<div class="table"><table><tr><th>a</th><th>b</th></tr><tr><td>1</td><td>2</td></tr></table></div>',  # noqa: E501
+        "***a*** __b__ <i>&lt;": "<p><em><strong>a</strong></em> <strong>b</strong> &lt;i&gt;&lt;</p>",
+        "```py\nif a: 1\n```": (
+            '<pre class="code"><small>py</small><code><span class="is-keyword">if</span> a: '
+            '<span class="is-number">1</span></code></pre>'
+        ),
+        "a|b\n-|-:\n`1\\|2`|\\*": (
+            '<div class="table"><table><thead><tr><th>a</th><th style="text-align: right;">b</th></tr></thead>'
+            '<tbody><tr><td><code>1|2</code></td><td style="text-align: right;">*</td></tr></tbody></table></div>'
+        ),
     }
     session = store.create("s")
     for text in cases:

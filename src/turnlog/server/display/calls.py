@@ -108,7 +108,7 @@ def _recognised(
         elif value.startswith(PATCH_START):
             yield (name,), list(_with_patches(_Text("code", None, value)))
         elif name in ("diff", "patch") and "@@" in value:
-            yield (name,), [Change(path, unified_lines(value))]
+            yield (name,), [Change(path, unified_lines(value, path))]
         elif name in ("content", "file_text") and path is not None:
             yield (name,), [_Text("code", path, value, language_of(path))]
         elif name in ("code", "script") and ("\n" in value or "(" in value):

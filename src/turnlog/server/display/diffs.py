@@ -64,10 +64,10 @@ def edit_change(path: str | None, old: str, new: str) -> Change:
     return Change(path, lines)
 
 
-def unified_lines(diff: str) -> list[Line]:
+def unified_lines(diff: str, path: str | None = None) -> list[Line]:
     """Return the lines of a unified diff. A hunk's head says how long it is, which tells `--- a` from a removal."""
     lines: list[Line] = []
-    path, old_left, new_left = None, 0, 0
+    old_left = new_left = 0
     for text in diff.split("\n"):
         kind = _KINDS.get(text[:1], "note")
         if found := _HUNK.match(text):

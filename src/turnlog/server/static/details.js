@@ -1,6 +1,7 @@
 // The panel beside a session: totals, charts, lineage, and the value of every projection.
 
 import { coalesced } from "./api.js";
+import { caller } from "./caller.js";
 import { contextPlot, turnBars } from "./charts.js";
 import { complain } from "./dialogs.js";
 import { fold, h, icon, iconButton, put, reconcile } from "./dom.js";
@@ -16,17 +17,20 @@ export function detailsPanel(id) {
   const [totals, projections] = [h(".totals"), h(".projections")];
   const [todos, charts, family, about] = Array.from({ length: 4 }, () => h("div"));
   const close = h(".narrow.close", iconButton("cross", "Close", () => document.body.classList.remove("flip-details")));
-  const sections = [close, totals, todos, charts, family, section("Projections", projections), about];
+  const sections = caller.internals
+    ? [close, totals, todos, charts, family, section("Projections", projections), about]
+    : [close, family, about];
 
   function showValues(values) {
     const { stats, usage, context } = values;
     const tokens = totalTokens(usage?.own);
+    const modelMs = (stats?.llmMs ?? 0) + (stats?.failedMs ?? 0);
     put(
       totals,
       total("Turns", stats?.turns && whole(stats.turns)),
       total("Tokens", tokens && short(tokens), "Spent by this session; what a fork inherited is left out"),
       total("Context", context && short(context), "Estimated tokens in the model's history"),
-      total("Model time", stats?.llmMs && duration(stats.llmMs)),
+      total("Model time", modelMs && duration(modelMs), stats?.failedMs > 0 && `${duration(stats.failedMs)} of it got no reply`),
       total("Tool time", stats?.toolMs && duration(stats.toolMs)),
       total("First token", stats?.ttftSteps && duration(stats.ttftMs / stats.ttftSteps), "The mean"),
     );
@@ -70,7 +74,7 @@ export function detailsPanel(id) {
     }
     const drawFamily = async () => put(family, lineage(id, await get("lineage", { at: null })));
     // A failure here also fails the page or the feed, which say so.
-    const redraw = coalesced(() => Promise.allSettled([drawCharts(), drawFamily()]), 1000);
+    const redraw = coalesced(() => Promise.allSettled([caller.internals && drawCharts(), drawFamily()]), 1000);
     redraw();
     return redraw;
   }

@@ -52,7 +52,7 @@ export async function historyPane(visit, tail) {
     if (block.type === "tool-call") {
       return h(".part", h("h5", `Call ${block.name}`, h("small", block.id)), clipped(block.arguments, plain, 2000));
     }
-    if (block.type !== "tool-result") return blockView(block, env, key, plain);
+    if (block.type !== "tool-result") return blockView(block, null, env, key);
     const inner = block.content.map((each, n) => exactly(each, `${key}.${n}`));
     return h(".part", h("h5", block.isError ? "Error" : "Result", h("small", block.toolCallId)), inner);
   }

@@ -1,153 +1,134 @@
 // A transcript's rows: the server's messages and marks, side by side in the order of their seqs.
-// Besides what blocks.js needs, `env` gives `link(seq)` and may give `actions(seq)`.
+// Besides what tools.js needs, `env` gives `link(seq)`. It may give `forkButton`, `requestButton` and `versionSwitch`.
 
-import { badge, blockView, toolView } from "./blocks.js";
-import { fold, h, icon, put, reconcile } from "./dom.js";
+import { badge, sourcesView } from "./blocks.js";
+import { fold, h } from "./dom.js";
 import { clock, dateTime, oneLine, short, totalTokens } from "./format.js";
-import { markdown } from "./markdown.js";
-import { ending, plain } from "./text.js";
+import { compactionNotice, errorOf, noReplyNotice, NOTICES } from "./notices.js";
+import { plain } from "./text.js";
+import { loneBlockView, toolView } from "./tools.js";
 
-const ENDINGS = new Map([
-  ["aborted", ["warn", "stop", "Stopped", "The turn was cancelled."]],
-  ["error", ["bad", "cross", "Failed", "The turn ended with an error."]],
-  ["interrupted", ["warn", "alert", "Interrupted and repaired", "The turn was cut off, and closed on resume."]],
-  ["suspended", ["wait", "pause", "Suspended", "The turn stopped to wait for approval."]],
-  ["max-tokens", ["warn", "alert", "Cut short", "The reply reached the token limit."]],
-  ["forked", ["still", "fork", "Forked mid-turn", "The fork closed this turn."]],
-]);
 const SPEAKERS = { user: "User", assistant: "Assistant", system: "System", context: "Context", steering: "Steering" };
+const STAGES = { "tool/call": "started", "tool/deferred": "deferred", "tool/result": "finished" };
+const FAILED_BY_ITSELF = ["completed", "error"];
+
+export const isRewound = (page, seq) => page.rewound.some(([start, stop]) => start <= seq && seq < stop);
+
+/** Return `page` with what it says of each seq moved onto that mark, so that pages can be joined and cut. */
+export function annotated(page) {
+  const marks = page.marks.map((mark) => ({ ...mark, display: page.display?.[mark.seq], rewound: isRewound(page, mark.seq) }));
+  return { ...page, marks };
+}
 
 export function transcriptRows({ messages, marks }, env) {
   const messageAt = new Map(messages.map((message) => [message.seq, message]));
-  const undone = undoneSeqs(marks);
+  const positionOf = new Map(marks.map((mark, n) => [mark, n]));
   const waiting = new Map();
   const rows = [];
+  let attempt = null; // The mark at which the call to the model began, until it has a reply.
+
+  /** Return the mark that follows `mark`, passing over the edges of steps. */
+  function after(mark) {
+    let n = positionOf.get(mark) + 1;
+    while (marks[n]?.type.startsWith("step/")) n++;
+    return marks[n];
+  }
+
+  /** Return the seq through which to fork from a message: its results, and the end of the turn if that comes next. */
+  function forkPoint(mark, tools) {
+    const last = tools.reduce((latest, tool) => (tool?.finished?.seq > latest.seq ? tool.finished : latest), mark);
+    return after(last)?.type === "turn/end" ? after(last).seq : last.seq;
+  }
+
   for (const mark of marks) {
-    const { seq, type, data } = mark;
+    const { seq, type, data, display } = mark;
     const message = messageAt.get(seq);
-    const add = (render, version = () => "") => rows.push({ seq, render, version });
-    if (type.startsWith("tool/")) {
-      const tool = waiting.get(data.callId)?.find((each) => !each.result);
-      const news = type === "tool/result" ? { finished: mark, result: message.content[0] } : {};
-      if (type !== "tool/result") news[type === "tool/call" ? "started" : "deferred"] = mark;
+    const add = (render, state = () => null) => rows.push({ mark, render, state });
+    if (type.startsWith("step/")) {
+      const [began, next] = [attempt, after(mark)];
+      // A step that was stopped, cut off or forked did not fail, and the turn's own notice says what happened.
+      const wasEnded = next?.type === "turn/end" && !FAILED_BY_ITSELF.includes(next.data.reason.kind);
+      const isEcho = began?.type === "step/retry" && marks[positionOf.get(mark) - 1] === began;
+      if (type === "step/retry" || (type === "step/end" && began && !wasEnded && !isEcho)) add(() => noReplyNotice(mark, began, env));
+      attempt = type === "step/end" ? null : mark;
+      continue;
+    }
+    if (type === "assistant/message" || type === "history/rewind" || STAGES[type]) attempt = null;
+    if (STAGES[type]) {
+      // A call that still stands does not take the result of a run that was rewound.
+      const tool = waiting.get(data.callId)?.find((each) => !each.result && (each.asked.rewound || !mark.rewound));
+      const news = { [STAGES[type]]: mark, ...(message && { result: message.content[0] }) };
       if (tool) Object.assign(tool, news);
-      else if (news.result) add(() => h("article.message.assistant", toolView(news, env, `${seq}`)));
+      else if (message) add(() => h("article.message.assistant", toolView(news, env, `${seq}`)));
+    } else if (message?.content.length === 1 && display?.blocks[0]?.label === "compaction") {
+      add(() => compactionNotice(mark, env));
     } else if (message) {
-      const tools = message.content.map((block) => (block.type === "tool-call" ? { call: block, ofAdapter: data.adapter } : null));
-      const calls = Map.groupBy(tools.filter(Boolean), (tool) => tool.call.id);
-      for (const [id, same] of calls) waiting.set(id, same);
-      const version = () => tools.map((tool) => Object.keys(tool ?? {}).length).join();
-      add(() => messageView(message, mark, tools, env), version);
-    } else if (NOTICES[type] && !(type === "turn/end" && data.reason.kind === "completed")) {
+      const tools = message.content.map(
+        (call, block) => (call.type === "tool-call" ? { call, block, asked: mark, display: display?.blocks[block] } : null),
+      );
+      for (const [id, same] of Map.groupBy(tools.filter(Boolean), (tool) => tool.call.id)) waiting.set(id, same);
+      const stages = () => tools.map((tool) => tool && [tool.display?.subAgents, Object.keys(tool).length]);
+      add(
+        () => messageView(message, mark, tools, forkPoint(mark, tools), env),
+        () => [stages(), display?.versions, forkPoint(mark, tools)],
+      );
+    } else if (NOTICES[type] && !saysNothing(mark, after(mark))) {
       add(() => NOTICES[type](mark, env));
     }
   }
-  return rows.map(({ seq, render, version }) => ({
+  return rows.map(({ mark: { seq, rewound }, render, state }) => ({
     key: seq,
-    version: `${undone.has(seq)} ${version()}`,
+    version: JSON.stringify([rewound, state()]),
     render() {
       const element = Object.assign(render(), { id: `seq-${seq}`, tabIndex: -1 });
       element.dataset.seq = seq;
-      element.classList.toggle("rewound", undone.has(seq));
+      element.classList.toggle("rewound", rewound);
       return element;
     },
   }));
 }
 
-/** Draw the reply that is still arriving. `show(blocks)` reuses each block's element, so that it can be clicked. */
-export function streamView(env) {
-  const body = h(".blocks");
-  const header = h("header", h("b", "Assistant"), badge("busy", "Unfinished"));
-  const article = h("article.message.assistant.streaming", header, body);
-  const element = h("div");
-  const parts = new Map();
-  function show(blocks) {
-    if (blocks.length === 0) article.remove();
-    else if (!article.parentNode) element.append(article);
-    const row = (block) => ({ key: block.index, version: `${block.kind} ${block.name}`, render: () => begin(block) });
-    reconcile(body, blocks.map(row));
-    for (const { index, text } of blocks) parts.get(index)(text);
-  }
-  function begin({ index, kind, name }) {
-    const [box, peek] = [h("div"), h("span.peek")];
-    let drawn = null;
-    parts.set(index, (text) => {
-      if (text === drawn) return;
-      put(box, ending((drawn = text), kind === "text" ? markdown : plain));
-      put(peek, oneLine(text.slice(-90)));
-    });
-    const summary = [h("b", kind === "reasoning" ? "Reasoning" : (name ?? kind)), peek];
-    return kind === "text" ? box : fold(".reasoning", summary, () => box, env.opened, `stream.${index}`);
-  }
-  return { element, show };
+/** Return whether a mark's notice would add nothing, given the mark after it. */
+function saysNothing({ type, data }, next) {
+  if (type === "turn/end") return data.reason.kind === "completed";
+  if (type === "turn/start") return next?.type === "history/rewind"; // Its prompt was edited.
+  return data.message != null && next?.type === "turn/end" && errorOf(next.data.reason) === data.message;
 }
 
-/** Return the seqs of the marks that a later rewind undid. `marks` includes the rewound ones. */
-function undoneSeqs(marks) {
-  const undone = new Set();
-  let before = Infinity;
-  for (const { seq, type, data } of marks.toReversed()) {
-    if (seq >= before) undone.add(seq);
-    else if (type === "history/rewind") before = data.before;
-  }
-  return undone;
-}
-
-function messageView(message, { seq, time, type, data }, tools, env) {
+function messageView(message, { seq, time, type, data, display }, tools, forkAt, env) {
   const kind = type.split("/")[0];
   const source = data.source?.kind ?? "user";
-  // The envelope is for the model; the history shows it.
-  const content = kind === "context" || kind === "steering" ? message.content.slice(1, -1) : message.content;
   const aside = kind === "system" || kind === "context" || (kind === "user" && source !== "user");
-  const render = aside ? plain : kind === "assistant" ? markdown : (text) => h("p.said", text);
+  // The envelope is for the model; the history shows it.
+  const isEnvelope = (n) => (kind === "context" || kind === "steering") && (n === 0 || n === message.content.length - 1);
+  const content = [...message.content.entries()].filter(([n]) => !isEnvelope(n));
+  const wrap = aside ? plain : (text) => h("p.said", text);
   const body = () =>
-    content.map((block, n) =>
-      aside || !tools[n] ? blockView(block, env, `${seq}.${n}`, render) : toolView(tools[n], env, `${seq}.${n}`),
+    content.map(([n, block]) =>
+      tools[n] ? toolView(tools[n], env, `${seq}.${n}`) : loneBlockView(block, display?.blocks[n], env, `${seq}.${n}`, wrap),
     );
   const name = [h("b", SPEAKERS[kind]), source !== "user" && badge("still", source)];
+  const versions = display?.versions && env.versionSwitch?.(seq, display.versions);
   const link = h("a.seq", { href: env.link(seq), title: "Link to this message" }, `#${seq}`);
   if (aside) {
-    const peek = h("span.peek", oneLine(content.find((block) => block.type === "text")?.text ?? ""));
-    return h("article.message.aside", fold("", [name, peek], body, env.opened, `${seq}`), link);
+    const text = content.find(([, block]) => block.type === "text")?.[1].text ?? "";
+    const peek = h("span.peek", oneLine(text).replace(/\x1b\[[\d;]*m/g, ""));
+    return h("article.message.aside", fold("", [name, peek], body, env.opened, `${seq}`), h("span.facts", versions, link));
   }
   const tokens = totalTokens(data.usage);
   const header = h(
     "header",
     name,
+    versions,
     data.model && h("small", data.model),
     message.interrupted && badge("warn", "Interrupted"),
     h(
       "span.facts",
-      env.actions?.(seq),
+      h("span.hover", kind === "assistant" && env.requestButton?.(seq), env.forkButton?.(forkAt)),
       tokens > 0 && h("small", `${short(tokens)} tokens`),
       h("time", { title: dateTime(time) }, clock(time)),
       link,
     ),
   );
-  return h(`article.message.${kind}`, header, body());
+  return h(`article.message.${kind}`, header, body(), display?.sources && sourcesView(display.sources, env, `${seq}.sources`));
 }
-
-function notice(tone, glyph, title, detail, ...rest) {
-  return h(`.notice.${tone}`, h(".line", icon(glyph), h("b", title), h("span", detail)), rest);
-}
-
-const NOTICES = {
-  "turn/start": ({ data }) => h(".turn", h("span", `Turn ${data.turn}`)),
-  "turn/end": ({ data: { reason } }) => {
-    const [tone, glyph, title, detail] = ENDINGS.get(reason.kind) ?? ["still", "stop", "Turn ended", reason.kind];
-    if (reason.cause === "shutdown") return notice(tone, glyph, title, "The program that ran it was shut down.");
-    return notice(tone, glyph, title, typeof reason.message === "string" ? reason.message : detail);
-  },
-  "step/retry": () => notice("still", "back", "Retried", "What had streamed was dropped."),
-  "session/redacted": () => notice("edit", "edit", "Redacted", "A secret was removed from this session."),
-  "history/rewind": ({ data }) => notice("still", "back", "Rewound", `The history went back to before #${data.before}.`),
-  "history/replace": ({ seq, data: { start, end, messages, reason, tokenDelta } }, env) => {
-    const title = reason === "exclude" ? "Excluded" : reason === "compaction" ? "Compacted" : "History replaced";
-    const span = start === end ? `#${start}` : `#${start} to #${end}`;
-    const saved = tokenDelta < 0 ? `, which saves about ${short(-tokenDelta)} tokens` : "";
-    const blocks = messages.flatMap((message) => message.content);
-    const body = () => blocks.map((block, n) => blockView(block, env, `${seq}.${n}`));
-    const instead = blocks.length > 0 && fold("", "What it sees instead", body, env.opened, `${seq}`);
-    return notice("edit", "compact", title, `The model no longer sees ${span}${saved}.`, instead);
-  },
-};

@@ -1,14 +1,22 @@
 // The transcript. Messages come finished from the server; only the reply in flight is put together here.
 
+import { coalesced } from "./api.js";
 import { put } from "./dom.js";
-import { streamView, transcriptRows } from "./rows.js";
+import { transcriptEnv } from "./env.js";
+import { annotated, isRewound, transcriptRows } from "./rows.js";
 import { scroller } from "./scroller.js";
+import { streamView } from "./stream.js";
+import { FIRST_SHOWN } from "./text.js";
 
 const ENDS_A_STREAM = /^(?:assistant\/message|step\/|turn\/|history\/rewind)/;
 const MOST_KEPT = 600;
+const RESTYLE_MS = 200;
 
-export async function transcriptPane(visit, tail) {
-  const { env, route, page } = visit;
+export async function transcriptPane(visit, firstTail) {
+  const { route } = visit;
+  const env = transcriptEnv(visit, firstTail);
+  const page = async (query) => annotated(await visit.page(query));
+  let tail = annotated(firstTail);
   const around = (seq) => page({ around: seq, messages: 80 });
   let shown = await firstPage();
   let unseen = [];
@@ -34,8 +42,7 @@ export async function transcriptPane(visit, tail) {
     if (visit.place) return visit.place.length > 0 ? around(visit.place[0].seq) : tail;
     if (route.seq == null) return tail;
     const found = route.seq < (tail.nextBefore ?? 0) ? await around(route.seq) : tail;
-    const undone = ({ type, seq, data }) => type === "history/rewind" && data.before <= route.seq && route.seq < seq;
-    if (visit.rewound || ![...found.marks, ...tail.marks].some(undone)) return found;
+    if (visit.rewound || !isRewound(found, route.seq)) return found;
     visit.rewound = true;
     return around(route.seq);
   }
@@ -59,6 +66,13 @@ export async function transcriptPane(visit, tail) {
     stream.show(hasLater() ? [] : [...reply.blocks.values()]);
   }
 
+  // Chunks show at once as plain text, and the server's Markdown for them follows.
+  const restyle = coalesced(async () => {
+    const { stream: blocks } = await visit.get("stream").catch(() => ({ stream: [] })); // The feed reports an outage.
+    reply.style(blocks);
+    drawStream();
+  }, RESTYLE_MS);
+
   function noteRewinds(events) {
     for (const { type, seq } of events) if (type === "history/rewind") lastRewind = Math.max(lastRewind, seq);
   }
@@ -73,12 +87,16 @@ export async function transcriptPane(visit, tail) {
         unseen.push(event);
         reply.add(event);
       }
+      const isStyled = ({ type, data }) => type === "assistant/chunk" && reply.wantsStyle(data.index);
+      if (!hasLater() && events.some(isStyled)) restyle();
       frame ??= requestAnimationFrame(() => {
         frame = null;
         drawStream();
       });
     },
-    async onTail(newer) {
+    async onTail(arrived) {
+      const newer = annotated(arrived);
+      const hasNewSubAgent = subAgentsIn(newer) !== subAgentsIn(tail);
       noteRewinds(newer.marks);
       const wasAtEnd = !hasLater();
       const [anchor] = list.place();
@@ -98,13 +116,14 @@ export async function transcriptPane(visit, tail) {
       unseen.forEach(reply.add);
       if (shown.messages.length > MOST_KEPT && list.pinned()) shown = lastOf(shown, MOST_KEPT / 2);
       draw();
+      return hasNewSubAgent;
     },
   };
 }
 
 /** Track the blocks of the reply that was streaming at the end of page `tail`. `add` takes the later events. */
 function replyAfter(tail) {
-  const blocks = new Map(tail.stream.map((block) => [block.index, { ...block }]));
+  const blocks = new Map(tail.stream.map((block) => [block.index, { ...block, styled: block }]));
   let ended = false;
   function add({ type, data }) {
     ended ||= ENDS_A_STREAM.test(type);
@@ -112,8 +131,14 @@ function replyAfter(tail) {
     if (!blocks.has(data.index)) blocks.set(data.index, { ...data, text: "" });
     blocks.get(data.index).text += data.delta;
   }
-  return { blocks, add };
+  function style(styledBlocks) {
+    for (const styled of styledBlocks) if (blocks.has(styled.index)) blocks.get(styled.index).styled = styled;
+  }
+  const wantsStyle = (index) => blocks.get(index)?.kind === "text" && blocks.get(index).text.length <= FIRST_SHOWN;
+  return { blocks, add, style, wantsStyle };
 }
+
+const subAgentsIn = ({ marks }) => marks.flatMap(({ display }) => display?.blocks.flatMap((block) => block?.subAgents ?? []) ?? []).join();
 
 function lastOf(page, count) {
   const nextBefore = Math.min(...page.messages.slice(-count).map(({ seq }) => seq));
