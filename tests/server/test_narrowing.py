@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import msgspec
 import pytest
+from playwright.sync_api import expect
 
 import turnlog
 from tests.support.server import client_of, following, hosting
@@ -256,3 +257,21 @@ def test_internals_are_granted_only_by_true_or_by_seeing_every_session():
     assert [Access().sees_internals, replace(Access(), labels=LABELS).sees_internals] == [True, False]
     with pytest.raises(turnlog.InvalidInput, match="internals"):
         Access(labels=LABELS, internals="false")
+
+
+def test_the_inspector_shows_the_conversation_and_asks_for_nothing_hidden(store, page):
+    plant(store)
+    refused = []
+    page.on("response", lambda response: response.status >= 400 and refused.append(response.url))
+    with hosting(create_app(store, authorize=lambda request: ANN)) as site:
+        page.goto(site)
+        page.get_by_role("link", name="my title").click()
+        for text in ("my question", "my correction", "the answer", "look", "refund"):
+            expect(page.locator("main")).to_contain_text(text)
+        for summary in page.locator("main summary").all():
+            summary.click()
+        page.get_by_role("link", name="Events").click()
+        expect(page.locator("main")).to_contain_text("tool/result")
+        assert SECRET not in page.content()
+        page.close()
+    assert refused == []
