@@ -8,8 +8,8 @@ from . import inbox, submissions
 from .database import Database, Transaction
 from .logs import LogRow
 from .segment_table import query_in
-from .session_list import has_tags
 from .submissions import SubmissionRow
+from .tag_filters import has_tags
 from .upgrade import is_upgraded
 
 WorkState: TypeAlias = Literal["queued", "running", "retrying", "waiting", "held", "completed", "cancelled", "failed"]
@@ -40,7 +40,7 @@ def list_work(db: Database, group: WorkGroup, tags: list[bytes], limit: int) -> 
     # CROSS JOIN fixes the order of the loops in SQLite, so that it starts from the submissions' index.
     sql = (
         f"SELECT l.name, {_COLUMNS} FROM submissions s CROSS JOIN logs l WHERE l.log = s.log AND l.name IS NOT NULL "
-        f"AND {_CONDITIONS[group]} AND {has_tags(tags)} ORDER BY s.log DESC LIMIT ?"
+        f"AND {_CONDITIONS[group]} AND {has_tags(tags, 's.log')} ORDER BY s.log DESC LIMIT ?"
     )
     with db.reading() as tx:
         if not is_upgraded(db, query_in(tx)):
