@@ -89,8 +89,8 @@ class Routes(dict[str, list[tuple[Cell, list[AnyHandler[Any]]]]]):
         self._cells = list(cells)
 
     def __missing__(self, event_type: str) -> list[tuple[Cell, list[AnyHandler[Any]]]]:
-        cells = [cell for cell in self._cells if cell.projection.selection.includes(event_type)]
-        self[event_type] = route = [(cell, cell.projection.handlers(event_type)) for cell in cells]
+        route = [(cell, handlers) for cell in self._cells if (handlers := cell.projection.handlers(event_type))]
+        self[event_type] = route
         return route
 
     def apply(self, event: Event[Any], changed: list[tuple[Cell, Any]] | None = None) -> None:

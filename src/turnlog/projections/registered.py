@@ -44,6 +44,10 @@ class RegisteredProjection(Generic[S]):
         self.trusted = trusted
         self._handlers = handlers_of(definition)
         names = frozenset(name for name, _, _ in self._handlers)
+        self._by_type = {
+            wanted: [handler for name, handler, _ in self._handlers if name in (wanted, "*")]
+            for wanted in {*names, "*"}
+        }
         first_chunks = all(first for name, _, first in self._handlers if name == CHUNK)
         self.selection = EVERYTHING if "*" in names else Selection(names, first_chunks)
         self.every_chunk = self.selection.includes(CHUNK) and not self.selection.first_chunks
@@ -52,7 +56,8 @@ class RegisteredProjection(Generic[S]):
         mark_registered(definition)
 
     def handlers(self, event_type: str) -> list[AnyHandler[S]]:
-        return [handler for name, handler, _ in self._handlers if name in (event_type, "*")]
+        """Return the handlers of one type of event, in order. The caller must not change the list."""
+        return self._by_type.get(event_type, self._by_type["*"])
 
     def first_state(self, header: SessionHeader) -> S:
         return self.frozen(self.definition.init(header, header.inherited_event_count))

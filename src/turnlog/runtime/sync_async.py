@@ -13,15 +13,14 @@ import functools
 import os
 import sys
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Generator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar
 
 from ..log.errors import InvalidState
 
 T = TypeVar("T")
 P = ParamSpec("P")
-Done: TypeAlias = Callable[[Any, BaseException | None], None]
 Pool: TypeAlias = Literal["sessions", "calls", "upkeep", "listeners", "user"]
 
 _THREADS: dict[Pool, int] = {
@@ -31,6 +30,42 @@ _THREADS: dict[Pool, int] = {
     "listeners": 32,
     "user": 32,  # The twins that a program makes for itself.
 }
+
+
+class Done:
+    """A task that waits for one outcome. Call this with the result and the error, from any thread."""
+
+    __slots__ = ("call_soon", "error", "finished", "result")
+
+    def __init__(self, call_soon: Callable[..., object], finished: Any) -> None:
+        """`call_soon` runs a function in the task's event loop, and `finished` is an event of that loop."""
+        self.call_soon, self.finished = call_soon, finished
+        self.result: Any = None
+        self.error: BaseException | None = None
+
+    def __call__(self, result: Any, error: BaseException | None) -> None:
+        finish_together([(self, result, error)])
+
+
+def finish_together(outcomes: Iterable[tuple[Done, Any, BaseException | None]]) -> None:
+    """Give each task its result and its error. Each event loop is woken once, since that costs a switch of threads."""
+    by_loop: dict[Callable[..., object], list[Done]] = {}
+    for done, result, error in outcomes:
+        done.result, done.error = result, error
+        by_loop.setdefault(done.call_soon, []).append(done)
+    for call_soon, tasks in by_loop.items():
+        with suppress(RuntimeError):  # The loop has closed, so nobody is waiting any more.
+            call_soon(_wake, tasks)
+
+
+def _wake(tasks: list[Done]) -> None:
+    for done in tasks:
+        done.finished.set()
+
+
+def run_in_pool(pool: Pool, work: Callable[[], None]) -> None:
+    """Have a thread of `pool` call `work`, in a copy of the caller's context."""
+    _workers(os.getpid(), pool).submit(contextvars.copy_context().run, work)
 
 
 class Wait:
@@ -54,7 +89,7 @@ class Wait:
             else:
                 done(result, None)
 
-        _workers(os.getpid(), self.pool).submit(contextvars.copy_context().run, work)
+        run_in_pool(self.pool, work)
 
 
 class Preload(Wait):
@@ -186,7 +221,8 @@ async def _finish(wait: Wait, *, interruptible: bool) -> tuple[Any, BaseExceptio
     # anyio's and trio's scopes cancel at every await until they are left, unless shielded.
     scopes: Any = sys.modules.get("anyio") if loop else library
     shield: AbstractContextManager[Any] = scopes.CancelScope(shield=True) if scopes else nullcontext()
-    outcome: list[Any] = [None, None]  # The worker thread fills in the result and the error.
+    call_soon = loop.call_soon_threadsafe if loop else library.lowlevel.current_trio_token().run_sync_soon
+    done = Done(call_soon, library.Event())
     interrupt = None
     try:
         if isinstance(wait, Pause):
@@ -194,20 +230,12 @@ async def _finish(wait: Wait, *, interruptible: bool) -> tuple[Any, BaseExceptio
             return None, None, None
         with shield:
             if isinstance(wait, Await):
-                outcome[0] = await wait.result()
+                done.result = await wait.result()
             else:
-                finished = library.Event()
-                wake = loop.call_soon_threadsafe if loop else library.lowlevel.current_trio_token().run_sync_soon
-
-                def done(result: Any, error: BaseException | None) -> None:
-                    outcome[:] = result, error
-                    if not (loop and loop.is_closed()):
-                        wake(finished.set)
-
                 wait.start(done)
-                while not finished.is_set():
+                while not done.finished.is_set():
                     try:
-                        await finished.wait()
+                        await done.finished.wait()
                     except cancellation as error:
                         interrupt = error
         if scopes and interruptible and interrupt is None:
@@ -215,8 +243,8 @@ async def _finish(wait: Wait, *, interruptible: bool) -> tuple[Any, BaseExceptio
     except cancellation as error:
         interrupt = error
     except Exception as error:
-        outcome[1] = error
-    return outcome[0], outcome[1], interrupt
+        done.error = error
+    return done.result, done.error, interrupt
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from . import blobs, checkpoints, inbox, logs, marks
 from .database import Database, Result, Transaction
 from .encoding.segments import Segment, merge
 from .encryption.database import encrypt
-from .segment_table import insert_segment, segment_of
+from .segment_table import ask_from, insert_segment, segments_in
 
 logger = logging.getLogger("turnlog")
 
@@ -44,6 +44,10 @@ class Commit:
     delivered: list[int]
     """The numbers of the inbox entries that this commit deals with."""
     writes: list[Write]
+    tail: list[Segment] | None = None
+    """The stored segments from `merge_from` on, if the writer has them."""
+    read_from: int | None = None
+    """Where that saves a round trip later, the receipt brings back the stored segments from this seq on."""
 
     @property
     def only_releases(self) -> bool:
@@ -63,6 +67,8 @@ class Receipt(NamedTuple):
     inbox_entries: list[inbox.InboxEntry]
     summary: bytes | None = None
     """The summary shelf as the commit stored it, if it did."""
+    tail: list[Segment] | None = None
+    """The segments that the commit's `read_from` asked for."""
 
 
 @dataclass(slots=True, eq=False)
@@ -93,10 +99,11 @@ def write_all(db: Database, tx: Transaction, group: list[Addressed]) -> dict[Add
     protect_blobs(tx, group)
     updates = [_advance(tx, each, each.commit.mail) for each in group]
     summaries = {each: checkpoints.ask_summary(tx, each.log) for each in group if each.commit.checkpoint}
+    tails = {each: _ask_tail(tx, each.log, each.commit) for each in group}
     outcomes: dict[Addressed, Receipt | None] = {}
     for each, update in zip(group, updates, strict=True):
         if update.rowcount:
-            summary = _store(tx, each.log, each.commit, each.commit.mail, summaries.get(each))
+            summary = _store(tx, each.log, each.commit, each.commit.mail, tails[each], summaries.get(each))
             outcomes[each] = Receipt(each.commit.mail, [], summary)
         else:
             outcomes[each] = _reconcile(db, tx, each)
@@ -141,14 +148,17 @@ def _reconcile(db: Database, tx: Transaction, addressed: Addressed) -> Receipt |
     if row.count != commit.start:
         return Receipt(row.mail, inbox_entries)
     _advance(tx, addressed, row.mail)
-    return Receipt(row.mail, inbox_entries, _store(tx, log, commit, row.mail))
+    return Receipt(row.mail, inbox_entries, _store(tx, log, commit, row.mail, _ask_tail(tx, log, commit)))
 
 
-def _store(tx: Transaction, log: int, commit: Commit, mail: int, summary: Result | None = None) -> bytes | None:
+def _store(
+    tx: Transaction, log: int, commit: Commit, mail: int, tail: Result | None, summary: Result | None = None
+) -> bytes | None:
     """Write a commit's rows to every table other than `logs`. Return the summary shelf, if that was stored."""
     segments = commit.segments
-    if commit.merge_from is not None:
-        segments = _merge(tx, log, commit.merge_from, segments[:1]) + segments[1:]
+    if tail is not None and (whole := merged(log, segments_in(tail, log), segments[:1])) is not None:
+        tx.execute("DELETE FROM segments WHERE log = ? AND start >= ?", (log, whole.start))
+        segments = [whole, *segments[1:]]
     for segment in segments:
         insert_segment(tx, log, segment)
     if commit.moves_tags(mail):
@@ -164,16 +174,14 @@ def _store(tx: Transaction, log: int, commit: Commit, mail: int, summary: Result
     return shelves.get(checkpoints.SUMMARY_SHELF)
 
 
-def _merge(tx: Transaction, log: int, start: int, new: list[Segment]) -> list[Segment]:
-    """Delete the stored segments from seq `start` on, and return them merged with `new`, for the caller to insert."""
-    sql = "SELECT start, stop, others, messages, chunks FROM segments WHERE log = ? AND start >= ? ORDER BY start"
-    stored = [segment_of(log, row) for row in tx.execute(sql, (log, start)).fetchall()]
-    if not stored:
-        return new
+def _ask_tail(tx: Transaction, log: int, commit: Commit) -> Result | None:
+    return None if commit.merge_from is None else ask_from(tx, log, commit.merge_from)
+
+
+def merged(log: int, stored: list[Segment], new: list[Segment]) -> Segment | None:
+    """Return the segment that takes the place of `stored` and `new`, or None if they must stay apart."""
     try:
-        merged = merge(stored + new)
+        return merge(stored + new) if stored else None
     except CorruptLog:  # Old damage must not cost new events.
-        logger.exception("log %d is damaged at or after seq %d", log, start)
-        return new
-    tx.execute("DELETE FROM segments WHERE log = ? AND start >= ?", (log, start))
-    return [merged]
+        logger.exception("log %d is damaged at or after seq %d", log, stored[0].start)
+        return None

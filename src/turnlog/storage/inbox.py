@@ -12,7 +12,7 @@ import msgspec
 from ..log.errors import CorruptLog
 from ..log.open_state import OpenState
 from ..log.values import to_json
-from .database import Database, Transaction
+from .database import Transaction
 from .encoding.codec import pack, unpack
 from .encryption.database import encrypt
 from .encryption.values import found_at
@@ -89,12 +89,6 @@ def post(tx: Transaction, row: LogRow, body: SentEvent | CancelRequest, key: str
     if inserted:
         tx.execute("UPDATE logs SET mail = ? WHERE log = ?", (row.mail + 1, row.log))
     return bool(inserted)
-
-
-def last_number(db: Database, log: int) -> int:
-    """Return the number of a log's latest entry, or 0. Any entry that is sent from now on has a higher one."""
-    rows = db.query("SELECT mail FROM logs WHERE log = ?", (log,))
-    return int(rows[0][0]) if rows else 0
 
 
 def waiting(tx: Transaction, log: int, after: int) -> list[InboxEntry]:

@@ -13,8 +13,9 @@ from ..log.header import SessionHeader
 from . import checkpoints, logs, marks
 from .database import Database, Transaction, is_pipelined
 from .logs import COLUMNS, LogRow
-from .read_ahead import ReadAhead, ask_segments, segments_in
+from .read_ahead import ReadAhead, ask_segments
 from .restore_detection import ask_generation
+from .segment_table import segments_in
 
 _HAS_TAG = " AND EXISTS (SELECT 1 FROM tags t WHERE t.log = l.log AND t.tag = ?)"
 _LOOK_AROUND = f"""

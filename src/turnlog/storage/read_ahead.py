@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .database import Result, Transaction
 from .encoding.segments import Segment
-from .segment_table import NO_CHUNKS, segment_of
+from .segment_table import NO_CHUNKS
 
 _MOST_SEGMENTS, _MOST_BYTES = 64, 256 * 1024
 
@@ -56,7 +56,3 @@ def ask_segments(tx: Transaction, name: bytes, epoch: int, start: int) -> Result
     Of a long log only the newest come back, so that opening it costs no more if its history is never read.
     """
     return tx.execute(_NEWEST_SEGMENTS, (name, epoch, start, start))
-
-
-def segments_in(answer: Result, log: int) -> list[Segment]:
-    return [segment_of(log, row) for row in answer.fetchall()]

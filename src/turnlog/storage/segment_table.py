@@ -7,7 +7,7 @@ A segment has three parts, each in its own column, so that a reader fetches only
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from .database import Transaction
+from .database import Result, Transaction
 from .encoding.segments import Segment
 from .encryption.database import encrypt
 from .encryption.values import found_at
@@ -35,6 +35,16 @@ def segment_of(log: int, columns: Sequence[Any]) -> Segment:
         messages and found_at(messages, "messages", log, start, stop),
         chunks and found_at(chunks, "chunks", log, start, stop),
     )
+
+
+def segments_in(answer: Result, log: int) -> list[Segment]:
+    return [segment_of(log, row) for row in answer.fetchall()]
+
+
+def ask_from(tx: Transaction, log: int, start: int) -> Result:
+    """Send the query for a log's segments from seq `start` on."""
+    sql = f"SELECT start, stop, {ALL_PARTS} FROM segments WHERE log = ? AND start >= ? ORDER BY start"
+    return tx.execute(sql, (log, start))
 
 
 def holding(query: Query, log: int, seq: int, parts: str = ALL_PARTS) -> Segment | None:

@@ -8,7 +8,7 @@ from . import schema
 from .database import Database, Transaction, Versioned
 from .segment_table import Query, query_in
 
-_TABLE_EXISTS = {
+TABLE_EXISTS = {
     "sqlite": "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?",
     # Unlike `to_regclass`, this sees a table that was committed after the transaction began.
     "postgresql": "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?",
@@ -17,7 +17,7 @@ _TABLE_EXISTS = {
 
 def has_table(db: Database, name: str, query: Query | None = None) -> bool:
     """Return whether the store has a table that not every store has. Inside a transaction, pass its `query`."""
-    return bool((query or db.query)(_TABLE_EXISTS[db.dialect], (name,)))
+    return bool((query or db.query)(TABLE_EXISTS[db.dialect], (name,)))
 
 
 def is_upgraded(db: Database, query: Query | None = None) -> bool:

@@ -40,6 +40,7 @@ from ..write.live_history import CachedHistory
 from ..write.new_log import NewLog, Seed, append_repair
 from ..write.policy import CachePolicy
 from ..write.recorder import Recorder, StoreListeners
+from ..write.turn_starts import TurnStarts
 from ..write.write_behind import Committer
 from .at_exit import close_and_log, cover_worker_exit, open_stores
 from .group_commit import has_events, preparing_to_close, settle
@@ -73,7 +74,7 @@ class LiveSessions:
         self.store_listeners = StoreListeners()
         self.work_listeners = Listeners("submitted work")
         """Workers listen here, so that what this store submits need not wait for their next poll."""
-        self.committer = Committer(db)
+        self.committer, self._turn_starts = Committer(db), TurnStarts(db)
         self.recorders: dict[str, Recorder] = {}
         """The recorder of each live session, by id, oldest first."""
         self._lock = threading.Lock()
@@ -94,6 +95,7 @@ class LiveSessions:
         checkpointer = Checkpointer(self.registry, self.policy, stored.row.count)
         buffer = WriteBuffer(stored, checkpointer, self.committer.schedule)
         self.registry.drive(buffer.cells, lazily=False)
+        checkpointer.note_start(buffer.cells)
         return buffer
 
     def create(
@@ -301,7 +303,7 @@ class LiveSessions:
             for id, recorder in self.recorders.items():
                 recorder.disown(SessionClosed(f"session {id!r} belongs to the process that forked this one."))
             self.recorders, self._draining, self._opening = {}, {}, {}
-            self._lock, self.committer = threading.Lock(), Committer(self.db)
+            self._lock, self.committer, self._turn_starts = threading.Lock(), Committer(self.db), TurnStarts(self.db)
             self.release_retry, self._history_cache = ReleaseRetry(self._release_unless_live), HistoryCache()
             self.registry.after_fork()
 
@@ -393,7 +395,15 @@ class LiveSessions:
 
     def _go_live(self, buffer: WriteBuffer, recovery: Recovery | None, cached: CachedHistory | None) -> Recorder:
         """Build the session for a log that this store now owns, and list it as live."""
-        recorder = Recorder(buffer, self.store_listeners, self.registry, self.committer, self._forget, SubAgents(self))
+        recorder = Recorder(
+            buffer,
+            self.store_listeners,
+            self.registry,
+            self.committer,
+            self._turn_starts,
+            self._forget,
+            SubAgents(self),
+        )
         Session(recorder, recovery)  # The recorder keeps it, as `recorder.session`.
         if cached is not None and buffer.count:
             recorder.history.preload(cached)

@@ -173,7 +173,7 @@ class Turn(Scope):
         # inbox's counter now tells which requests were sent later. The next commit could not tell: it sees the
         # same inbox whether a request came just before this point or just after. Nor could two hosts' clocks.
         if not self._recorder.runs_submission:  # If it does, the caller is told that it is already in a turn.
-            self._state.inbox_number_at_start = yield Wait(self._recorder.check_not_queued, "calls")
+            self._state.inbox_number_at_start = yield from self._recorder.checking_not_queued()
 
     def _passes_over_calls(self) -> bool:
         """Return whether the calls that are undecided as the turn starts will be answered as not run."""

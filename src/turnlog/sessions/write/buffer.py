@@ -28,13 +28,13 @@ from ...projections.snapshot import Change
 from ...storage import marks
 from ...storage.blobs import BlobUse
 from ...storage.commits import Commit, Receipt, Write
-from ...storage.encoding.segments import batches_of
+from ...storage.encoding.segments import Segment, batches_of
 from ...storage.inbox import InboxEntry, SentEvent
 from ...storage.logs import Head, Tail, unpack_head
 from ...storage.stored_log import StoredLog
 from ..read.prefix import Prefix
 from .checkpointer import Checkpointer
-from .policy import MAX_BUFFERED, Merge, is_stale, next_tail, touch
+from .policy import MAX_BUFFERED, Merge, is_stale, merges_at_close, next_tail, touch
 
 logger = logging.getLogger("turnlog")
 
@@ -117,6 +117,9 @@ class WriteBuffer:
             head.open_state if head and head.open_state.is_detailed else Prefix(stored, row.count).open_state()
         )
         self._tail = head.tail if head else Tail(row.count)
+        self._tail_segments: list[Segment] | None = None
+        """The tail's segments, if the last commit brought them back."""
+        self._first_turn = self.open_state.turn + 1
 
     @property
     def header(self) -> SessionHeader:
@@ -345,6 +348,9 @@ class WriteBuffer:
         if merge is Merge.SEAL:
             new_marks.append(marks.state_mark(stop, marks.State(head.open_state, update.rows if update else {})))
         merging = merge is not Merge.NONE and merge_from != self.durable
+        # A session that is opened for one turn closes next. If that will merge, this commit fetches the segments.
+        ends_first_turn = head.open_state.turn == self._first_turn and not head.open_state.in_turn
+        will_merge = ends_first_turn and not closing and self._state != head.state and merges_at_close(tail, stop)
         batches = list(batches_of(items))
         commit = Commit(
             start=self.durable,
@@ -363,6 +369,8 @@ class WriteBuffer:
             mail=self.inbox_number,
             delivered=delivered,
             writes=writes,
+            tail=self._tail_segments if merging else None,
+            read_from=tail.start if will_merge else None,
         )
         self._in_flight, self._tail = _InFlight(commit, ticket, len(items), mark_count, size), tail
         return commit
@@ -386,6 +394,7 @@ class WriteBuffer:
             del self._writes[:writes]
             self._size, self._cut_items = self._size - size, 0
             self.durable, self._landed_ticket, self._in_flight = commit.stop, ticket, None
+            self._tail_segments = receipt.tail
             self._state = commit.columns["state"] if "state" in commit.columns else self._state  # noqa: SIM401
             self.finished = "owner" in commit.columns
             self.receive(receipt.inbox_entries)

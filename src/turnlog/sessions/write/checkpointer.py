@@ -33,6 +33,11 @@ class Checkpointer:
         self._written: Rows = {}
         self._title: object = None
 
+    def note_start(self, cells: Cells) -> None:
+        """Note the title that a log was opened with, if its stored checkpoints have that title already."""
+        if not cells.folded and self._count and not cells.source.header.inherited_event_count:
+            self._title = self._title_in(cells)
+
     def is_behind(self, count: int) -> bool:
         """Return whether a checkpoint is due, or the last one covers fewer than `count` events."""
         return self.due or count > self._count
@@ -43,19 +48,24 @@ class Checkpointer:
         With `whole`, every projection's row is included, changed or not. The caller holds the cells' lock.
         """
         table = self._registry.table
-        title = cells.peek(table.projections["title"]) if "title" in table.projections else None
+        title = self._title_in(cells)
         # A session that is killed in its first turn must still have a name in the list.
-        renamed = title is not None and title.state != self._title
+        renamed = title != self._title
         if not (self.due or closing or whole or renamed or self._overdue(count)):
             return None
         rows = stored_rows(rows_of(cells.current(cells.driven()) + self._registry.released_cells(cells)))
         self.due, self._count, self._behind_since = False, count, None
-        self._title = title and title.state
+        self._title = title
         if not whole:
             rows = {key: row for key, row in rows.items() if self._worth_writing(key, row, closing=closing)}
         self._written |= rows
         released = {key for key, projection in table.released.items() if projection.summary}
         return Update(rows, table.summary_keys | released) if rows else None
+
+    def _title_in(self, cells: Cells) -> object:
+        projection = self._registry.table.projections.get("title")
+        cell = None if projection is None else cells.peek(projection)
+        return None if cell is None else cell.state
 
     def _overdue(self, count: int) -> bool:
         """Return whether the policy's number of events or seconds has passed without a checkpoint."""

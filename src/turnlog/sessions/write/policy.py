@@ -47,11 +47,16 @@ def next_tail(tail: Tail, stop: int, size: int, *, streaming: bool, closing: boo
     # A stream that stays in one segment with its message has its text stored once.
     if size >= (4 * SEAL_SIZE if streaming else SEAL_SIZE):
         return Tail(stop), Merge.SEAL
-    # Waiting for growth by a third keeps the work linear for a session that is reopened for each request.
-    worth_it = size - tail.merged_size > max(_WORTH_MERGING, tail.merged_size // 3)
+    # Waiting for growth by half keeps the work linear for a session that is reopened for each request.
+    worth_it = size - tail.merged_size > max(_WORTH_MERGING, tail.merged_size // 2)
     if segments >= _MOST_SEGMENTS or (closing and worth_it):
         return Tail(tail.start, size, 1, size), Merge.TIDY
     return Tail(tail.start, size, segments, tail.merged_size), Merge.NONE
+
+
+def merges_at_close(tail: Tail, stop: int) -> bool:
+    """Return whether closing a log that has this tail, and ends at seq `stop`, would merge it."""
+    return next_tail(tail, stop, 0, streaming=False, closing=True)[1] is Merge.TIDY
 
 
 def touch(last: int = 0) -> int:

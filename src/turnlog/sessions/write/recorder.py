@@ -20,7 +20,6 @@ from ...log.errors import (
     InvalidState,
     OwnershipLost,
     SessionBusy,
-    StorageError,
     TurnlogError,
 )
 from ...log.event_types import CHUNK, EDIT_TYPES
@@ -33,10 +32,11 @@ from ...runtime.interrupts import reraise_interrupt
 from ...runtime.listeners import Listeners, Registration
 from ...runtime.reentry import from_a_listener, notifying
 from ...runtime.sync_async import Await, Steps, Wait, run
-from ...storage import inbox, submissions
 from ...storage.inbox import InboxEntry
+from ...storage.inbox_counters import Counter
 from .buffer import WriteBuffer
 from .live_history import LiveHistory
+from .turn_starts import ReadCounter, TurnStarts
 from .write_behind import Committer, Flush
 
 if TYPE_CHECKING:
@@ -80,6 +80,7 @@ class Recorder:
         store_listeners: StoreListeners,
         registry: Registry[Any],
         committer: Committer,
+        turn_starts: TurnStarts,
         on_closed: Callable[["Recorder"], None],
         sub_agents: "SubAgents",
     ) -> None:
@@ -98,7 +99,7 @@ class Recorder:
         self.latest_turn: TurnState | None = None
         self.parent_turn: TurnState | None = None
         """In a sub-agent, this is the parent's turn that opened it."""
-        self._registry, self._on_closed = registry, on_closed
+        self._registry, self._turn_starts, self._on_closed = registry, turn_starts, on_closed
         self._close_after_append = False
         self._no_work_up_to = 0
         """The inbox's counter when the session was last seen to have no unfinished submission."""
@@ -152,23 +153,18 @@ class Recorder:
         if self.notifying or self.store_listeners.event.current or not self.buffer.extend_run(key, delta):
             self.append(Draft(CHUNK, key.chunk(delta), len(delta), {}))
 
-    def check_not_queued(self) -> int | None:
+    def checking_not_queued(self) -> Steps[int | None]:
         """Raise `SessionBusy` if the session has unfinished submissions, and otherwise return its inbox's counter.
 
         If the store is down this returns None, so that the caller goes ahead and its events are not lost.
         """
-        db, log = self.buffer.stored.db, self.buffer.stored.row.log
-        try:
-            number = inbox.last_number(db, log)
-            is_queued = number > 0 and submissions.has_unfinished(db, log)
-        except StorageError:
-            return None
-        if is_queued:
+        counter: Counter | None = yield ReadCounter(self._turn_starts, self.buffer.stored.row.log)
+        if counter is not None and counter.has_work:
             raise SessionBusy(
                 f"session {self.id!r} has submitted work that is not finished, so a prompt, a turn or a rewind by "
                 "hand would get in its way. Use store.submit(), wait for the outcome, or end it with store.cancel()."
             )
-        return number
+        return None if counter is None else counter.mail
 
     def check_not_in_the_way(self) -> None:
         """Outside a turn, raise `SessionBusy` if submitted work is unfinished. It reads only if the inbox has changed.
@@ -178,7 +174,7 @@ class Recorder:
         number = self.buffer.inbox_number
         if number > self._no_work_up_to and self._is_outside_turns:
             self.buffer.check_open()
-            self._no_work_up_to = self.check_not_queued() or 0
+            self._no_work_up_to = run(self.checking_not_queued()) or 0
 
     @property
     def _is_outside_turns(self) -> bool:
@@ -305,7 +301,7 @@ class Recorder:
         """Return a history edit with its `tokenDelta`. Raise `InvalidEvent` if it does not apply."""
         self.buffer.check_open()
         if draft.type == "history/rewind" and self._is_outside_turns:
-            self.check_not_queued()
+            run(self.checking_not_queued())
         with self.history.current() as history:
             try:
                 span, added = history.plan(Event(draft.type, self.buffer.count, 0, draft.data))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ...log.errors import InvalidState, OwnershipLost, StorageError, StoreBusy
 from ...runtime.os_fork import ProcessLock
-from ...runtime.sync_async import Done, Wait
+from ...runtime.sync_async import Done, Wait, finish_together
 from ...storage import shared_writes
 from ...storage.commits import Addressed
 from ...storage.database import Database
@@ -143,7 +143,8 @@ class Committer:
         with self._lock:
             self._requests.append(_Request(buffer, ticket, done, time.monotonic() + self._db.timeout))
             self._start()
-        self._wake.set()
+        if not self._wake.is_set():
+            self._wake.set()
 
     def stop(self) -> None:
         """End the background thread, once it has served the flushes that are waiting."""
@@ -263,21 +264,23 @@ class Committer:
                 buffer.scheduled = False
                 if buffer.has_work:
                     self.schedule(buffer)
+        outcomes: list[tuple[Done, None, Exception | None]] = []
         for buffer, ticket, done, deadline in requests:
             try:
                 if buffer.reached(ticket):
-                    done(None, None)
+                    outcomes.append((done, None, None))
                 elif failure is not None:
-                    done(None, failure)
+                    outcomes.append((done, None, failure))
                 elif buffer not in held_up:  # What landed was the retry of an earlier commit.
                     self.submit(buffer, ticket, done)
                 elif time.monotonic() >= deadline:
-                    done(None, _waited_too_long(buffer.header.id))
+                    outcomes.append((done, None, _waited_too_long(buffer.header.id)))
                 else:
                     with self._lock:
                         self._requests.append(_Request(buffer, ticket, done, deadline))
             except OwnershipLost as error:
-                done(None, error)
+                outcomes.append((done, None, error))
+        finish_together(outcomes)
 
 
 class Flush(Wait):

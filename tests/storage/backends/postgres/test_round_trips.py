@@ -39,6 +39,11 @@ def test_a_request_with_one_tool_takes_seven_round_trips(cluster, postgres_url, 
     with counting_store(cluster, postgres_url) as first, counting_store(cluster, postgres_url) as second:
         request_with_one_tool(first[0], 0)
         request_with_one_tool(second[0], 1)
+        if served_by == "two in turn":
+            first[0].tag("s", add=["raises the inbox's counter"])
+            for store, _ in (first, second):  # Each has to find out once that the store may have submitted work.
+                with store.resume("s") as session, session.turn():
+                    pass
         counts = []
         for number in range(2, 10):
             store, trips = second if served_by == "two in turn" and number % 2 else first
@@ -47,8 +52,9 @@ def test_a_request_with_one_tool_takes_seven_round_trips(cluster, postgres_url, 
             trips.clear()
             request_with_one_tool(store, number)
             counts.append(len(trips))
-        assert min(counts) == 7
-        assert max(counts) <= 9
+        assert counts == [7] * 8
+        # Each request stored four segments, and some of the closes merged them.
+        assert query(store, "SELECT count(*) FROM segments")[0][0] < 20
         assert verify(store).ok
 
 
