@@ -52,6 +52,8 @@ class _Entry(Generic[F]):
     def __init__(self, fold: type[F]) -> None:
         self.lock = threading.RLock()
         self._fold, self._lazy = fold, getattr(fold, "lazy", False)
+        self.counted_size = 0
+        """Its share of the cache's running total."""
         self.reset()
 
     def reset(self, incarnation: str | None = None) -> None:
@@ -115,6 +117,7 @@ class _Cache:
     def clear(self) -> None:
         self._lock = threading.Lock()
         self._entries: OrderedDict[str, _Entry[Any]] = OrderedDict()
+        self._size = 0
 
     @contextmanager
     def locked(self, id: str, fold: type[F]) -> Iterator[_Entry[F]]:
@@ -123,18 +126,19 @@ class _Cache:
             entry = self._entries.get(id) or self._entries.setdefault(id, _Entry(fold))
             self._entries.move_to_end(id)
         with entry.lock:
-            before = entry.size
             try:
                 yield entry
             finally:
-                if entry.size != before or len(self._entries) > MAX_CONVERSATIONS:
-                    self._trim()
+                if entry.size != entry.counted_size or len(self._entries) > MAX_CONVERSATIONS:
+                    self._trim(id, entry)
 
-    def _trim(self) -> None:
+    def _trim(self, id: str, used: _Entry[Any]) -> None:
         with self._lock:
-            size = sum([entry.size for entry in self._entries.values()])
-            while len(self._entries) > MAX_CONVERSATIONS or (size > MAX_BYTES and len(self._entries) > 1):
-                size -= self._entries.popitem(last=False)[1].size
+            if self._entries.get(id) is used:
+                size = used.size
+                self._size, used.counted_size = self._size + size - used.counted_size, size
+            while len(self._entries) > MAX_CONVERSATIONS or (self._size > MAX_BYTES and len(self._entries) > 1):
+                self._size -= self._entries.popitem(last=False)[1].counted_size
 
 
 # The caches are kept by store, because an application may well make a new adapter for every request.

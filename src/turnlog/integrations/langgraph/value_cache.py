@@ -145,23 +145,39 @@ class ValueCache:
                 self._load(missing)
 
     def _load(self, wanted: set[int]) -> None:
-        events: dict[int, Event[Any]] = {}
-        read: dict[int, Event[Any]] = {}  # It includes the events in between, which the next level often wants.
-        while wanted := {seq for seq in wanted if seq not in self.nodes and seq not in events}:
-            read |= self._read(wanted - read.keys(), VALUE)
-            read |= self._read(wanted - read.keys(), *IN_HISTORY, OUTSIDE_HISTORY)
-            if absent := wanted - read.keys():
-                raise CorruptLog(
-                    f"a checkpoint of thread {self.source.id!r} refers to seq {min(absent)}, which holds no value. "
-                    "Was the session edited, or copied with other seqs?"
-                )
-            events |= {seq: read[seq] for seq in wanted}
-            wanted = {needed for seq in wanted for needed in _needed_by(read[seq])}
+        events = self._indirect_events(wanted)
+        needed = wanted.union(*map(_needed_by, events.values()))
+        messages = {seq for seq in needed if seq not in self.nodes and seq not in events}
+        read = self._read(_spans(messages), *IN_HISTORY)
+        if absent := messages - read.keys():
+            raise CorruptLog(
+                f"a checkpoint of thread {self.source.id!r} refers to seq {min(absent)}, which holds no value. "
+                "Was the session edited, or copied with other seqs?"
+            )
+        events |= {seq: read[seq] for seq in messages}
         for _, event in sorted(events.items()):
             if event.type == VALUE:
                 self._add_value(event, to_json(event.data["value"]))
             else:
                 self.add_item(event, self.source.blob)
+
+    def _indirect_events(self, wanted: set[int]) -> dict[int, Event[Any]]:
+        """Return, by seq, the values and the messages outside the history that `wanted` leads to.
+
+        They are stored apart from the history's messages, which can then be read in one go.
+        """
+        events: dict[int, Event[Any]] = {}
+        read: dict[int, Event[Any]] = {}
+        searched: set[int] = set()
+        while wanted := {seq for seq in wanted if seq not in self.nodes and seq not in events}:
+            # A value refers to what came shortly before it, so the next level seldom needs another read.
+            spans = [range(max(span.start - _MAX_GAP, 0), span.stop) for span in _spans(wanted - searched)]
+            read |= self._read(spans, VALUE, OUTSIDE_HISTORY)
+            searched.update(*spans)
+            found = {seq: read[seq] for seq in wanted & read.keys()}
+            events |= found
+            wanted = {needed for event in found.values() for needed in _needed_by(event)}
+        return events
 
     def _add_value(self, event: Event[Any], encoded: bytes) -> dict[str, int]:
         value = self.nodes[event.seq] = event.data["value"]
@@ -173,16 +189,21 @@ class ValueCache:
                 self.runs[event.seq], self.encoded[run] = run, ref
         return ref
 
-    def _read(self, seqs: set[int], *types: str) -> dict[int, Event[Any]]:
-        """Return, by seq, the events of `types` at `seqs` and in the short gaps between them."""
-        spans: list[list[int]] = []
-        for seq in sorted(seqs):
-            if spans and seq - spans[-1][1] < _MAX_GAP:
-                spans[-1][1] = seq + 1
-            else:
-                spans.append([seq, seq + 1])
-        found = (self.source.events.select(*types, start=start, stop=stop) for start, stop in spans)
+    def _read(self, spans: list[range], *types: str) -> dict[int, Event[Any]]:
+        """Return, by seq, the events of `types` in `spans`."""
+        found = (self.source.events.select(*types, start=span.start, stop=span.stop) for span in spans)
         return {event.seq: event for events in found for event in events}
+
+
+def _spans(seqs: set[int]) -> list[range]:
+    """Return the ranges that cover `seqs` and the short gaps between them."""
+    spans: list[list[int]] = []
+    for seq in sorted(seqs):
+        if spans and seq - spans[-1][1] < _MAX_GAP:
+            spans[-1][1] = seq + 1
+        else:
+            spans.append([seq, seq + 1])
+    return [range(start, stop) for start, stop in spans]
 
 
 def refs_in(tree: Any) -> Iterator[int]:
