@@ -89,8 +89,7 @@ def batch(db: Database, terms: Collection[int], wanted: Filter, before: int, lim
 
 def _docs(db: Database, tx: Transaction, terms: Collection[int], wanted: Filter, before: int, limit: int) -> list[Any]:
     """Return the `doc`, `log` and `seq` of each match, and the seq at which its segment starts."""
-    terms = keyed_terms(tx, terms)
-    asked = " ".join(map(str, terms)) if db.dialect == "sqlite" else as_array(terms)
+    asked = " ".join(map(str, keyed_terms(tx, terms))) if db.dialect == "sqlite" else as_array(tx, terms)
     # This only narrows the docs, in whichever way is cheap. `_viewers` decides who sees each.
     ranked = rank(query_in(tx), wanted.tags, _FEW_SESSIONS)
     if not ranked.common or wanted.has_rare_status:

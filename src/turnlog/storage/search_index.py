@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..log.values import to_json
 from . import due_logs, logs
 from .database import Database, Transaction
-from .encryption.database import keyed_terms
+from .encryption.database import is_encrypted, keyed_terms
 from .logs import LogRow
 from .segment_table import query_in
 from .store_scans import IN_USE
@@ -93,7 +93,7 @@ def extend(db: Database, extensions: list[Extension], *, last: bool = False) -> 
             insert_terms(tx, zip(numbers, [terms for _, _, terms in fresh], strict=True))
         else:
             for log, seq, terms in fresh:
-                values = (log, seq, as_array(keyed_terms(tx, terms)))
+                values = (log, seq, as_array(tx, terms))
                 tx.execute("INSERT INTO search_docs (log, seq, terms) VALUES (?, ?, ?::integer[])", values)
         if last and due_logs.is_kept(db, "search", query_in(tx)):
             _drop_from_due(db, tx)
@@ -174,6 +174,8 @@ def _claim(tx: Transaction, row: LogRow, start: int, stop: int) -> bool:
     return True
 
 
-def as_array(terms: Collection[int]) -> str:
+def as_array(tx: Transaction, terms: Collection[int]) -> str:
     """Return terms as a PostgreSQL array literal. Its integers are signed, so the checksums are read as signed."""
+    if is_encrypted(tx):  # The order is stored too, and would tell something of the unkeyed checksums.
+        terms = sorted(keyed_terms(tx, terms))
     return "{" + to_json(array("i", array("I", terms).tobytes()).tolist()).decode()[1:-1] + "}"

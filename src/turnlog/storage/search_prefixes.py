@@ -8,7 +8,6 @@ from collections.abc import Collection
 
 from . import search_index
 from .database import Database
-from .encryption.database import keyed_terms
 from .search_index import GONE, as_array
 
 _INDEX = "search_docs_unprefixed"
@@ -56,4 +55,4 @@ def add(db: Database, docs: list[tuple[int, int, Collection[int]]]) -> None:
                 tx.execute("SELECT 1 FROM logs WHERE log = ? FOR UPDATE", (log,))
             sql = f"UPDATE search_docs SET prefixed = 1, terms = terms || ?::integer[] WHERE {unchanged}"
             for doc, log, terms in docs:
-                tx.execute(sql, (as_array(keyed_terms(tx, terms)), doc, log))
+                tx.execute(sql, (as_array(tx, terms), doc, log))

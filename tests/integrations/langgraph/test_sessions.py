@@ -116,6 +116,6 @@ def test_setup_can_be_called_or_awaited(store):
 
 def test_a_serializer_that_encrypts_cannot_be_assigned(store):
     saver = TurnlogSaver(store)
-    with pytest.raises(turnlog.InvalidInput, match="cannot store a thread through EncryptedSerializer"):
+    with pytest.raises(turnlog.InvalidInput, match=r"a thread through EncryptedSerializer.*encryption_key="):
         saver.serde = EncryptedSerializer(cipher=None)
     assert type(saver.serde) is JsonPlusSerializer

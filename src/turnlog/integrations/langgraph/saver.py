@@ -82,7 +82,7 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
             raise InvalidInput(
                 f"turnlog cannot store a thread through {type(serde).__name__}: messages and plain data become "
                 "readable events, which that serializer would never see. Use a JsonPlusSerializer, and if you need "
-                "encryption, encrypt the database."
+                "encryption, open the store with turnlog.open(url, encryption_key=...)."
             )
         self._serde = serde
 

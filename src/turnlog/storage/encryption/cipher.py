@@ -2,7 +2,9 @@
 
 import os
 import struct
+import sys
 import time
+from array import array
 from collections.abc import Callable, Collection
 from functools import cached_property, lru_cache
 
@@ -61,7 +63,7 @@ class Cipher:
 
     def read(self, stored: bytes) -> bytes:
         """Return what a query yields for a stored value: `Decrypted` if it is comparable, or else `Ciphertext`."""
-        if stored[:1] == _COMPARABLE:
+        if stored.startswith(_COMPARABLE):
             decrypt = self._decrypt_comparable if len(stored) > _LONGEST_REMEMBERED else self._decrypt_short
             if (value := decrypt(stored)) is not None:
                 return value
@@ -70,14 +72,11 @@ class Cipher:
         return ciphertext
 
     def keyed_numbers(self, numbers: Collection[int]) -> list[int]:
-        """Map 32-bit numbers to others in a way that only the key can repeat, and return those sorted.
-
-        Each becomes the first 32 bits of one AES block. Sorting hides which input gave which output.
-        """
-        blocks, layout = [0] * (4 * len(numbers)), f"<{4 * len(numbers)}I"
-        blocks[::4] = numbers
-        encrypted = self._block_cipher.encryptor().update(struct.pack(layout, *blocks))
-        return sorted(struct.unpack(layout, encrypted)[::4])
+        """Map 32-bit numbers to others in a way that only the key can repeat: to the start of one AES block each."""
+        blocks = array("I", bytes(16 * len(numbers)))
+        blocks[::4] = _little_endian(array("I", list(numbers)))
+        encrypted = array("I", self._block_cipher.encryptor().update(blocks.tobytes()))
+        return _little_endian(encrypted[::4]).tolist()
 
     @cached_property
     def _block_cipher(self) -> "ciphers.Cipher[ciphers.modes.ECB]":
@@ -94,6 +93,13 @@ class Cipher:
             return Decrypted(self._siv.decrypt(stored[1:], None))
         except (InvalidTag, ValueError):
             return None
+
+
+def _little_endian(numbers: "array[int]") -> "array[int]":
+    """Convert numbers between this machine's byte order and the stored one."""
+    if sys.byteorder == "big":
+        numbers.byteswap()
+    return numbers
 
 
 def temporary_mask() -> Callable[[int, bytes], bytes]:

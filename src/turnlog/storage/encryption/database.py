@@ -56,7 +56,7 @@ class EncryptedDatabase(_Encrypting):
         return path
 
     def query(self, sql: str, parameters: Sequence[Any] = (), /) -> list[Any]:
-        return [_row(self.cipher, row) for row in self.backend.query(sql, self._parameters(parameters))]
+        return _rows(self.cipher, self.backend.query(sql, self._parameters(parameters)))
 
     @guarded
     def reading(self) -> Iterator[Transaction]:
@@ -113,14 +113,15 @@ class _EncryptedResult:
 
     def fetchone(self) -> Any:
         row = self._backend.fetchone()
-        return None if row is None else _row(self._cipher, row)
+        return None if row is None else _rows(self._cipher, [row])[0]
 
     def fetchall(self) -> list[Any]:
-        return [_row(self._cipher, row) for row in self._backend.fetchall()]
+        return _rows(self._cipher, self._backend.fetchall())
 
 
-def _row(cipher: "Cipher", row: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple([cipher.read(value) if type(value) is bytes else value for value in row])
+def _rows(cipher: "Cipher", rows: list[Any]) -> list[Any]:
+    read = cipher.read
+    return [tuple([read(value) if type(value) is bytes else value for value in row]) for row in rows]
 
 
 def is_encrypted(store: Database | Transaction) -> bool:
@@ -158,5 +159,5 @@ def keyed_hash(store: Database | Transaction, digest: bytes) -> bytes:
 
 
 def keyed_terms(store: Database | Transaction, terms: Collection[int]) -> Collection[int]:
-    """Return the search terms as the index holds them."""
+    """Return the search terms as the index holds them, in the same order."""
     return store.cipher.keyed_numbers(terms) if isinstance(store, _Encrypting) else terms
