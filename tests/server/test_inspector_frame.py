@@ -49,9 +49,10 @@ def button(within, name):
     return within.get_by_role("button", name=name, exact=True)
 
 
-def test_steering_and_stopping_during_a_providers_stream(url, site, page, visit):
+def test_steering_and_stopping_during_a_providers_stream_on_postgresql(postgres_url, site, page, visit):
     box, pending, status = page.get_by_label("Steering"), page.locator(".pending"), page.locator(".top .status")
-    with turnlog.open(url) as store, store.create("s") as session, ModelServer(Answer("word " * 50)) as model:
+    model = ModelServer(Answer("word " * 50))
+    with turnlog.open(postgres_url) as store, store.create("s") as session, model:
         site.app = create_app(store, authorize=lambda request: Access())
         with suppress(turnlog.TurnCancelled), session.turn("Write at length.") as turn, turn.step() as step:
             request = openai_chat.request(session, model="m")
@@ -109,6 +110,25 @@ def test_the_box_outlives_the_turn_for_a_caller_who_can_only_steer(store, site, 
     expect(box).to_have_value("rf")
     for hidden in ("Usage", "Model's history"):
         expect(page.get_by_role("link", name=hidden)).to_have_count(0)
+
+
+def test_steering_a_turn_of_the_first_release_does_not_lock_it_out_and_its_killed_session_is_renamed(
+    old_release, path, page, visit
+):
+    with old_release:
+        old_release.run(f"session = turnlog.open({str(path)!r}).create('s'); turn = session.turn('go').__enter__()")
+        old_release.run("session.flush()")
+        visit(id="s")
+        page.get_by_label("Steering").fill("left")
+        page.keyboard.press("Enter")
+        expect(page.locator(".pending")).to_contain_text("even in a later turn")
+        old_release.run("step = turn.step().__enter__(); session.flush()")
+        expect(page.locator(".message.steering")).to_contain_text("left")
+    expect(page.locator(".top .status")).to_have_text("interrupted")
+    page.get_by_label("Rename (r)").click()
+    page.keyboard.type("Killed\n")
+    for title in ("h1", ".row > b"):
+        expect(page.locator(title)).to_have_text("Killed")
 
 
 def test_a_prompt_is_submitted_and_its_calls_are_approved_edited_and_refused(store, page, visit):
@@ -243,6 +263,7 @@ def test_ten_windows_all_follow_and_can_act(store, site, page, visit):
         for n, window in enumerate(windows):
             session = stack.enter_context(store.create(f"s{n}"))
             steps.append(stack.enter_context(stack.enter_context(session.turn("go")).step()))
+            window.set_viewport_size({"width": 400, "height": 400})
             window.goto(f"{site.url}/#id=s{n}")
             expect(window.locator(".connection")).to_have_text("Live", timeout=30_000)
         assert {window.evaluate("document.visibilityState") for window in windows} == {"visible"}

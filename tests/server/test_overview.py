@@ -1,8 +1,10 @@
 """The routes that the inspector's list and its pages of work and usage rest on."""
 
+import os
 from contextlib import ExitStack
 
 import pytest
+from starlette.testclient import TestClient
 
 import turnlog
 from tests.support.server import client_of, eventually, following, hosting, process
@@ -94,3 +96,9 @@ def test_a_feed_that_is_read_once_ends_with_the_log(store, api):
         with following(api, "/api/sessions/s/follow", params={"after": after, "once": True}) as frames:
             seqs = [event["seq"] for frame in frames for event in frame.get("events", ())]
         assert seqs == list(range(after + 1, session.seq))
+
+
+def test_a_store_that_cannot_be_written_offers_no_action(store, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *args, **options: False)  # Root may write to any file.
+    app = create_app(store, authorize=lambda request: Access())
+    assert TestClient(app, base_url="http://localhost").get("/api/access").json()["actions"] == []

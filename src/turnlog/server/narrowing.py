@@ -89,7 +89,7 @@ _REPLY_FIELDS: dict[type, str] = {
     work_wire.Withdrawn: "withdrawn",
     overview_wire.Caller: "actions limited internals",
     overview_wire.PromptState: "number state started text tries due_at default_queue",
-    overview_wire.SessionWork: "turn stopping takes_prompts unfinished prompt approvals inbox inbox_total",
+    overview_wire.SessionWork: "turn can_tie stopping takes_prompts unfinished prompt approvals inbox inbox_total",
     overview_wire.WorkList: "work more",
     overview_wire.WorkRow: "session_id title updated_at prompt",
 }

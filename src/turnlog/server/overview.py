@@ -11,7 +11,7 @@ from ..log.spending import Tokens
 from ..sessions.read.inbox_rows import open_state_at_end, read_inbox
 from ..sessions.read.pages import filter_tags, stored_row_of
 from ..sessions.read.views import stored_log_of
-from ..storage import submissions, work_list
+from ..storage import logs, submissions, work_list
 from ..store.approvals import approvals_of
 from ..store.store import live_sessions_of
 from . import wire
@@ -46,6 +46,7 @@ def session_work(call: Call, given: SessionWorkQuery) -> SessionWork:
     stored, everything = read_inbox(stored_log_of(view))
     db, row = stored.db, stored.row
     turn = open_state_at_end(db, row).turn if view.status == "running" else None
+    head = logs.unpack_head(row.head)
     with db.reading() as tx:
         work = work_list.work_of(db, tx, row)
         stopping = turn is not None and work_list.was_asked_to_stop(tx, row.log, turn)
@@ -53,6 +54,7 @@ def session_work(call: Call, given: SessionWorkQuery) -> SessionWork:
     inbox = call.shown(everything)  # Hidden entries must not count in the total either.
     return SessionWork(
         turn=turn,
+        can_tie=head is None or head.detailed,
         stopping=stopping or (current is not None and bool(current.cancelled)),
         takes_prompts=view.header.parent_call is None,
         unfinished=current is not None,

@@ -61,10 +61,12 @@ class SessionWork(Json):
     """`turn` is the turn that is running, if any. `stopping` is true from a cancel until it takes effect.
 
     `prompt` is the oldest submitted prompt that is `unfinished`, or else the last. `inbox` has the oldest entries.
+    `canTie` is false while turnlog 0.1 runs the turn, since tying a message to it would lock that process out.
     `takesPrompts` is false for a sub-agent's session, which only its parent's tool runs.
     """
 
     turn: int | None
+    can_tie: bool
     stopping: bool
     takes_prompts: bool
     unfinished: bool

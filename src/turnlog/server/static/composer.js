@@ -10,6 +10,8 @@ const WORDS = {
   steer: { label: "Steering", placeholder: "Steer the running turn…" },
   submit: { label: "Prompt", placeholder: "Submit a prompt…" },
 };
+const MISSED_ITS_TURN = "The turn has ended, so this was not sent. Your text is kept.";
+const OVERTAKES = "If you submit this, the calls that wait for approval will not run.";
 
 /** The unsent text of each session, kept while another session is shown. */
 const drafts = new Map();
@@ -54,7 +56,8 @@ export function composer(id) {
     sending = true;
     try {
       // Only a caller who may withdraw a message can tie it to its turn.
-      if (how === "steer") await change(id, "send", { content: text, key, turn: may("withdraw") ? work.turn : null });
+      const turn = work.canTie && may("withdraw") ? work.turn : null;
+      if (how === "steer") await change(id, "send", { content: text, key, turn });
       else await change(id, "submit", { prompt: text, key, queue: queue.hidden ? null : queue.value.trim() });
       if (box.value.startsWith(text)) write(box.value.slice(text.length));
     } catch (error) {
@@ -78,16 +81,20 @@ export function composer(id) {
     box.ariaLabel = WORDS[mode()].label;
     box.placeholder = steer || submit ? WORDS[mode()].placeholder : "The turn has ended.";
     box.rows = Math.min(box.value.split("\n").length, 8);
-    put(note, missedItsTurn && "The turn has ended, so this was not sent. Your text is kept.");
+    const overtakes = mode() === "submit" && draft.text && work.approvals.length > 0;
+    setText(note, missedItsTurn ? MISSED_ITS_TURN : overtakes ? OVERTAKES : "");
     queue.hidden = !submit || caller.limited || work.prompt?.defaultQueue !== false;
-    steerButton.hidden = !steer;
+    // The buttons stay where they were when a turn ends, so that a late click does not submit the draft.
+    steerButton.hidden = !(steer || missedItsTurn);
     submitButton.hidden = !submit || (steer && !draft.text);
     setText(submitButton, steer ? "Queue for later" : missedItsTurn ? "Submit as a prompt" : "Submit");
     steerButton.classList.toggle("primary", mode() === "steer");
     submitButton.classList.toggle("primary", mode() === "submit");
-    steerButton.disabled = submitButton.disabled = !draft.text.trim();
-    stopButton.hidden = !may("cancel") || !(work.turn != null || work.unfinished);
-    stopButton.disabled = work.stopping;
+    submitButton.disabled = !draft.text.trim();
+    steerButton.disabled = submitButton.disabled || !steer;
+    const isBusy = work.turn != null || work.unfinished;
+    stopButton.hidden = !may("cancel") || !(isBusy || missedItsTurn);
+    stopButton.disabled = work.stopping || !isBusy;
     setText(stopButton, work.stopping ? "Stopping…" : "Stop", icon("stop"));
     element.hidden = box.hidden && stopButton.hidden;
   }
@@ -107,7 +114,7 @@ export function composer(id) {
   };
 }
 
-/** Replacing a button's children between a press and its release would lose the click. */
-function setText(button, text, picture) {
-  if (button.textContent !== text) put(button, picture, text);
+/** Change only what differs. Replacing a button's children between a press and its release would lose the click. */
+function setText(element, text, picture) {
+  if (element.textContent !== text) put(element, picture, text || null);
 }

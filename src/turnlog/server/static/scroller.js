@@ -26,10 +26,12 @@ export function scroller(name, source) {
   let loading = false;
   let lastTop = 0;
 
-  new ResizeObserver(() => {
+  const sizes = new ResizeObserver(() => {
     if (pinned) box.scrollTop = box.scrollHeight;
     onscroll();
-  }).observe(column);
+  });
+  sizes.observe(column);
+  sizes.observe(box);
   // Opening a <details> at the bottom must not scroll it out of sight.
   rows.addEventListener("click", (event) => event.target.closest("summary, .more, .picture") && (pinned = false));
 

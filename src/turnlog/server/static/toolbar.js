@@ -100,6 +100,7 @@ export function toolbar(id, { options, reload, filterBy, tray }) {
         allowed.includes("tag") && iconButton("tag", "Add a tag", () => addTag(id)),
         allowed.includes("delete") && iconButton("trash", "Delete", () => remove(id, title)),
       );
+      now.disabled = route.at == null;
       bottom.classList.toggle("past", route.at != null);
     },
 

@@ -14,6 +14,9 @@ const MEASURES = {
 };
 const MOST_COLOURED = 6;
 
+/** Each choice draws the page anew, and the keyboard's focus must come back to the control that made it. */
+let lastChosen = null;
+
 export function usagePage() {
   const closed = new AbortController();
   const given = currentRoute();
@@ -23,9 +26,12 @@ export function usagePage() {
   const sheet = h(".sheet", h(".end", "Counting. The first count reads every session."));
 
   function choice(label, name, value, options) {
-    const onchange = (event) => go({ ...given, [name]: event.target.value });
+    function onchange(event) {
+      lastChosen = name;
+      go({ ...given, [name]: event.target.value });
+    }
     const option = ([each, text]) => h("option", { value: each, selected: each === value }, text);
-    return h("select", { "aria-label": label, onchange }, options.map(option));
+    return h("select", { name, "aria-label": label, onchange }, options.map(option));
   }
 
   async function load() {
@@ -43,6 +49,8 @@ export function usagePage() {
       choice("Grouping", "by", by, [...groupings].map((each) => [each, `By ${each.replace(/^label:/, "")}`])),
       choice("Period", "range", range, Object.entries(RANGES)),
     );
+    if (lastChosen) controls.querySelector(`[name=${lastChosen}]`)?.focus();
+    lastChosen = null;
     if (Object.keys(report.days).length === 0) return put(sheet, h(".end", "No model was called in this period."));
     const chart = usageChart(report, report.groups.slice(0, MOST_COLOURED), MEASURES[measure], { since, until });
     put(sheet, totalsView(report), chart, tableView(report, by), notesView(report, tz));

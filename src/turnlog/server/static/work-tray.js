@@ -37,7 +37,7 @@ export function workTray(id) {
   }
 
   function promptView(prompt) {
-    const mayRetry = prompt.state === "failed" && may("submit") && prompt.defaultQueue;
+    const mayRetry = prompt.state === "failed" && prompt.started && may("submit") && prompt.defaultQueue;
     const retry = () => change(id, "submit", { key: `retry-${prompt.number}` }).catch(complain);
     const button = mayRetry && h("button.more", { type: "button", onclick: retry }, "Try again");
     return h(".pending", stateBadge(prompt.state), h("span.words", stateWords(prompt)), button);
