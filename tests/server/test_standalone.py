@@ -58,7 +58,7 @@ def test_markdown_is_rendered(store, page, show):
             '<span class="is-number">1</span></code></pre>'
         ),
         "a|b\n-|-:\n`1\\|2`|\\*": (
-            '<div class="table"><table><thead><tr><th>a</th><th style="text-align: right;">b</th></tr></thead>'
+            '<div class="wide"><table><thead><tr><th>a</th><th style="text-align: right;">b</th></tr></thead>'
             '<tbody><tr><td><code>1|2</code></td><td style="text-align: right;">*</td></tr></tbody></table></div>'
         ),
     }

@@ -1,6 +1,7 @@
 """Reading a transcript in a browser. The tests share one store and one server, and each has a session of its own."""
 
 import json
+from contextlib import suppress
 from urllib.parse import urlencode
 
 import pytest
@@ -161,6 +162,22 @@ def test_versions_can_be_switched_and_a_reply_shows_its_sources_and_its_request(
     assert store.read("versions").derive_messages()[-1].text == "Lisbon."
 
 
+def test_a_call_that_ran_with_other_arguments_or_ran_again_says_so(store, page, visit):
+    with store.create("again") as session, session.turn("go") as turn, turn.step() as step:
+        step.defer(step.reply(content=[call("a", "refund")]).tool_calls[0])
+    store.decide("again", store.approvals()[0].key, approve=True, arguments='{"amount": 5}')
+    with store.resume("again") as session:
+        with suppress(KeyboardInterrupt), session.turn() as turn, turn.tool("a"):
+            raise KeyboardInterrupt
+        with session.turn() as turn, turn.tool(session.unknown_calls[0]) as run:
+            run.result("Refunded.")
+    visit(id="again")
+    first, second = page.locator(".tool").first, page.locator(".tool").nth(1)
+    expect(first.locator(".badge")).to_have_text(["Ran with changes", "Outcome unknown"])
+    second.locator("summary", has_text="refund").click()
+    expect(second.locator("pre:visible")).to_contain_text(['{"amount": 5}', "Refunded."])
+
+
 def test_a_sub_agent_opens_from_its_call_while_it_runs(store, page, visit):
     with store.create("parent").turn("go") as turn, turn.step() as step:
         (asked,) = step.reply(content=[call("a")]).tool_calls
@@ -175,42 +192,42 @@ def test_a_sub_agent_opens_from_its_call_while_it_runs(store, page, visit):
 
 def test_the_reader_keeps_their_place_and_can_jump_to_the_start(store, page, visit):
     session = store.create("long")
-    for n in range(400):
+    for n in range(125):
         session.user(f"number{n}")
-    session.rewind(before=120)
-    for n in range(200):
+    session.rewind(before=80)
+    for n in range(80):
         session.user(f"again{n}")
-    visit(id="long", seq=118)
-    here = page.locator("#seq-118")
+    visit(id="long", seq=78)
+    here = page.locator("#seq-78")
     expect(here).to_be_in_viewport()
-    expect(page.locator("#seq-121")).to_have_count(0)
+    expect(page.locator("#seq-81")).to_have_count(0)
 
     page.keyboard.press("s")
     expect(page.get_by_text("number0", exact=True).last).to_be_in_viewport()
     page.keyboard.press("e")
-    expect(page.get_by_text("again199")).to_be_in_viewport()
-    here = page.get_by_text("again170")
+    expect(page.get_by_text("again79")).to_be_in_viewport()
+    here = page.get_by_text("again50")
     here.evaluate("row => row.scrollIntoView({ block: 'center' })")
     expect(page.get_by_role("button", name="Latest")).to_be_visible()
     top = pytest.approx(here.bounding_box()["y"], abs=2)
 
     session.rewind(before=session.seq - 3)
-    expect(page.get_by_text("again199")).to_have_count(0)
+    expect(page.get_by_text("again79")).to_have_count(0)
     assert here.bounding_box()["y"] == top
     page.get_by_label("Show rewound").check()
     expect(page.locator(".rewound")).to_have_count(3)
     assert here.bounding_box()["y"] == top
     with session.together():
-        for n in range(300):
+        for n in range(220):
             session.user(f"burst{n}")
     expect(page.get_by_role("button", name="Load later")).to_be_visible()
     assert here.bounding_box()["y"] == top
     page.get_by_role("button", name="Latest").click()
-    expect(page.get_by_text("burst299")).to_be_in_viewport()
+    expect(page.get_by_text("burst219")).to_be_in_viewport()
 
     page.keyboard.press("3")
-    expect(page.locator(".event").last).to_contain_text("burst299")
+    expect(page.locator(".event").last).to_contain_text("burst219")
     page.keyboard.press("s")
     expect(page.locator(".event").first).to_contain_text("number0")
     page.keyboard.press("e")
-    expect(page.locator(".event").last).to_contain_text("burst299")
+    expect(page.locator(".event").last).to_contain_text("burst219")

@@ -9,11 +9,12 @@ from ..log.events import Event
 from ..log.messages import Message, message_of, replacements_of
 from ..log.open_state import ADAPTERS_FIELDS
 from ..providers.claude_code import error_of
+from ..providers.native import json_object
 from ..sessions.read.views import SessionView
 
 MARK_FIELDS: dict[str, tuple[str, ...]] = dict.fromkeys(MESSAGE_TYPES, ("source",)) | {
     "assistant/message": ("model", "usage"),
-    "tool/call": ("callId", "callKey"),
+    "tool/call": ("callId", "callKey", "replaces"),
     "tool/deferred": ("callId", "callKey", "adapter"),
     "tool/result": ("callId", "error", "subagent"),
     "turn/start": ("turn",),
@@ -29,7 +30,28 @@ MARK_FIELDS: dict[str, tuple[str, ...]] = dict.fromkeys(MESSAGE_TYPES, ("source"
 }
 
 
-def mark_of(view: SessionView, event: Event[Any]) -> Event[Any]:
+def marks_of(view: SessionView, events: Iterable[Event[Any]]) -> Iterator[Event[Any]]:
+    """Yield the mark of each event. A call that ran with other arguments than the model's has them as `ranWith`."""
+    asked: dict[str, list[str]] = {}
+    for event in events:
+        data, mark = event.data, _mark(view, event)
+        if event.type == "assistant/message":
+            for block in data["content"]:
+                if block["type"] == "tool-call":
+                    asked.setdefault(block["id"], []).append(block["arguments"])
+        elif event.type == "tool/call" and not _was_asked(data["arguments"], asked.get(data["callId"])):
+            mark.data["ranWith"] = data["arguments"]
+        yield mark
+
+
+def _was_asked(arguments: str, asked: list[str] | None) -> bool:
+    """Return whether a tool's arguments are among the model's, if those are known. A framework may respace them."""
+    return (
+        asked is None or arguments in asked or (json_object(arguments) or {}) in [json_object(a) or {} for a in asked]
+    )
+
+
+def _mark(view: SessionView, event: Event[Any]) -> Event[Any]:
     data = event.data
     shown = {name: data[name] for name in MARK_FIELDS[event.type] if name in data}
     match event.type:

@@ -22,7 +22,7 @@ from .transcript import marked_page, open_stream
 from .wire import MOST_ITEMS
 
 _STATIC = Path(__file__).with_name("static")
-_MOST_COLOURED = 1_000_000
+_MOST_COLOURED = 500_000
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.+)";\n', re.MULTILINE)
 _PAGE = """<!doctype html>
 <html lang="en">

@@ -40,7 +40,8 @@ def page_display(call: Call, view: SessionView, page: MarkedPage) -> dict[int, D
     messages: list[Message] = call.shown(page.messages)
     marks: list[Event[Any]] = call.shown(page.marks)
     found = display.displays(messages, marks, Colourer(_MOST_COLOURED))
-    for (seq, index), ids in sub_agents(call, view, messages, marks).items():
+    delegated = sub_agents(call, view, messages, marks) if call.access.sees_internals else {}
+    for (seq, index), ids in delegated.items():
         if (block := found[seq].blocks[index]) is not None:
             block.sub_agents = ids
     live = [message.seq for message in messages if not any(message.seq in span for span in page.rewound)]

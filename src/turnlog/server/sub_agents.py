@@ -7,6 +7,7 @@ known by a result that names it, or else by a first prompt that is one of the ca
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from ..log.blocks import ToolCall, ToolResult, text_of
@@ -38,6 +39,10 @@ class _Delegation:
     result: str = ""
     children: list[str] = field(default_factory=list)
 
+    @cached_property
+    def arguments(self) -> list[object]:
+        return list((json_object(self.block.arguments) or {}).values())
+
     def was_running(self, time: int) -> bool:
         return self.asked.time <= time and (self.finished is None or time <= self.finished.time)
 
@@ -52,18 +57,24 @@ def sub_agents(
     """Return the ids of the sub-agents of each call among `messages`, by its reply's seq and its block's position."""
     if not any(message.tool_calls for message in messages) or not (children := list(_children(call))):
         return {}
-    calls, reads = _delegations(view, messages, marks), 0
+    calls = _delegations(view, messages, marks)
     by_key = {each.key: each for each in calls}
-    for child in sorted(children, key=lambda header: header.created_at):
+    unplaced: list[tuple[SessionHeader, list[_Delegation]]] = []
+    for child in children:
         running = [each for each in calls if each.was_running(child.created_at)]
-        found = by_key.get(child.parent_call or "") or next((each for each in running if each.names(child.id)), None)
-        if found is None and child.parent_call is None:  # An import's clock may not be its parent's.
-            found = next((each for each in calls if each.names(child.id)), None)
-        if found is None and running and (reads := reads + 1) <= _MOST_READ and (prompt := _prompt(call, child.id)):
-            asking = [each for each in running if prompt in (json_object(each.block.arguments) or {}).values()]
-            found = min(asking, key=lambda each: len(each.children), default=None)
+        # An imported child's clock may not be its parent's.
+        possible = running + calls if "imported" in child.labels else running
+        found = by_key.get(child.parent_call or "") or next((each for each in possible if each.names(child.id)), None)
         if found is not None:
             found.children.append(child.id)
+        elif possible:
+            unplaced.append((child, possible))
+    # Those with the most candidates include the ones that began during a call on this page.
+    unplaced.sort(key=lambda pair: (-len(pair[1]), pair[0].created_at))
+    for child, possible in unplaced[:_MOST_READ]:
+        prompt = _prompt(call, child)
+        if asking := [each for each in possible if prompt and prompt in each.arguments]:
+            min(asking, key=lambda each: len(each.children)).children.append(child.id)
     return {(each.asked.seq, each.index): each.children for each in calls if each.children}
 
 
@@ -71,7 +82,8 @@ def _children(call: Call) -> Iterator[SessionHeader]:
     cursor = None
     while True:
         rows = call.sessions(ListFilter(limit=MOST_ITEMS, parent=call.id), cursor)
-        yield from (header for row in rows if not (header := row.header).is_root)
+        headers = [row.header for row in rows]
+        yield from (each for each in headers if not each.is_root or each.labels.get("origin") == "subagent")
         if (cursor := rows.next_cursor) is None:
             return
 
@@ -93,9 +105,9 @@ def _delegations(view: SessionView, messages: list[Message], marks: list[Event[A
     return found
 
 
-def _prompt(call: Call, id: str) -> str | None:
+def _prompt(call: Call, child: SessionHeader) -> str | None:
     with suppress(SessionNotFound):
-        for event in call.view(id=id).events.select("user/message"):
+        for event in call.view(id=child.id).events.select("user/message", start=child.inherited_event_count):
             if (message := message_of(event)) is not None and message.kind == "prompt":
                 return message.text
     return None

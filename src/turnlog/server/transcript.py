@@ -16,7 +16,7 @@ from ..sessions.read.views import SessionView, open_state_of, prefix_of, stored_
 from .display.colouring import Colourer
 from .display.markdown import markdown
 from .display.messages import markdown_size
-from .marks import MARK_FIELDS, mark_of
+from .marks import MARK_FIELDS, marks_of
 from .paging import PAGE_BYTES, size_of
 from .wire import MOST_ITEMS, StreamedBlock
 
@@ -57,7 +57,7 @@ def marked_page(
         messages.append(message)
         size += size_of(message) + (_MARKDOWN_WEIGHT * markdown_size(message) if styled else 0)
     events = _events(view, MARK_FIELDS, start, stop, [] if rewound else spans)
-    marks = [mark_of(view, event) for event in events]
+    marks = list(marks_of(view, events))
     return MarkedPage(in_call_order(reversed(messages)), marks, start or None, spans)
 
 

@@ -75,6 +75,9 @@ class Colourer:
     def __init__(self, budget: int) -> None:
         self._budget = budget
 
+    def can_colour(self, language: str | None) -> bool:
+        return self._budget > 0 and (language or "").lower() in _LEXER_NAMES
+
     def code(self, text: str, language: str | None) -> list[Node]:
         """Return `text` as nodes, coloured if its language is known."""
         return [piece if kind is None else ["span", [piece], kind] for kind, piece in self._pieces(text, language)]

@@ -55,7 +55,8 @@ def _styled(output: str, path: str | None, colourer: Colourer) -> list[Node] | N
         with suppress(msgspec.DecodeError, RecursionError):
             indented = msgspec.json.format(output)
             return colourer.code(indented if len(indented) <= 4 * MOST_COLOURED else output, "json")
-    return None if path is None else _numbered(output, language_of(path), colourer)
+    language = language_of(path)
+    return _numbered(output, language, colourer) if colourer.can_colour(language) else None
 
 
 def _numbered(output: str, language: str | None, colourer: Colourer) -> list[Node] | None:

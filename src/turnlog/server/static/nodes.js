@@ -12,7 +12,7 @@ const ELEMENTS = new Map([
   ...[1, 2, 3, 4, 5, 6].map((level) => [`h${level}`, (children) => h(`h${Math.min(level + 2, 6)}`, children)]),
   ["s", (children) => h("del", children)],
   ["ol", (children, start) => h("ol", { start }, children)],
-  ["table", (children) => h(".table", h("table", children))],
+  ["table", (children) => h(".wide", h("table", children))],
   ["th", cell("th")],
   ["td", cell("td")],
   ["a", (children, url) => outsideLink(url ?? "", children)],

@@ -52,6 +52,9 @@ export const NOTICES = {
   },
   "history/replace": (mark, env) => {
     const { seq, display, data } = mark;
+    if (data.reason === "settled") {
+      return notice(["still", "back", "Run again", `The model no longer sees the unknown outcome at #${data.start}.`], mark, env);
+    }
     const title = data.reason === "exclude" ? "Excluded" : data.reason === "compaction" ? "Compacted" : "History replaced";
     const saved = data.tokenDelta < 0 ? `, which saves about ${short(-data.tokenDelta)} tokens` : "";
     const blocksOf = ({ content }) => (typeof content === "string" ? [{ type: "text", text: content }] : content);

@@ -54,7 +54,13 @@ export function transcriptRows({ messages, marks }, env) {
       continue;
     }
     if (type === "assistant/message" || type === "history/rewind" || STAGES[type]) attempt = null;
-    if (STAGES[type]) {
+    const earlier = data.replaces != null && waiting.get(data.callId)?.find((each) => each.finished?.seq === data.replaces);
+    if (earlier) {
+      // A call whose outcome was unknown is run again, and that run gets a card of its own.
+      const again = { ...earlier, started: mark, finished: null, result: null };
+      waiting.get(data.callId).push(again);
+      add(() => h("article.message.assistant", toolView(again, env, `${seq}`)), () => again.finished?.seq);
+    } else if (STAGES[type]) {
       // A call that still stands does not take the result of a run that was rewound.
       const tool = waiting.get(data.callId)?.find((each) => !each.result && (each.asked.rewound || !mark.rewound));
       const news = { [STAGES[type]]: mark, ...(message && { result: message.content[0] }) };

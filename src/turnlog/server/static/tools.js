@@ -34,6 +34,7 @@ export function toolView(tool, env, key) {
     h("span.peek", call ? oneLine(display?.preview ?? call.arguments) : result.toolCallId),
     display?.added > 0 && h("small.is-green", `+${display.added}`),
     display?.removed > 0 && h("small.is-red", `−${display.removed}`),
+    started?.data.ranWith != null && badge("edit", "Ran with changes"),
     label && badge(tone, label),
     finished?.time > started?.time && !label && h("small", duration(finished.time - started.time)),
   ];
@@ -62,7 +63,7 @@ function toolState({ result, asked, started, deferred, finished }, exitCode) {
 }
 
 /** Return the inside of a card. It is styled once the server has answered, and raw if it cannot or the reader asks. */
-function inside({ call, result, asked, block, finished }, env, key) {
+function inside({ call, result, asked, block, started, finished }, env, key) {
   const box = h(".loading");
   function show(card, isRaw = card == null) {
     const toggle = card && h("button.more", { type: "button", onclick: () => show(card, !isRaw) }, isRaw ? "Formatted" : "Raw");
@@ -73,6 +74,7 @@ function inside({ call, result, asked, block, finished }, env, key) {
     put(
       box,
       call && [h("h5", "Arguments", h("small", call.id), toggle), isRaw ? clipped(call.arguments) : sectionsView(card.sections)],
+      started?.data.ranWith != null && [h("h5", "Arguments that it ran with"), clipped(started.data.ranWith)],
       result && [h("h5", "Result", !call && toggle), result.content.map(outputView)],
     ).classList.remove("loading");
   }
