@@ -2,7 +2,7 @@
 
 from . import search_index
 from .database import Database, Reclaiming, Transaction
-from .upgrade import has_table, is_upgraded
+from .upgrade import is_upgraded
 
 _BY_LOG = {
     "messages": ("segments", "messages"),
@@ -26,6 +26,8 @@ _REMOVALS = (
     "coalesce(sum(rewrites % 4294967296), 0) FROM logs"
 )
 """The SQL for two numbers, of which one changes at every deletion and the other at every rewrite, by any release."""
+_RECLAIMED = ("reclaimed deletions", "reclaimed rewrites")
+"""The rows of `sqlite_sequence` that hold those numbers as they were at the last `reclaim`."""
 
 _TABLES = (
     "SELECT sum(pg_total_relation_size(c.oid)) FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace "
@@ -69,9 +71,10 @@ def reclaim(db: Database) -> None:
         db.reclaim()
     if removals is not None:
         with db.writing(repeatable=True) as tx:
-            tx.execute("CREATE TABLE IF NOT EXISTS reclaimed (deleted BIGINT NOT NULL, rewrites BIGINT NOT NULL)")
-            tx.execute("DELETE FROM reclaimed")
-            tx.execute("INSERT INTO reclaimed VALUES (?, ?)", removals)
+            # A table of its own would change the store's generation, and so empty every cache.
+            tx.execute("DELETE FROM sqlite_sequence WHERE name IN (?, ?)", _RECLAIMED)
+            for name, number in zip(_RECLAIMED, removals, strict=True):
+                tx.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (name, number))
 
 
 def may_hold_remains(db: Database) -> bool:
@@ -87,8 +90,8 @@ def _unreclaimed(db: Database) -> tuple[int, int] | None:
     if db.dialect != "sqlite":
         return None
     ((deleted, rewrites),) = db.query(_REMOVALS)
-    last = db.query("SELECT deleted, rewrites FROM reclaimed") if has_table(db, "reclaimed") else [(0, 0)]
-    return None if last == [(deleted, rewrites)] else (deleted, rewrites)
+    last = dict(db.query("SELECT name, seq FROM sqlite_sequence WHERE name IN (?, ?)", _RECLAIMED))
+    return None if [last.get(name, 0) for name in _RECLAIMED] == [deleted, rewrites] else (deleted, rewrites)
 
 
 def _own_bytes(db: Database) -> str:
