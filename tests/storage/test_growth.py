@@ -7,7 +7,11 @@ import pytest
 import turnlog
 from tests.support.cost import sqlite_steps
 from tests.support.remains import remains
+from tests.support.requests import png
+from tests.support.round_trips import counting_store
 from turnlog.log.header import new_header
+from turnlog.operations import verify
+from turnlog.providers import anthropic
 from turnlog.storage import logs, search_candidates, session_list, store_scans
 from turnlog.storage.backends.sqlite.database import SqliteDatabase
 
@@ -109,3 +113,66 @@ def test_a_prune_that_removes_nothing_vacuums_only_after_a_deletion(path, old_re
         old_release.run(f"turnlog.open({str(path)!r}).delete('theirs')")
         assert vacuums_of_two_prunes() == 1
         assert b"said in" not in remains(store)
+
+
+def images_in(request):
+    return [block for message in request["messages"] for block in message["content"] if block["type"] == "image"]
+
+
+def chain(store, forks, *, regenerating=False):
+    """Make a chain of forks that each add an image, and return the id of the last.
+
+    With `regenerating`, each leaves out its parent's last reply, so that nothing stored at a parent's end is of use.
+    """
+    with store.create("c0") as session:
+        session.user("my key is sk-12345")
+        last = session.assistant("Noted.")
+    for n in range(1, forks + 1):
+        with store.fork(f"c{n - 1}", at=last.seq - regenerating, id=f"c{n}") as session:
+            session.user(["Look.", png(n)])
+            last = session.assistant("Seen.")
+    return f"c{forks}"
+
+
+@pytest.mark.parametrize("regenerating", [False, True])
+def test_the_work_on_a_chain_of_forks_follows_its_length(regenerating):
+    def costs(forks):
+        with turnlog.open(":memory:") as store:
+            jobs = {
+                "fork": lambda: chain(store, forks, regenerating=regenerating),
+                "request": lambda: anthropic.request(store.read(f"c{forks}"), model="m", max_tokens=5),
+                "verify": lambda: verify(store),
+                "redact": lambda: store.redact("sk-12345"),
+            }
+            found = {name: sqlite_steps(store, job) for name, job in jobs.items()}
+            assert len(images_in(jobs["request"]())) == forks
+            assert store.read(f"c{forks}").derive_messages()[0].text == "my key is [REDACTED]"
+            assert verify(store).findings == ()
+            return found
+
+    short, long = costs(15), costs(60)
+    assert {name: long[name] / short[name] for name in long if long[name] > 5.5 * short[name]} == {}
+
+
+def test_a_chain_of_100_forks_is_read_in_a_few_round_trips(cluster, postgres_url):
+    with counting_store(cluster, postgres_url) as (store, trips):
+        id, counts = chain(store, 100), []
+        for read, length in (
+            (lambda: store.read(id).derive_messages(), 202),
+            (lambda: store.page(id, messages=500).messages, 202),
+            (lambda: images_in(anthropic.request(store.read(id), model="m", max_tokens=5)), 100),
+        ):
+            trips.clear()
+            assert len(read()) == length
+            counts.append(len(trips))
+        assert counts == [9, 7, 15]
+
+
+def test_a_request_takes_the_same_round_trips_with_50_images_as_with_2(cluster, postgres_url):
+    with counting_store(cluster, postgres_url) as (store, trips):
+        for count in (2, 50):
+            with store.create() as session:
+                session.user([png(n + 1) for n in range(count)])
+            trips.clear()
+            assert len(images_in(anthropic.request(store.read(session.id), model="m", max_tokens=5))) == count
+            assert len(trips) == 5

@@ -53,10 +53,13 @@ def rewrite(
                 rows = event_rewrites.lock(db, tx, family, changes)
                 dropped = [event_rewrites.apply(db, tx, row, changes[row.log], epoch) for row in rows or ()]
             if rows is not None:
+                forks = event_rewrites.forks_by_base(family)
                 for row, counts in zip(rows, dropped, strict=True):
+                    # Without a mark where each fork begins, every fork of a chain would fold all of its ancestors.
+                    starts = [fork.base_count for fork in forks[row.log] if fork.log in changes]
                     # If this fails, readers and the next owner fold for themselves.
                     with suppress(CorruptLog, SessionNotFound, StoreBusy):
-                        _refold(live_sessions, row, epoch, counts)
+                        _refold(live_sessions, row, epoch, sorted({*counts, *starts}))
                 return Outcome(rows, {})
     return Outcome([], {id_of(row): "kept changing while it was being read" for row in affected})
 

@@ -88,6 +88,7 @@ class Fitter:
         self._given += fresh
         if self._given != messages:  # Quick, since a message is the same object until an edit.
             return False
+        preparer = preparer.for_messages(fresh)
         for start in range(0, len(fresh), _BATCH):
             batch = fresh[start : start + _BATCH]
             if not self._take_unchanged(batch):

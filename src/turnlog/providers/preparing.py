@@ -7,8 +7,11 @@ import msgspec
 
 from ..log import spellings
 from ..log.blocks import Attachment, Block, OtherBlock, Reasoning, Text, as_blocks
+from ..log.messages import Message
 from ..log.values import freeze
+from ..sessions.read.events import Events
 from . import media
+from .blobs_ahead import BlobsAhead
 from .media import Media
 from .native import Json, data_of, native_block
 from .rules import LARGE_SIDE, Rules
@@ -35,6 +38,11 @@ class Preparer(NamedTuple):
     rules: Rules
     attachment: Callable[[Media], Json | None]
     blob: Callable[[str], bytes] | None
+    events: Events | None = None
+
+    def for_messages(self, messages: list[Message]) -> "Preparer":
+        """Return a preparer that loads the attachments of `messages` together, if it is given them in order."""
+        return self if self.events is None else self._replace(blob=BlobsAhead(self.events, messages))
 
     def prepare(self, block: Block) -> Prepared:
         if isinstance(block, Text | Reasoning):

@@ -195,7 +195,7 @@ def _caught_up(
     keep_tokens = options.get("keepTokens")
     kept = within(messages, keep_tokens, options.get("keepMessages"), omissions)
     fitter, encoder = cached or (None, kind(header))
-    preparer = Preparer(kind.provider, encoder.rules, encoder.attachment, origin.blob)
+    preparer = Preparer(kind.provider, encoder.rules, encoder.attachment, origin.blob, origin.events)
     with collector_paused():
         if fitter is None or not fitter.extend(kept, preparer):
             fitter = Fitter(encoder.rules, _reserved(header), keep_tokens and 4 * keep_tokens)

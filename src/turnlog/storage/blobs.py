@@ -40,20 +40,9 @@ def save(tx: Transaction, log: int, uses: Iterable[BlobUse]) -> None:
             tx.execute("INSERT INTO blobs (hash, body) VALUES (?, ?) ON CONFLICT DO NOTHING", (key, stored))
 
 
-def load(db: Database, digest: str, log: int | None = None, count: int = 0) -> bytes | None:
-    """Return the bytes of a blob, or None. Raise `CorruptLog` if they do not match the hash.
-
-    If `log` is given, the blob is returned only if one of that log's own first `count` events names it.
-    """
-    key = encrypt_text(db, digest)
-    if log is None:
-        rows = db.query("SELECT body FROM blobs WHERE hash = ?", (key,))
-    else:
-        rows = db.query(
-            "SELECT b.body FROM blob_refs r JOIN blobs b ON b.hash = r.hash "
-            "WHERE r.log = ? AND r.hash = ? AND r.seq < ?",
-            (log, key, count),
-        )
+def load(db: Database, digest: str) -> bytes | None:
+    """Return the bytes of a blob, or None. Raise `CorruptLog` if they do not match the hash."""
+    rows = db.query("SELECT body FROM blobs WHERE hash = ?", (encrypt_text(db, digest),))
     return checked(rows[0][0], digest) if rows else None
 
 

@@ -21,7 +21,6 @@ from .database import Database, Result, Transaction
 from .encoding.codec import pack, unpack
 from .encryption.database import encrypt
 from .encryption.values import found_at
-from .logs import STILL_THERE, LogRow
 
 SUMMARY_SHELF = ""
 REPLACING = "ON CONFLICT (log, shelf) DO UPDATE SET format = excluded.format, body = excluded.body"
@@ -61,15 +60,6 @@ def load(db: Database, log: int) -> Rows:
     """Return a log's rows from all of its shelves."""
     shelves = db.query("SELECT body, format FROM checkpoints WHERE log = ?", (log,))
     return newest_rows(log, shelves)
-
-
-def load_for(db: Database, log: int, reader: LogRow) -> Rows:
-    """Return the rows of `log`, which is `reader` or one of its ancestors.
-
-    Nothing is returned if a restore has given the reader's number to another log.
-    """
-    sql = f"SELECT body, format FROM checkpoints WHERE log = ? AND {STILL_THERE}"
-    return newest_rows(log, db.query(sql, (log, reader.log, reader.header)))
 
 
 def load_older_format(db: Database, log: int) -> Rows:

@@ -5,9 +5,10 @@ projections' states, and a history mark holds the seqs of the messages in the hi
 from the events, so a damaged one is ignored.
 """
 
+from contextlib import suppress
 from itertools import accumulate
 from operator import sub
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,12 +16,18 @@ from ..log.errors import CorruptLog
 from ..log.open_state import OpenState
 from ..log.values import to_json
 from .checkpoints import Rows
-from .database import Database, Transaction
+from .database import Transaction
 from .encoding.codec import pack, unpack
 from .encryption.database import encrypt
 from .encryption.values import found_at
+from .logs import STILL_THERE
 
 STATE, HISTORY = "state", "history"
+LATEST = (
+    f"SELECT count, body FROM marks WHERE {STILL_THERE} AND log = ? AND kind = ? AND count <= ? "
+    "ORDER BY count DESC LIMIT 1"
+)
+"""The SQL for a log's last mark of a kind within its first so many events."""
 
 
 class Mark(NamedTuple):
@@ -55,16 +62,12 @@ def save(tx: Transaction, log: int, mark: Mark) -> None:
     )
 
 
-def latest_state(db: Database, log: int, count: int) -> tuple[int, State] | None:
-    """Return the count and the body of a log's last state mark within its first `count` events, or None."""
-    found = _latest(db, log, STATE, count)
-    return found and (found[0], decode_state(found[1]))
-
-
-def latest_history(db: Database, log: int, count: int) -> tuple[int, list[int]] | None:
-    """Return the count and the seqs of a log's last history mark within its first `count` events, or None."""
-    found = _latest(db, log, HISTORY, count)
-    return found and (found[0], decode_history(found[1]))
+def sound(log: int, kind: str, rows: list[Any]) -> tuple[int, bytes] | None:
+    """Return the count and the unpacked body of the mark that `LATEST` gave. Return None if it is absent or damaged."""
+    for count, body in rows:
+        with suppress(CorruptLog):
+            return count, unpack(found_at(body, "marks", log, kind, count))
+    return None
 
 
 def decode_state(unpacked: bytes) -> State:
@@ -75,16 +78,6 @@ def decode_state(unpacked: bytes) -> State:
 
 def decode_history(unpacked: bytes) -> list[int]:
     return list(accumulate(msgspec.json.decode(unpacked)))
-
-
-def _latest(db: Database, log: int, kind: str, count: int) -> tuple[int, bytes] | None:
-    sql = "SELECT count, body FROM marks WHERE log = ? AND kind = ? AND count <= ? ORDER BY count DESC LIMIT 1"
-    for found, body in db.query(sql, (log, kind, count)):
-        try:
-            return found, unpack(found_at(body, "marks", log, kind, found))
-        except CorruptLog:
-            break
-    return None
 
 
 _STATE = msgspec.json.Decoder(State)

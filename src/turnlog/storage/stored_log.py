@@ -7,8 +7,9 @@ number is used only if the log is still there.
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 
@@ -19,9 +20,11 @@ from ..log.header import SessionHeader
 from ..log.history import Entry
 from ..log.open_state import OpenState
 from . import blobs, checkpoints, logs, marks
+from .batched import answers
 from .database import Database
 from .encoding.messages import decode_entries
 from .encoding.segments import MESSAGE_PART, OpenSegment, Segment
+from .encryption.database import encrypt_text
 from .logs import STILL_THERE, LogRow
 from .read_ahead import ReadAhead
 from .segment_table import ALL_PARTS, NO_CHUNKS, ONLY_MESSAGES, ONLY_OTHERS, START_OF_HOLDER, segment_of
@@ -30,10 +33,34 @@ _NEWEST_FIRST = (
     f"SELECT start, stop, {ONLY_MESSAGES} FROM segments WHERE {STILL_THERE} AND log = ? AND start < ? "
     "ORDER BY start DESC LIMIT ?"
 )
-_ANCESTOR = f"SELECT {logs.COLUMNS} FROM logs WHERE {STILL_THERE} AND log = ?"
+_IN_RANGE = f"log = ? AND start < ? AND start >= {START_OF_HOLDER}"
+_SIZE = "coalesce(length(others), 0) + coalesce(length(messages), 0) + coalesce(length(chunks), 0)"
+_MOST_SMALL, _SMALL_SIZE = 300, 128 * 1024
+_SMALL_RANGE = f"""
+SELECT start, stop, {{parts}} FROM segments WHERE {STILL_THERE} AND {_IN_RANGE} AND {_SMALL_SIZE} > (
+    SELECT sum(size) FROM (SELECT {_SIZE} AS size FROM segments WHERE {_IN_RANGE} ORDER BY start LIMIT {_MOST_SMALL}) s)
+ORDER BY start LIMIT {_MOST_SMALL}"""
+"""The SQL for the segments of a range, or for none if they are too large to hold along with many other ranges."""
+_ANCESTORS = f"""
+WITH RECURSIVE ancestors (member, depth) AS (
+    SELECT CAST(? AS BIGINT), 1
+    UNION ALL SELECT base, depth + 1 FROM ancestors JOIN logs ON log = member WHERE base < log AND depth < ?)
+SELECT {logs.COLUMNS} FROM logs WHERE log IN (SELECT member FROM ancestors) AND {STILL_THERE}"""
+_SHELVES = f"SELECT body, format FROM checkpoints WHERE {STILL_THERE} AND log = ?"
+_BLOB = (
+    "SELECT b.body FROM blob_refs r JOIN blobs b ON b.hash = r.hash "
+    f"WHERE {STILL_THERE} AND r.log = ? AND r.hash = ? AND r.seq < ?"
+)
+_BLOBS_NAMED = f"SELECT hash FROM blob_refs WHERE {STILL_THERE} AND log = ? AND seq < ?"
+_NEAREST = 2
+"""Most questions need no more ancestors than this, so only those beyond them are read in batches."""
 _BATCH = 32
 _WORTH_KEEPING = 128 * 1024
 """A segment of fewer stored bytes than this stays decoded in memory after a read."""
+
+T = TypeVar("T")
+Extent: TypeAlias = tuple[LogRow, int]
+"""A log, with the seq at which its share of another's events ends."""
 
 
 class SavedRows(NamedTuple):
@@ -58,7 +85,10 @@ class StoredLog:
         self.read_ahead: ReadAhead | None = None
         """What was read along with `row`, for the log's owner."""
         self.header = header or self._header_of(row)
+        self.went_far_back = False
+        """Whether some read has had to look beyond the log's parent."""
         self._ancestors: dict[int, LogRow] = {}
+        self._inherited_blobs: dict[str, Extent] | None = None
         self._recent: tuple[OpenSegment, int] | None = None
 
     @classmethod
@@ -70,16 +100,21 @@ class StoredLog:
     def incarnation(self) -> str:
         return incarnation_of(self.row.log, self.row.rewrites, self.row.header, self.generation)
 
-    def lineage(self, count: int) -> Iterator[tuple[LogRow, int]]:
+    def lineage(self, count: int) -> Iterator[Extent]:
         """Yield this log and then each ancestor, with how many of its events are among this log's first `count`."""
         row = self.row
         yield row, count
         while row.base is not None:
             count = min(count, row.base_count)
-            base = self._ancestors.get(row.base) or next(map(LogRow._make, self._query(_ANCESTOR, row.base)), None)
+            if row.base not in self._ancestors:
+                depth = 64 * len(self._ancestors) or _NEAREST
+                found = self.db.query(_ANCESTORS, (row.base, depth, self._anchor.log, self._anchor.header))
+                self._ancestors |= {each[0]: LogRow._make(each) for each in found}
+            base = self._ancestors.get(row.base)
             if base is None or base.log >= row.log > 0:
                 raise self._missing(0, count)
-            row = self._ancestors[base.log] = base
+            self.went_far_back |= row is not self.row
+            row = base
             yield row, count
 
     def events(self, start: int, stop: int, selection: Selection, *, preload: bool = False) -> Iterator[Event[Any]]:
@@ -102,22 +137,26 @@ class StoredLog:
 
     def entries_around(self, seqs: list[int], count: int) -> Iterator[Entry]:
         """Yield the history entries of each segment that holds one of `seqs`, which are all below `count`."""
-        extents, done = iter(self._extents(min(seqs, default=count), count)), 0
-        row, shared = self.row, 0
+        first = min(seqs, default=count)
+        extents, done = self._with_segments(self._extents(first, count), first, ONLY_MESSAGES), 0
+        row, shared, at_hand = self.row, 0, list[Segment]()
         for seq in sorted(seqs):
             while seq >= shared:
-                row, shared = next(extents)
+                (row, shared), at_hand = next(extents)
             if seq >= done:
-                for segment in self._own_segments(row, seq, seq + 1, ONLY_MESSAGES):
+                holder = [segment for segment in at_hand if segment.start <= seq < segment.stop]
+                for segment in self._own_segments(row, seq, seq + 1, ONLY_MESSAGES, holder):
                     done = min(segment.stop, shared)
                     yield from (entry for entry in self._entries(segment) if entry.seq < done)
 
     def entries_before(self, stop: int) -> Iterator[Entry]:
         """Yield the history entries before seq `stop`, newest first."""
         limit = 2
-        for row, _ in self.lineage(stop):
+        extents = ((row, shared) for row, shared in self.lineage(stop) if shared > row.base_count)
+        for (row, _), at_hand in self._with_segments(extents, 0, ONLY_MESSAGES) if stop > 0 else ():
+            found = at_hand[::-1] if at_hand and at_hand[-1].stop >= stop else []
             while stop > row.base_count:
-                found = [segment_of(row.log, each) for each in self._query(_NEWEST_FIRST, row.log, stop, limit)]
+                found = found or self._segments_of(row, _NEWEST_FIRST, stop, limit)
                 if not found:
                     raise self._missing(row.base_count, stop)
                 for segment in found:
@@ -125,7 +164,7 @@ class StoredLog:
                         raise self._missing(segment.stop, stop)
                     yield from (entry for entry in reversed(self._entries(segment)) if entry.seq < stop)
                     stop = segment.start
-                limit = min(limit * 4, _BATCH)
+                found, limit = [], min(limit * 4, _BATCH)
             if stop <= 0:
                 return
 
@@ -134,68 +173,117 @@ class StoredLog:
 
         An ancestor's segment can run on past the fork, with events that are not this log's.
         """
-        for row, shared in self._extents(start, stop):
-            for segment in self._own_segments(row, max(start, row.base_count), shared, parts):
+        for (row, shared), at_hand in self._with_segments(self._extents(start, stop), start, parts):
+            for segment in self._own_segments(row, max(start, row.base_count), shared, parts, at_hand):
                 yield segment, min(segment.stop, shared)
 
     def open_state_before(self, count: int) -> tuple[int, OpenState]:
         """Return the last open state that is stored within the first `count` events, as (events covered, state)."""
+        found = self._marks(marks.STATE, self.lineage(count))
         for row, shared in self.lineage(count):
             if row.count == shared and (head := logs.unpack_head(row.head)) is not None:
                 return shared, head.open_state
-            if shared > row.base_count and (mark := marks.latest_state(self.db, row.log, shared)):
-                self._confirm()
-                return mark[0], mark[1].open_state
+            if mark := next(found):
+                return mark[0], marks.decode_state(mark[1]).open_state
         return 0, OpenState()
 
     def history_before(self, count: int) -> tuple[int, list[int]]:
         """Return the last history mark within the first `count` events, as (events covered, message seqs)."""
-        for row, shared in self.lineage(count):
-            if row is self.row and self.read_ahead is not None and not self.read_ahead.has_history_mark:
-                continue
-            if shared > row.base_count and (mark := marks.latest_history(self.db, row.log, shared)):
-                self._confirm()
-                return mark
+        has_none = self.read_ahead is not None and not self.read_ahead.has_history_mark
+        for mark in self._marks(marks.HISTORY, islice(self.lineage(count), has_none, None), alone=0):
+            if mark:
+                return mark[0], marks.decode_history(mark[1])
         return 0, []
 
     def saved_rows(self, count: int) -> Iterator[SavedRows]:
         """Yield the projection states that were saved within the first `count` events, latest first."""
-        for row, shared in self.lineage(count):
-            if not row.log or not shared:
-                continue
+
+        def extents() -> Iterator[Extent]:
+            return ((row, shared) for row, shared in self.lineage(count) if row.log and shared)
+
+        ahead = self.read_ahead if count == self.row.count else None
+        unread = ((row, (row.log,)) for row, _ in extents() if row is not self.row or ahead is None)
+        shelves, found = self._answers(_SHELVES, unread, 1 + _NEAREST), self._marks(marks.STATE, extents())
+        for row, shared in extents():
             header = self.header if row is self.row else self._header_of(row)
-            if row is self.row and shared == row.count and (ahead := self.read_ahead) is not None:
-                rows = checkpoints.newest_rows(row.log, ahead.shelves)
-            else:
-                rows = checkpoints.load_for(self.db, row.log, self._anchor)
+            rows = checkpoints.newest_rows(row.log, ahead.shelves if ahead and row is self.row else next(shelves)[1])
             yield SavedRows(header, {k: r for k, r in rows.items() if r.seq < shared})
-            if mark := marks.latest_state(self.db, row.log, shared):
-                self._confirm()
-                yield SavedRows(header, mark[1].rows)
+            if mark := next(found):
+                yield SavedRows(header, marks.decode_state(mark[1]).rows)
 
     def blob(self, digest: str, count: int) -> bytes | None:
         """Return the bytes of a blob, or None unless one of the first `count` events names it."""
-        found = (blobs.load(self.db, digest, row.log, shared) for row, shared in self.lineage(count))
-        body = next((body for body in found if body is not None), None)
-        if body is not None:
-            self._confirm()
-        return body
+        for _, body in self._bodies([digest], count):
+            return blobs.checked(body, digest)
+        if not self.db.query(f"SELECT 1 WHERE {STILL_THERE}", (self._anchor.log, self._anchor.header)):
+            raise self._gone()
+        return None
+
+    def blobs(self, digests: list[str], count: int) -> dict[str, bytes]:
+        """Do as `blob` does for several blobs at once. Any that is missing or damaged is left out."""
+        found = {}
+        for digest, body in self._bodies(digests, count):
+            with suppress(CorruptLog):
+                found[digest] = blobs.checked(body, digest)
+        return found
+
+    def _bodies(self, digests: list[str], count: int) -> Iterator[tuple[str, bytes]]:
+        """Yield the hash and the stored body of each of the blobs that one of the first `count` events names."""
+        keys = {digest: encrypt_text(self.db, digest) for digest in digests}
+        own = [(digest, (self.row.log, key, count)) for digest, key in keys.items()]
+        for digest, rows in self._answers(_BLOB, own):
+            if rows:
+                del keys[digest]
+                yield digest, rows[0][0]
+        if keys and self.row.base is not None:
+            where = {digest: self._holder_of(key) for digest, key in keys.items()}
+            asked = [(digest, (at[0].log, keys[digest], min(at[1], count))) for digest, at in where.items() if at]
+            yield from ((digest, rows[0][0]) for digest, rows in self._answers(_BLOB, asked) if rows)
+
+    def _holder_of(self, key: str) -> Extent | None:
+        """Return the oldest ancestor whose events name a blob. Its ancestors are asked once, for all of their blobs."""
+        if self._inherited_blobs is None:
+            ancestors = islice(self.lineage(self.row.base_count), 1, None)
+            found = self._answers(_BLOBS_NAMED, (((row, shared), (row.log, shared)) for row, shared in ancestors))
+            self._inherited_blobs = {key: extent for extent, rows in found for (key,) in rows}
+        return self._inherited_blobs.get(key)
+
+    def _marks(
+        self, kind: str, extents: Iterable[Extent], alone: int = 1 + _NEAREST
+    ) -> Iterator[tuple[int, bytes] | None]:
+        """Yield the count and the body of each extent's last mark, or None if it has none."""
+        asked = ((row, (row.log, kind, shared)) for row, shared in extents)
+        return (marks.sound(row.log, kind, rows) for row, rows in self._answers(marks.LATEST, asked, alone))
+
+    def _with_segments(
+        self, extents: Iterable[Extent], start: int, parts: str
+    ) -> Iterator[tuple[Extent, list[Segment]]]:
+        """Yield each extent with its first segments from seq `start` on, if those came cheaply along with others'."""
+        extents = iter(extents)
+        for extent in islice(extents, _NEAREST):
+            yield extent, []
+        asked = (((row, shared), (row.log, shared, row.log, max(start, row.base_count)) * 2) for row, shared in extents)
+        for extent, rows in self._answers(_SMALL_RANGE.format(parts=parts), asked):
+            yield extent, [segment_of(extent[0].log, each) for each in rows]
 
     @property
     def _anchor(self) -> LogRow:
         """The row that shows that no restore has reused this log's number, or that of any ancestor."""
         return self.row if self.parent is None else self.parent.row
 
-    def _query(self, sql: str, *values: object) -> list[Any]:
-        """Run a statement whose first condition is `STILL_THERE`."""
-        return self.db.query(sql, (self._anchor.log, self._anchor.header, *values))
+    def _segments_of(self, row: LogRow, sql: str, *values: object) -> list[Segment]:
+        """Run a query for segments, whose first conditions are `STILL_THERE` and the log's number."""
+        found = self.db.query(sql, (self._anchor.log, self._anchor.header, row.log, *values))
+        return [segment_of(row.log, each) for each in found]
 
-    def _confirm(self) -> None:
-        """Raise `SessionNotFound` if the log is gone, since what was just read by number may be another's."""
-        if not self._query(f"SELECT 1 WHERE {STILL_THERE}"):
-            raise self._gone()
+    def _answers(
+        self, sql: str, asked: Iterable[tuple[T, tuple[Any, ...]]], alone: int = 0
+    ) -> Iterator[tuple[T, list[Any]]]:
+        """Do as `batched.answers` does, for a statement whose first condition is `STILL_THERE`."""
+        anchor = self._anchor.log, self._anchor.header
+        return answers(self.db, sql, ((thing, (*anchor, *values)) for thing, values in asked), alone=alone)
 
-    def _extents(self, start: int, stop: int) -> list[tuple[LogRow, int]]:
+    def _extents(self, start: int, stop: int) -> list[Extent]:
         """Return the logs that hold a range, oldest first, each with the seq at which its share ends."""
         extents = []
         for row, shared in self.lineage(stop) if start < stop else ():
@@ -205,21 +293,23 @@ class StoredLog:
                 break
         return extents[::-1]
 
-    def _own_segments(self, row: LogRow, start: int, stop: int, parts: str) -> Iterator[Segment]:
-        """Yield the segments that cover a range of the events stored under `row`. Raise at a gap."""
+    def _own_segments(
+        self, row: LogRow, start: int, stop: int, parts: str, at_hand: list[Segment]
+    ) -> Iterator[Segment]:
+        """Yield the segments that cover a range of the events stored under `row`. Raise at a gap.
+
+        `at_hand` are the first of them, if any have been read already.
+        """
         ahead = self.read_ahead if row is self.row and parts != ALL_PARTS else None
         if ahead is not None and (covering := ahead.covering(start, stop)) is not None:
             yield from covering
             return
-        sql = (
-            f"SELECT start, stop, {parts} FROM segments WHERE {STILL_THERE} AND log = ? AND start < ? AND start >= "
-            f"{START_OF_HOLDER} ORDER BY start LIMIT ?"
-        )
+        sql = f"SELECT start, stop, {parts} FROM segments WHERE {STILL_THERE} AND {_IN_RANGE} ORDER BY start LIMIT ?"
         while start < stop:
-            rows = self._query(sql, row.log, stop, row.log, start, _BATCH)
-            if not rows:
+            found, at_hand = at_hand or self._segments_of(row, sql, stop, row.log, start, _BATCH), []
+            if not found:
                 raise self._missing(start, stop)
-            for segment in [segment_of(row.log, each) for each in rows]:
+            for segment in found:
                 if not segment.start <= start < segment.stop:
                     raise self._missing(start, segment.start if segment.start > start else stop)
                 start = segment.stop

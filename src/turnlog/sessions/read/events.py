@@ -85,3 +85,8 @@ class Events(Sequence[Event[Any]]):
 def blob_of(events: Events, digest: str) -> bytes:
     """Return the bytes of an image or a file that one of `events` names."""
     return events._prefix().blob(digest)  # noqa: SLF001
+
+
+def blobs_of(events: Events, digests: list[str]) -> dict[str, bytes]:
+    """Return the bytes of several images or files at once. Any that is missing or damaged is left out."""
+    return events._prefix().blobs(digests)  # noqa: SLF001

@@ -123,6 +123,11 @@ class Prefix:
             raise BlobNotFound(f"session {self.header.id!r} holds no image or file with hash {digest!r:.80}.")
         return body
 
+    def blobs(self, digests: list[str]) -> dict[str, bytes]:
+        """Return those of the blobs that stored events name, by hash. Any that is missing or damaged is left out."""
+        in_tail = {use.hash for use in self._tail_blobs}
+        return self.stored.blobs([each for each in digests if is_hash(each) and each not in in_tail], self._durable)
+
     def _indexed(self, seqs: list[int], count: int) -> list[Message]:
         """Return the messages that an index of the history lists by their seqs."""
         wanted = dict.fromkeys(seqs)

@@ -18,17 +18,19 @@ from ...log.header import SessionHeader
 from ...log.history_shape import HistoryShape
 from ...log.repair import Recovery, repair
 from ...log.values import freeze
+from ...projections.registry import rows_of
 from ...storage import commits, deletion, logs
 from ...storage.blobs import BlobUse, first_missing
 from ...storage.commits import Commit, Receipt
 from ...storage.database import Database, Transaction
 from ...storage.logs import LogRow
-from ...storage.marks import history_mark
+from ...storage.marks import State, history_mark, state_mark
 from ...storage.openings import Creation
 from ...storage.stored_log import StoredLog
 from ..read.events import Events, blob_of
 from ..read.prefix import Prefix
 from .buffer import WriteBuffer
+from .checkpointer import stored_rows
 from .forked_calls import drop_approvals
 from .policy import SEAL_SIZE, touch
 
@@ -100,6 +102,10 @@ class NewLog:
         stored.parent = None if parent is None else parent.stored
         buffer = open_buffer(stored)
         buffer.scheduled = True  # This keeps the background thread away until the log has been saved.
+        if stored.went_far_back:  # Without a mark here, each fork of a chain would fold all of its ancestors.
+            with buffer.lock:
+                rows = stored_rows(rows_of(buffer.cells.current(buffer.cells.driven())))
+            buffer.add_mark(state_mark(count, State(buffer.open_state, rows)))
         return cls(db, buffer, parent)
 
     @classmethod
