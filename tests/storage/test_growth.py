@@ -1,5 +1,6 @@
 """What a question costs must follow the question, and not the size of the store. Work is counted, never timed."""
 
+import random
 from datetime import timedelta
 
 import pytest
@@ -13,7 +14,7 @@ from turnlog.log.header import new_header
 from turnlog.operations import verify
 from turnlog.providers import anthropic
 from turnlog.storage import logs, search_candidates, session_list, store_scans
-from turnlog.storage.backends.sqlite.database import SqliteDatabase
+from turnlog.storage.backends.sqlite.database import Connection, SqliteDatabase
 
 COMMON, RARE = {"app": "chat"}, {"user": "ann"}
 YEAR = timedelta(days=365)
@@ -176,3 +177,45 @@ def test_a_request_takes_the_same_round_trips_with_50_images_as_with_2(cluster, 
             trips.clear()
             assert len(images_in(anthropic.request(store.read(session.id), model="m", max_tokens=5))) == count
             assert len(trips) == 5
+
+
+def test_a_reply_with_many_large_calls_is_not_written_again_as_each_one_runs(monkeypatch):
+    written, execute, rng = [], Connection.execute, random.Random(1)
+
+    def counting(connection, sql, parameters=()):
+        written.extend(len(value) for value in parameters if isinstance(value, bytes))
+        return execute(connection, sql, parameters)
+
+    monkeypatch.setattr(Connection, "execute", counting)
+    with turnlog.open(":memory:") as store:
+        with store.create("s") as session, session.turn("Write.") as turn, turn.step() as step:
+            for n in range(60):
+                step.tool_call_delta(f"c{n}", "write", f'{{"text":"{rng.randbytes(25_000).hex()}"}}')
+            calls = step.reply().tool_calls
+            for call in calls:
+                with step.tool(call) as run:
+                    if call is calls[30]:
+                        assert verify(store).ok
+                        with store.fork("s") as fork:
+                            assert sum(len(message.tool_results) for message in fork.derive_messages()) == 60
+                    run.result("ok")
+        assert verify(store).ok
+    assert sum(written) < 5 * 60 * 50_000
+
+
+def test_a_turn_whose_calls_are_too_large_for_the_head_can_be_cancelled_and_repaired(url, old_release):
+    def play(store):
+        with store.create("s") as session, session.turn("Write.") as turn:
+            with turn.step() as step:
+                step.tool_call_delta("c", "write", f'"{"x" * 200_000}"')
+                with step.tool(step.reply().tool_calls[0]) as run:
+                    assert logs.find(store._db, "s").head is None
+                    old_release.run(f"fork = turnlog.open({str(url)!r}).fork('s')")
+                    assert old_release.run("result = fork.derive_messages()[-1].tool_results[0].tool_call_id") == "c"
+                    assert store.cancel("s")
+                    run.result("ok")
+            with turn.step():
+                pass
+
+    with turnlog.open(url) as store, pytest.raises(turnlog.TurnCancelled):
+        play(store)

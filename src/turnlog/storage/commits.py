@@ -29,7 +29,7 @@ class Commit:
     start: int
     stop: int
     segments: list[Segment]
-    head: bytes
+    head: bytes | None
     columns: dict[str, int | None]
     """Only those of `state`, `touched` and `owner` that change, because setting a column rewrites its indexes."""
     merge_from: int | None

@@ -297,7 +297,7 @@ def save_header(tx: Transaction, row: LogRow, packed: bytes) -> bytes:
     return stored
 
 
-def save_head(tx: Transaction, row: LogRow, head: bytes) -> None:
+def save_head(tx: Transaction, row: LogRow, head: bytes | None) -> None:
     tx.execute("UPDATE logs SET head = ? WHERE log = ?", (encrypt(tx, head, "head", row.log, row.count), row.log))
 
 

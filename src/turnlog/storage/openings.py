@@ -91,7 +91,7 @@ class Creation:
 
     row: LogRow
     header: SessionHeader
-    head: bytes
+    head: bytes | None
     checkpoint: checkpoints.Update | None
 
     def send(self, db: Database, tx: Transaction) -> Reader:

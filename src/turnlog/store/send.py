@@ -130,4 +130,4 @@ def _request_cancel(db: Database, tx: Transaction, row: logs.LogRow) -> bool:
     head = logs.unpack_head(row.head)
     turn = head.open_state.turn if head is not None and head.open_state.in_turn else None
     inbox.post(tx, row, inbox.CancelRequest(turn, time_ns=0), None)
-    return turn is not None
+    return row.state == logs.UNFINISHED if head is None else turn is not None

@@ -34,7 +34,17 @@ from ...storage.logs import Head, Tail, unpack_head
 from ...storage.stored_log import StoredLog
 from ..read.prefix import Prefix
 from .checkpointer import Checkpointer
-from .policy import MAX_BUFFERED, Merge, is_stale, merges_at_close, next_tail, touch
+from .policy import (
+    MAX_BUFFERED,
+    SEAL_SIZE,
+    Merge,
+    arguments_size,
+    is_stale,
+    is_worth_storing,
+    merges_at_close,
+    next_tail,
+    touch,
+)
 
 logger = logging.getLogger("turnlog")
 
@@ -105,6 +115,7 @@ class WriteBuffer:
         self._delivered: list[int] = []
         self._writes: list[Write] = []
         self._size = 0
+        self._size_since_mark = 0
         self._cut_items = 0
         self._open_run: Run | None = None
         self._in_flight: _InFlight | None = None
@@ -345,7 +356,10 @@ class WriteBuffer:
             head, merge_from = Head(self.open_state, tail), self._tail.start
             # Later chunks must not join a run that this commit holds.
             self._open_run, self._cut_items = None, len(items)
-        if merge is Merge.SEAL:
+        # The arguments of open calls are in the log already, and can be far larger than what a commit adds.
+        self._size_since_mark += size
+        if merge is Merge.SEAL and arguments_size(head.open_state) <= max(self._size_since_mark, SEAL_SIZE):
+            self._size_since_mark = 0
             new_marks.append(marks.state_mark(stop, marks.State(head.open_state, update.rows if update else {})))
         merging = merge is not Merge.NONE and merge_from != self.durable
         # A session that is opened for one turn closes next. If that will merge, this commit fetches the segments.
@@ -359,7 +373,7 @@ class WriteBuffer:
                 batch.pack(fast=bulk, loose=merge is Merge.NONE or (merging and batch is batches[0]))
                 for batch in batches
             ],
-            head=head.pack(),
+            head=head.pack() if closing or is_worth_storing(head.open_state) else None,
             columns=self._columns(head, [] if bulk else items, closing=closing),
             merge_from=merge_from if merging else None,
             blobs=blobs,

@@ -7,12 +7,14 @@ import enum
 import time
 from dataclasses import dataclass
 
+from ...log.open_state import OpenState
 from ...storage.logs import Tail
 
 MAX_BUFFERED = 512 * 1024 * 1024
 SEAL_SIZE = 320 * 1024
 """The size, as `append` measures it, at which the tail becomes a finished segment: some 35 turns."""
 _MOST_SEGMENTS = 256
+_LARGEST_HEAD, _CALL_SIZE = 128 * 1024, 64
 _WORTH_MERGING = 1024
 _STREAMING_MICROSECONDS = 1_000_000
 _BURST_MICROSECONDS = 10_000
@@ -57,6 +59,22 @@ def next_tail(tail: Tail, stop: int, size: int, *, streaming: bool, closing: boo
 def merges_at_close(tail: Tail, stop: int) -> bool:
     """Return whether closing a log that has this tail, and ends at seq `stop`, would merge it."""
     return next_tail(tail, stop, 0, streaming=False, closing=True)[1] is Merge.TIDY
+
+
+def arguments_size(open_state: OpenState) -> int:
+    """Return about how many bytes the calls of an open state take."""
+    return sum([_CALL_SIZE + len(call.arguments) for call in open_state.calls + open_state.unknown])
+
+
+def is_worth_storing(open_state: OpenState) -> bool:
+    """Return whether a commit in the middle of a session stores its head. Without one, readers fold from a mark.
+
+    A head repeats the arguments of every open call, so a reply with many large calls would be written again as each
+    one runs. It is always stored for approvals and streams, which some jobs know of only from the head.
+    """
+    if arguments_size(open_state) <= _LARGEST_HEAD:
+        return True
+    return open_state.stream_start is not None or any(call.stage == "deferred" for call in open_state.calls)
 
 
 def touch(last: int = 0) -> int:
