@@ -26,6 +26,9 @@ def broken(turn):
     return 1 / 0
 
 number = 5
+
+import turnlog
+worker = turnlog.Worker(turnlog.open("own.db"), broken, queue="own", attempts=1)
 """
 needs_signals = pytest.mark.skipif(WINDOWS, reason="Windows cannot send SIGTERM to a process")
 
@@ -38,7 +41,8 @@ def app(tmp_path, monkeypatch):
 
 @contextmanager
 def working(path, *args):
-    command = [sys.executable, "-m", "turnlog.cli", "--store", str(path), "work", *args]
+    store = [] if path is None else ["--store", str(path)]
+    command = [sys.executable, "-m", "turnlog.cli", *store, "work", *args]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield process
@@ -70,6 +74,13 @@ def test_a_handlers_error_is_printed_with_where_it_was_raised(store, path):
         assert "in broken" in process.stderr.read()
 
 
+def test_a_named_worker_keeps_its_own_store_and_options(tmp_path):
+    with turnlog.open("own.db") as own, working(None, "app:worker") as process:
+        assert outcome_of(own, own.submit("s", "Hello", queue="own")).status == "failed"
+        assert "'own' of" in process.stdout.readline()
+    assert not (tmp_path / "turnlog.db").exists()
+
+
 def test_release_frees_what_a_copy_left_held(store, path, tmp_path):
     submission = store.submit("s", "hi")
     assert "--release" in cli(path, "copy", path, tmp_path / "new.db").stderr
@@ -87,6 +98,8 @@ def test_release_frees_what_a_copy_left_held(store, path, tmp_path):
         (["app:missing"], "cannot load"),
         (["app:number"], "not a function"),
         (["app:agent", "--concurrency", "0"], "concurrency"),
+        (["app:worker", "--queue", "other"], "--queue would have no effect"),
+        (["app:worker"], "--store would have no effect"),
     ],
 )
 def test_a_bad_command_line_is_refused(path, args, cause):

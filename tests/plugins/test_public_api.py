@@ -9,5 +9,5 @@ THREADS = {"ProcessLock", "take_part", "collecting", "run_later"}
 
 
 def test_the_jsonl_plugin_uses_the_public_api_and_helpers_that_know_no_store():
-    found = {name for names in private_uses_by_file("plugins").values() for name in names}
+    found = {name for names in private_uses_by_file("plugins", "*.py").values() for name in names}
     assert found == FILE_FORMAT | FILES | THREADS

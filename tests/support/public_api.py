@@ -42,8 +42,8 @@ def private_uses(source, package):
     return found
 
 
-def private_uses_by_file(folder):
-    files = [file.relative_to(SOURCES.parent) for file in (SOURCES / folder).rglob("*.py")]
+def private_uses_by_file(folder, pattern="**/*.py"):
+    files = [file.relative_to(SOURCES.parent) for file in (SOURCES / folder).glob(pattern)]
     return {
         str(file): private_uses((SOURCES.parent / file).read_text("utf-8"), ".".join(file.parent.parts))
         for file in files

@@ -1,5 +1,6 @@
 """These classes are the built-in event types. Fields that they do not name stay in `event.data`."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
 from msgspec import field
@@ -10,6 +11,8 @@ from .payloads import Payload
 from .values import FrozenDict
 
 Role: TypeAlias = Literal["system", "user", "assistant"]
+TraceParent: TypeAlias = Mapping[str, str]
+"""The W3C Trace Context headers that name a span. They are stored so that another process can join its trace."""
 
 CHUNK = "assistant/chunk"
 MESSAGE_TYPES = frozenset(

@@ -1,6 +1,7 @@
-"""The plugins that come with turnlog. They reach a store only through its public API."""
+"""The plugins that come with turnlog."""
 
 from .jsonl import JsonlPlugin
 from .session_file import load_jsonl
+from .telemetry.plugin import OpenTelemetryPlugin
 
-__all__ = ["JsonlPlugin", "load_jsonl"]
+__all__ = ["JsonlPlugin", "OpenTelemetryPlugin", "load_jsonl"]

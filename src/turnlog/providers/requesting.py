@@ -59,6 +59,8 @@ class _Memory:
 
     lock: threading.RLock = field(default_factory=threading.RLock)
     asked: _Asked | None = None
+    in_use: tuple[tuple[int, int], Json] | None = None
+    """The step of the latest request, and its header as it is logged."""
 
 
 _MEMORIES: "weakref.WeakKeyDictionary[Recorder, _Memory]" = weakref.WeakKeyDictionary()
@@ -134,6 +136,14 @@ def sealed(recorder: Recorder, provider: str, content: list[Json]) -> tuple[list
         return asked.encoder.seal(content, asked.request, asked.ending), asked.encoder.model
 
 
+def header_in_use(recorder: Recorder) -> Json:
+    """Return the header of the request that was built in the session's latest step. It is empty if none was."""
+    memory = _MEMORIES.get(recorder)
+    step, header = (memory and memory.in_use) or (None, {})
+    open_state = recorder.buffer.open_state
+    return header if step == (open_state.turn, open_state.step) else {}
+
+
 def _of_cut(kind: type[Encoder], header: Json, cut: Cut, prompt: list[Message], omissions: list[Omission]) -> Json:
     """Build the request for a cut's summary. The budget is applied to the cut, so `prompt` cannot crowd it out."""
     options = dict(header.get("options") or {})
@@ -169,6 +179,7 @@ def _live(kind: type[Encoder], header: Json, session: Session, omissions: list[O
             encoders.pop(oldest, None)
         encoders[key] = encoding
         memory.asked = _Asked(_step(open_state), encoder, request, ending)
+        memory.in_use = _step(open_state), draft.data
     # Outside the lock, since a listener that this append waits for may itself ask for a request.
     history, seq, spelt = recorder.history, open_state.request_header, to_json(draft.data)
     if seq is not None and seq != history.request_header[0]:

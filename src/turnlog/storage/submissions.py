@@ -36,6 +36,7 @@ class Body(msgspec.Struct, omit_defaults=True):
     data: Any = None
     time: int | None = None
     error: str | None = None
+    trace: dict[str, str] | None = None
 
 
 class _Columns(NamedTuple):

@@ -61,6 +61,16 @@ def holders(db: Database, tx: Transaction, queue: bytes) -> list[Holder]:
     return [Holder._make(row) for row in running.fetchall() + blocked.fetchall()]
 
 
+def backlog(db: Database) -> list[tuple[bytes, int, int]]:
+    """Return for each queue how many submissions wait to run, and for how many milliseconds one has been due."""
+    rows = db.query(
+        f"SELECT queue, count(*), coalesce({NOW_MS[db.dialect]} - min(due), 0) FROM submissions "
+        "WHERE stage IS NOT NULL AND (stage IN ('ready', 'behind') OR "
+        f"due <= {NOW_MS[db.dialect]}) GROUP BY queue"
+    )
+    return [(bytes(queue), count, max(age, 0)) for queue, count, age in rows]
+
+
 def evict(tx: Transaction, log: int) -> None:
     """Take a log from its dead owner. The new epoch locks that owner out, in case it was only frozen."""
     tx.execute("UPDATE logs SET owner = NULL, epoch = ? WHERE log = ?", (logs.new_epoch(), log))

@@ -14,7 +14,7 @@ from ..log.attachments import inline_blobs
 from ..log.blocks import Content, as_blocks, text_of
 from ..log.errors import InvalidInput, QueueFull, SessionExists, SessionNotFound
 from ..log.events import EVERYTHING, now_ms
-from ..log.header import checked_text, new_header
+from ..log.header import SessionHeader, checked_text, new_header
 from ..log.strict_json import MAX_EVENT_SIZE, snapshot
 from ..runtime.sync_async import Pause, Steps, Wait
 from ..sessions.ownership.live_sessions import LiveSessions
@@ -70,11 +70,27 @@ def submit(
     check: logs.Check = logs.any_log,
 ) -> Submission:
     """Store a submission, together with its session if that is new. `check` can refuse either kind of session."""
-    db = live_sessions.db
     header = new_header(id, created_at=now_ms(), cwd=cwd, parent=None, labels=labels, inherited_event_count=0)
     queue, body = checked_name(queue, "queue"), _checked_body(prompt, key, before, data)
+    observer = live_sessions.store_listeners.observer
+    observed = None if observer is None else observer.submitting(header.id, queue)
+    if observed is None:
+        return _store(live_sessions, header, queue, body, check)
+    trace_parent, leaving = observed
+    body.trace = None if trace_parent is None else dict(trace_parent)
+    try:
+        submission = _store(live_sessions, header, queue, body, check)
+    except BaseException as error:
+        leaving(error)
+        raise
+    leaving(None)
+    return submission
+
+
+def _store(live_sessions: LiveSessions, header: SessionHeader, queue: str, body: Body, check: logs.Check) -> Submission:
+    db = live_sessions.db
     upgrade(db)
-    if before is not None:
+    if body.before is not None:
         live_sessions.settle(lambda buffer: buffer.header.id == header.id)
     new: NewLog | None = None
     while True:

@@ -4,6 +4,7 @@ import os
 import pkgutil
 import sys
 import traceback
+from typing import Any
 
 import click
 
@@ -38,15 +39,20 @@ def command(
 ) -> None:
     """Answer submitted prompts with your handler. SIGTERM or Ctrl-C stops it, and a second one ends the grace period.
 
-    MODULE:NAME is a function that takes a turn. With --release it may be left out, and then nothing is run.
+    MODULE:NAME is a function that takes a turn, or a Worker, which has its own store and options. With --release it
+    may be left out, and then nothing is run.
     """
     if handler is None and not release:
         raise InvalidInput("name the handler to run as MODULE:NAME, such as app:agent, or pass --release.")
     loaded = None if handler is None else _load(handler)
-    store = open_store(create=not release)  # So that it can be started before anything is submitted.
-    worker = None
-    if loaded is not None:
-        worker = Worker(store, loaded, concurrency=concurrency, queue=queue, attempts=attempts, grace=grace)
+    if isinstance(loaded, Worker):
+        _refuse_options(handler)
+        worker: Worker | None = loaded
+        store, queue = loaded.store, loaded.queue
+    else:
+        store = open_store(create=not release)  # So that it can be started before anything is submitted.
+        options: dict[str, Any] = {"concurrency": concurrency, "queue": queue, "attempts": attempts, "grace": grace}
+        worker = None if loaded is None else Worker(store, loaded, **options)
     released, name = release_held_work(store) if release else None, live_sessions_of(store).db.name
     if as_json:
         print_json({"store": name, "queue": None if worker is None else queue, "released": released})
@@ -61,12 +67,22 @@ def command(
         worker.run()
 
 
-def _load(name: str) -> Handler:
+def _refuse_options(name: str | None) -> None:
+    """Raise if the command line sets something that a Worker has already been given."""
+    context: click.Context | None = click.get_current_context()
+    while context is not None:
+        for option in ("store", "projections", "concurrency", "queue", "attempts", "grace"):
+            if context.get_parameter_source(option) is click.core.ParameterSource.COMMANDLINE:
+                raise InvalidInput(f"{name!r} is a Worker, so --{option} would have no effect. Set it in your code.")
+        context = context.parent
+
+
+def _load(name: str) -> Handler | Worker:
     sys.path.insert(0, os.getcwd())
     try:
-        loaded: Handler = pkgutil.resolve_name(name)
+        loaded: Handler | Worker = pkgutil.resolve_name(name)
     except Exception as error:
         raise InvalidInput(f"cannot load the handler {name!r}: {type(error).__name__}: {error}") from error
-    if not callable(loaded):
-        raise InvalidInput(f"{name!r} is not a function. Name one that takes a turn, as MODULE:NAME.")
+    if not callable(loaded) and not isinstance(loaded, Worker):
+        raise InvalidInput(f"{name!r} is not a function. Name one that takes a turn, or a Worker, as MODULE:NAME.")
     return loaded

@@ -58,6 +58,7 @@ class Worker:
         check_range("attempts", attempts, 1, 1_000_000)
         tag = queue_tag(checked_name(queue, "queue"))
         self._settings = Settings(tag, concurrency, attempts, checked_seconds("grace", grace))
+        self.store, self.queue = store, queue
         self._live_sessions, self._handler = live_sessions_of(store), handler
         self._is_async = inspect.iscoroutinefunction(handler) or inspect.iscoroutinefunction(type(handler).__call__)
         self._dispatcher: Dispatcher | None = None

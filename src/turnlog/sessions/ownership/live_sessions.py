@@ -39,7 +39,8 @@ from ..write.forked_calls import close_for_fork
 from ..write.live_history import CachedHistory
 from ..write.new_log import NewLog, Seed, append_repair
 from ..write.policy import CachePolicy
-from ..write.recorder import Recorder, StoreListeners
+from ..write.recorder import Recorder
+from ..write.store_listeners import StoreListeners
 from ..write.turn_starts import TurnStarts
 from ..write.write_behind import Committer
 from .at_exit import close_and_log, cover_worker_exit, open_stores
@@ -74,7 +75,7 @@ class LiveSessions:
         self.store_listeners = StoreListeners()
         self.work_listeners = Listeners("submitted work")
         """Workers listen here, so that what this store submits need not wait for their next poll."""
-        self.committer, self._turn_starts = Committer(db), TurnStarts(db)
+        self.committer, self._turn_starts = Committer(db, self.store_listeners), TurnStarts(db)
         self.recorders: dict[str, Recorder] = {}
         """The recorder of each live session, by id, oldest first."""
         self._lock = threading.Lock()
@@ -228,6 +229,11 @@ class LiveSessions:
         """Return the live sessions, oldest first."""
         return [recorder.session for recorder in list(self.recorders.values())]
 
+    def unwritten_size(self) -> int:
+        """Return roughly how many bytes of events are waiting to be committed, those of closed sessions included."""
+        buffers = [recorder.buffer for recorder in list(self.recorders.values())] + list(self._draining.values())
+        return sum(buffer.buffered for buffer in buffers if not buffer.finished)
+
     def stored(self, id: str) -> StoredLog:
         """Return the stored log. A session that is live here is committed first, so its owner reads what it wrote."""
         recorder = self.recorders.get(id) if isinstance(id, str) else None
@@ -303,7 +309,8 @@ class LiveSessions:
             for id, recorder in self.recorders.items():
                 recorder.disown(SessionClosed(f"session {id!r} belongs to the process that forked this one."))
             self.recorders, self._draining, self._opening = {}, {}, {}
-            self._lock, self.committer, self._turn_starts = threading.Lock(), Committer(self.db), TurnStarts(self.db)
+            self._lock, self._turn_starts = threading.Lock(), TurnStarts(self.db)
+            self.committer = Committer(self.db, self.store_listeners)
             self.release_retry, self._history_cache = ReleaseRetry(self._release_unless_live), HistoryCache()
             self.registry.after_fork()
 

@@ -13,6 +13,7 @@ from ...runtime.interrupts import Guarded, reraise_interrupt
 from ...runtime.late_exits import run_later
 from ...runtime.reentry import reentered
 from ...runtime.sync_async import Steps, arun, run
+from ..write.observer import Leaving, Observer
 from ..write.recorder import Recorder
 
 logger = logging.getLogger("turnlog")
@@ -29,9 +30,15 @@ class Scope(Guarded):
 
     _recorder: Recorder
     _entered = False
+    _leaving: Leaving | None = None
+    """What the store's observer wants called as the block ends."""
 
     def _enter(self) -> Steps[None]:
         """Log the start of the block, and wait for whatever its body needs."""
+        raise NotImplementedError
+
+    def _tell(self, observer: Observer) -> Leaving | None:
+        """Tell the store's observer that the block's body is about to run."""
         raise NotImplementedError
 
     def _end(self, error: BaseException | None) -> None:
@@ -54,14 +61,22 @@ class Scope(Guarded):
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._tell_of_exit(error)
         await aleave(self._recorder, self._exit(error), error)
 
     def _leave(self, error: BaseException | None) -> None:
+        self._tell_of_exit(error)
         leave(self._recorder, self._exit(error), error)
 
     def _abandon(self) -> None:
         """End a block whose entry or exit was cut short by an interrupt such as Ctrl-C."""
+        self._tell_of_exit(None)
         self._end(TurnCancelled("the block was interrupted", cause="interrupt"))
+
+    def _tell_of_exit(self, error: BaseException | None) -> None:
+        if self._leaving is not None:
+            leaving, self._leaving = self._leaving, None
+            leaving(error)
 
     def _entering(self) -> Steps[None]:
         if self._entered:
@@ -72,6 +87,8 @@ class Scope(Guarded):
     def _enter_or_undo(self) -> Steps[None]:
         try:
             yield from self._enter()
+            if (observer := self._recorder.store_listeners.observer) is not None:
+                self._leaving = self._tell(observer)
         except BaseException as error:
             _run_when_safe(self._recorder, error, partial(self._end, error))
             raise

@@ -16,6 +16,7 @@ from ...log.repair import interrupted_messages
 from ...runtime.sync_async import Steps, twin
 from ..read.calls import key_of
 from ..write.delivery import delivering
+from ..write.observer import Leaving, Observer
 from ..write.recorder import Recorder
 from .attempt_usage import UsageSource, attempt_usage
 from .call_lookup import find_call
@@ -186,6 +187,9 @@ class Step(Scope):
             log_decisions(recorder)
             yield from recorder.flushing()
             self._turn.check()
+
+    def _tell(self, observer: Observer) -> Leaving | None:
+        return observer.step_entered(self._recorder)
 
     def _end(self, error: BaseException | None) -> None:
         recorder = self._recorder

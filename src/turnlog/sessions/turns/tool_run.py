@@ -17,6 +17,7 @@ from ...log.values import freeze
 from ...runtime.sync_async import Steps, arun
 from ...storage.approvals import decisions_in
 from ..read.calls import key_of
+from ..write.observer import Leaving, Observer
 from ..write.recorder import Recorder
 from .call_lookup import find_call, id_of, take_back_unknown_result
 from .decisions import applying_decisions
@@ -143,6 +144,10 @@ class ToolRun(Scope):
                 f"call {self._call_id!r} was not run, because it was refused or given other arguments just as it "
                 "started. Run only session.approved_calls where store.decide is in use."
             )
+
+    def _tell(self, observer: Observer) -> Leaving | None:
+        call = self._open_call()
+        return None if call is None else observer.tool_entered(self._recorder, call)
 
     def _end(self, error: BaseException | None) -> None:
         if not self._running or self._call is None:

@@ -11,6 +11,7 @@ from ...log.admission import Draft, admit, admit_text
 from ...log.blocks import Content, ToolCall
 from ...log.call_events import LEFT_WITH_FORK, Data, failed_result, missing_result, passed_over_result
 from ...log.errors import InvalidState, StorageError, TurnCancelled
+from ...log.event_types import TraceParent
 from ...log.events import Event
 from ...log.messages import user_entries
 from ...log.open_calls import OpenCall
@@ -18,6 +19,8 @@ from ...log.values import FrozenDict
 from ...runtime.sync_async import Preload, Steps, Wait, twin
 from ...storage.approvals import is_shared_with_fork
 from ..read.calls import key_of
+from ..read.traces import latest_trace_parent
+from ..write.observer import Leaving, Observer, TurnOrigin
 from ..write.recorder import Recorder
 from .call_lookup import settleable_calls, take_back_unknown_result
 from .decisions import answer_calls, applying_decisions
@@ -117,6 +120,8 @@ class Turn(Scope):
         self._recorder, self._buffer = recorder, recorder.buffer
         self._prompt = [] if prompt is None else admit_prompt(prompt)
         self._state = TurnState(recorder.buffer)
+        self._submitted_in: TraceParent | None = None
+        self._continues: TraceParent | None = None
 
     @property
     def session(self) -> "Session":
@@ -155,6 +160,9 @@ class Turn(Scope):
             yield Preload(recorder.history.catch_up)
         self._buffer.check_open()
         yield from self._prepare()
+        if recorder.store_listeners.observer is not None and self._carries_on():
+            with suppress(StorageError):
+                self._continues = yield Wait(partial(latest_trace_parent, self._buffer.prefix()))
         if recorder.parent_turn is not None:  # A cancel that came before this turn reached only the parent.
             yield Wait(recorder.parent_turn.raise_if_cancelled)
         if self._buffer.open_state.calls:
@@ -175,6 +183,11 @@ class Turn(Scope):
         if not self._recorder.runs_submission:  # If it does, the caller is told that it is already in a turn.
             self._state.inbox_number_at_start = yield from self._recorder.checking_not_queued()
 
+    def _carries_on(self) -> bool:
+        """Return whether the turn takes up the work of the last one, which a crash cut off or an approval held up."""
+        recovery = self.session.recovery
+        return self.suspended or (recovery is not None and recovery.turn == self._buffer.open_state.turn)
+
     def _passes_over_calls(self) -> bool:
         """Return whether the calls that are undecided as the turn starts will be answered as not run."""
         return moves_on(self._prompt)
@@ -191,7 +204,15 @@ class Turn(Scope):
             append_prompt(recorder, self._prompt)
 
     def _start_data(self) -> dict[str, Any]:
-        return {"turn": self.number}
+        data: dict[str, Any] = {"turn": self.number}
+        if (observer := self._recorder.store_listeners.observer) is not None:
+            origin = TurnOrigin(self.number, self.attempt, self._submitted_in, self._continues)
+            if (trace_parent := observer.turn_starting(self._recorder, origin)) is not None:
+                data["trace"] = trace_parent
+        return data
+
+    def _tell(self, observer: Observer) -> Leaving | None:
+        return observer.turn_entered(self._recorder)
 
     def _exit(self, error: BaseException | None) -> Steps[None]:
         self._end(error)

@@ -41,7 +41,7 @@ class SubmittedTurn(Turn):
     ) -> None:
         super().__init__(recorder_of(claim.session), None)
         self.row, self._body, self._overtaken = claim.row, claim.body, claim.overtaken
-        self.data = freeze(claim.body.data)
+        self.data, self._submitted_in = freeze(claim.body.data), claim.body.trace
         self.attempt = claim.row.failures + claim.row.crashes + 1
         self.needs_handler = False
         self.is_last_try = alone and self.attempt >= attempts
@@ -74,6 +74,9 @@ class SubmittedTurn(Turn):
         # The claim has read the inbox's counter, and a cancel that came before it is recorded in the row.
         self._state.inbox_number_at_start = self._buffer.stored.row.mail
         yield from ()
+
+    def _carries_on(self) -> bool:
+        return self.row.started is not None
 
     def _passes_over_calls(self) -> bool:
         return self._overtaken or (self.row.started is None and self._body.prompt is not None)

@@ -8,7 +8,6 @@ import inspect
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +15,6 @@ from ...log.admission import Draft
 from ...log.chunks import BlockKey
 from ...log.errors import (
     InvalidEvent,
-    InvalidInput,
     InvalidState,
     OwnershipLost,
     SessionBusy,
@@ -29,13 +27,13 @@ from ...log.values import freeze
 from ...projections.registry import Registry
 from ...projections.snapshot import Change
 from ...runtime.interrupts import reraise_interrupt
-from ...runtime.listeners import Listeners, Registration
 from ...runtime.reentry import from_a_listener, notifying
 from ...runtime.sync_async import Await, Steps, Wait, run
 from ...storage.inbox import InboxEntry
 from ...storage.inbox_counters import Counter
 from .buffer import WriteBuffer
 from .live_history import LiveHistory
+from .store_listeners import StoreListeners
 from .turn_starts import ReadCounter, TurnStarts
 from .write_behind import Committer, Flush
 
@@ -43,26 +41,6 @@ if TYPE_CHECKING:
     from ..ownership.sub_agents import SubAgents
     from ..session import Session
     from ..turns.turn_state import TurnState
-
-
-@dataclass
-class StoreListeners:
-    """The listeners that `store.on` has registered, by the notification that they listen to."""
-
-    created: Listeners = field(default_factory=lambda: Listeners("session/created"))
-    event: Listeners = field(default_factory=lambda: Listeners("session/event"))
-    flush: Listeners = field(default_factory=lambda: Listeners("session/flush", awaited=True))
-    disposed: Listeners = field(default_factory=lambda: Listeners("session/disposed"))
-    rewritten: Listeners = field(default_factory=lambda: Listeners("session/rewritten"))
-    deleted: Listeners = field(default_factory=lambda: Listeners("session/deleted"))
-    redacted: Listeners = field(default_factory=lambda: Listeners("store/redacted"))
-
-    def add(self, name: str, listener: Callable[..., object]) -> Registration:
-        """Register `listener` for the notification called `name`."""
-        by_name: dict[str, Listeners] = {listeners.name: listeners for listeners in vars(self).values()}
-        if not isinstance(name, str) or name not in by_name:
-            raise InvalidInput(f"{name!r} is not one of {', '.join(by_name)}.")
-        return by_name[name].add(listener)
 
 
 class Recorder:
@@ -137,6 +115,8 @@ class Recorder:
                     self.history.catch_up()  # That frees what the edit removed, and may write an index.
                 if changes or listeners:
                     self._notify(event, changes, listeners)
+                if at is None and (observer := self.store_listeners.observer) is not None:
+                    observer.appended(self, event)
             finally:
                 self.notifying = False
         if self._close_after_append:

@@ -20,6 +20,7 @@ from ...storage.commits import Addressed
 from ...storage.database import Database
 from ...storage.openings import Answer, Opening
 from .buffer import WriteBuffer
+from .store_listeners import StoreListeners
 
 logger = logging.getLogger("turnlog")
 
@@ -60,8 +61,8 @@ class Committer:
     """Held while commits are cut and written, so that threads take turns at that."""
     _lock = ProcessLock(lambda: threading.RLock())
 
-    def __init__(self, db: Database) -> None:
-        self._db = db
+    def __init__(self, db: Database, store_listeners: StoreListeners) -> None:
+        self._db, self._store_listeners = db, store_listeners
         self._writing: int | None = None
         """The thread that is cutting and writing."""
         self._wake = threading.Event()
@@ -204,11 +205,8 @@ class Committer:
             if (commit := buffer.cut()) is not None
         }
         if cuts or openers:
-            writes, failure = shared_writes.Group(list(cuts), [opener.opening for opener in openers]), None
-            try:
-                shared_writes.write(self._db, writes)
-            except StorageError as error:
-                failure = error
+            writes = shared_writes.Group(list(cuts), [opener.opening for opener in openers])
+            failure = self._write_observed(writes)
             for cut, receipt in writes.receipts.items():
                 cuts.pop(cut).landed(receipt)
             for opener in openers:
@@ -223,6 +221,17 @@ class Committer:
             if writes.receipts:
                 self._retry_at = 0.0
         return [*cuts.values(), *(buffer for buffer in group if buffer.held_by is not None)]
+
+    def _write_observed(self, writes: shared_writes.Group) -> StorageError | None:
+        """Make the transaction, tell the store's observer how it went, and return why it failed if it did."""
+        started, failure = time.perf_counter(), None
+        try:
+            shared_writes.write(self._db, writes)
+        except StorageError as error:
+            failure = error
+        if (observer := self._store_listeners.observer) is not None:
+            observer.committed(time.perf_counter() - started, list(writes.receipts.values()).count(None), failure)
+        return failure
 
     def _serve(self) -> None:
         """Run the background thread: serve async flushes at once, and scheduled buffers once in each window."""
