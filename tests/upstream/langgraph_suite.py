@@ -21,8 +21,9 @@ from turnlog.operations import verify
 TEST_PACKAGES = ["pytest-mock", "pytest-repeat", "syrupy", "redis", "pycryptodome", "psycopg-pool"]
 LEFT_OUT = ["*remote_graph*", "*postgres.py", "*tracing_interops.py", "*benchmark.py", "*_transcript.py"]
 """These files need a server, time the stock savers, or use `TranscriptChannel`, which `SqliteSaver` lacks too."""
-STOCK_FAILURES = {"test_imp_exception", "test_weather_subgraph"}
-"""`SqliteSaver` fails these too. The second expects the `langchain` package to be absent."""
+STOCK_FAILURES = {"test_imp_exception", "test_weather_subgraph", "test_counter_reset_after_supersteps_snapshot"}
+"""`SqliteSaver` fails these too. The second expects the `langchain` package to be absent, and the third an
+earlier checkpoint's snapshot in the latest, which `InMemorySaver` gives because it stores values by version."""
 
 
 @contextmanager
@@ -47,9 +48,9 @@ def pytest_load_initial_conftests():
 
 
 def makes_a_plain_memory_saver(item):
-    """Return whether a test makes an `InMemorySaver`, and neither subclasses it nor looks inside it."""
+    """Return whether a test makes an `InMemorySaver`, and does not subclass it, patch it or look inside it."""
     source = inspect.getsource(item.function)
-    is_inside = any(text in source for text in ("Saver)", ".storage", ".blobs", ".writes"))
+    is_inside = any(text in source for text in ("Saver)", "InMemorySaver.", ".storage", ".blobs", ".writes"))
     return "InMemorySaver()" in source and not is_inside
 
 
