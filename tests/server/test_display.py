@@ -120,7 +120,7 @@ def test_each_apis_citations_are_sources():
         ({"openai-responses": {"part": {"annotations": [page | {"type": "url_citation"}]}}}, None),
         (None, {"openai-chat": {"message": {"annotations": [{"url_citation": page}]}}}),
         (None, {"openai-chat": {"citations": [page["url"]], "search_results": [page]}}),
-        (None, {"gemini": {"groundingMetadata": {"groundingChunks": [{"web": {"uri": page["url"], "title": "A"}}]}}}),
+        (None, {"gemini": {"grounding_metadata": {"grounding_chunks": [{"web": {"uri": page["url"], "title": "A"}}]}}}),
     ]
     for of_block, of_reply in forms:
         (source,) = sources_of(Message("assistant", (Text("x", of_block),), 0, of_reply))

@@ -7,8 +7,8 @@ from ...log.blocks import Text
 from ...log.messages import Message
 from .types import Source
 
-_LISTS = ("citations", "annotations", "groundingChunks", "citationSources", "search_results")
-_WRAPPERS = ("url_citation", "web", "retrievedContext", "maps")
+_LISTS = ("citations", "annotations", "grounding_chunks", "citation_sources", "search_results")
+_WRAPPERS = ("url_citation", "web", "retrieved_context", "maps")
 _URLS = ("url", "uri", "source")
 _TITLES = ("title", "document_title", "filename")
 _QUOTES = ("cited_text", "text", "content", "snippet")
