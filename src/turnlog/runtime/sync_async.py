@@ -47,7 +47,11 @@ class Done:
         finish_together([(self, result, error)])
 
 
-def finish_together(outcomes: Iterable[tuple[Done, Any, BaseException | None]]) -> None:
+Outcome: TypeAlias = tuple[Done, Any, BaseException | None]
+"""A task, with the result and the error that it is to get."""
+
+
+def finish_together(outcomes: Iterable[Outcome]) -> None:
     """Give each task its result and its error. Each event loop is woken once, since that costs a switch of threads."""
     by_loop: dict[Callable[..., object], list[Done]] = {}
     for done, result, error in outcomes:

@@ -15,6 +15,7 @@ from ..log.event_types import SessionTitle
 from ..log.events import now_ms
 from ..log.header import SessionHeader, checked_labels, new_header
 from ..runtime.sync_async import Steps
+from ..sessions.ownership.acquisition import Wanted
 from ..sessions.ownership.live_sessions import LiveSessions
 from ..sessions.read.prefix import Prefix
 from ..sessions.read.views import Reader, SessionView, stored_log_of
@@ -76,7 +77,9 @@ def opener(
         new = _with_parents_labels(live_sessions, header)
         return live_sessions.resume_or_create(new, expect_seq, logs.labelled(new.labels), dated=created_at is not None)
 
-    return partial(live_sessions.acquiring, resume_or_create, checked_seconds("wait", wait))
+    # A parent's labels have to be read first.
+    wanted = Wanted(header.id, expect_seq, logs.labelled(header.labels)) if parent is None else None
+    return partial(live_sessions.acquiring, resume_or_create, checked_seconds("wait", wait), wanted=wanted)
 
 
 def forking(

@@ -70,6 +70,24 @@ def test_openings_share_one_transaction_and_so_do_closes(any_store, transactions
         assert (row.id, row.values["title"], texts(any_store.read(id).derive_messages())) == (id, id, [id])
 
 
+def test_more_sessions_than_there_are_threads_are_resumed_together_even_if_their_loop_is_blocked(store):
+    ids = [f"s{n}" for n in range(40)]
+    for id in ids:
+        with store.create(id) as session:
+            session.user(id)
+
+    async def main():
+        committer = store._live_sessions.committer
+        with committer._turn:
+            tasks = [asyncio.create_task(store.aresume(id)) for id in ids]
+            await asyncio.sleep(0)
+            assert len(committer._openers) == len(ids)
+        eventually(lambda: all(map(store.get_live, ids)))
+        return await asyncio.gather(*tasks)
+
+    assert [texts(session.derive_messages()) for session in asyncio.run(main())] == [[id] for id in ids]
+
+
 def test_each_opening_in_a_transaction_has_its_own_outcome(any_store, url):
     for id in ("free", "bob's", "longer", "has mail"):
         any_store.create(id, labels={"user": "bob" if id == "bob's" else "ann"}).close()

@@ -9,12 +9,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 from ...log.errors import SessionBusy, SessionClosed, SessionExists, SessionNotFound, StorageError, TurnlogError
-from ...log.header import SessionHeader
+from ...log.header import SessionHeader, check_id
 from ...log.repair import Recovery
 from ...projections.registry import Registry
 from ...runtime.garbage_collection import collecting
@@ -26,7 +25,7 @@ from ...runtime.reentry import reentered
 from ...runtime.sync_async import Pause, Preload, Steps, Wait, run
 from ...storage import deletion, inbox, logs
 from ...storage.database import Database
-from ...storage.openings import Opened
+from ...storage.openings import Claim, Missing, Opened
 from ...storage.stored_log import StoredLog
 from ..read.prefix import Prefix
 from ..session import Session, recorder_of
@@ -42,27 +41,17 @@ from ..write.policy import CachePolicy
 from ..write.recorder import Recorder
 from ..write.store_listeners import StoreListeners
 from ..write.turn_starts import TurnStarts
-from ..write.write_behind import Committer
+from ..write.write_behind import AfterOpening, Committer
+from .acquisition import Acquisition, Try, Wanted, current
 from .at_exit import close_and_log, cover_worker_exit, open_stores
 from .group_commit import has_events, preparing_to_close, settle
 from .history_cache import HistoryCache
 from .release_retry import ReleaseRetry
 from .sub_agents import SubAgents
-from .taking import save_new, take, take_if_free
+from .taking import claim_for, save_new, take
 from .titles import log_waiting_title
 
 _POLL = 0.001
-
-
-class _Acquisition:
-    """What has happened so far in one call of `acquiring`."""
-
-    was_busy = False
-    recorder: Recorder | None = None
-    """The session is noted here before it goes live, so that it can be closed if its caller never gets it."""
-
-
-_acquisition: ContextVar[_Acquisition] = ContextVar("acquisition")
 
 
 class LiveSessions:
@@ -122,7 +111,8 @@ class LiveSessions:
         self, id: str, check: logs.Check = logs.any_log, *, wait: float = 0, expect_seq: int | None = None
     ) -> Steps[Session]:
         """Take over a stored session and repair it. `check` can refuse its row, before anything is changed."""
-        return self.acquiring(lambda: self._announce(self._resume(id, expect_seq, check), Recorder.release), wait)
+        wanted = Wanted(id, expect_seq, check)
+        return self.acquiring(lambda: self._announce(self._resume(wanted), Recorder.release), wait, wanted=wanted)
 
     def adopt(self, row: logs.LogRow, generation: str, inbox_entries: list[inbox.InboxEntry]) -> Session:
         """Open a log that the caller has reserved and acquired for this store. Call this through `acquiring`."""
@@ -134,7 +124,7 @@ class LiveSessions:
         """Resume the session that `header` names, unless `check` refuses it, or create it. Use `acquiring`."""
         while True:
             try:
-                recorder = self._resume(header.id, expect_seq, check)
+                recorder = self._resume(Wanted(header.id, expect_seq, check))
             except SessionNotFound:
                 if expect_seq:
                     raise
@@ -146,27 +136,21 @@ class LiveSessions:
                 continue
             return self._announce(recorder, undo=self._undo_create)
 
-    def acquiring(self, open: Callable[[], Session], wait: float = 0, *, preload: bool = True) -> Steps[Session]:
+    def acquiring(
+        self, open: Callable[[], Session], wait: float = 0, *, preload: bool = True, wanted: Wanted | None = None
+    ) -> Steps[Session]:
         """Call `open` to get a session, and retry for `wait` seconds while the session has another owner.
 
         A caller that is cancelled or interrupted is left owning nothing. With `preload`, an async caller also has the
-        history read off its event loop.
+        history read off its event loop. Pass `wanted` if the first thing that `open` does is to resume that session.
         """
-        acquisition = _Acquisition()
-
-        def attempt() -> Session:
-            outer = _acquisition.set(acquisition)
-            try:
-                return open()
-            finally:
-                _acquisition.reset(outer)
-
+        acquisition = Acquisition()
         session: Session | None = None
         deadline, pause = time.monotonic() + wait, 0.002
         try:
             while session is None:
                 try:
-                    session = yield Wait(attempt)
+                    session = yield Try(self, acquisition, open, wanted)
                 except SessionBusy:
                     if time.monotonic() >= deadline:
                         raise
@@ -183,20 +167,16 @@ class LiveSessions:
         return session
 
     @guarded
-    def reserve(self, id: str, refusal: Callable[[str], TurnlogError]) -> Iterator[None]:
+    def reserve(self, id: str, refusal: Callable[[str], TurnlogError], token: object = None) -> Iterator[None]:
         """Keep this store's other threads away from `id` during the block.
 
         Raises `refusal(id)` if the session is live here, or stays reserved for longer than the store's timeout.
+        A `token` that has reserved the id already passes at once.
         """
         logs.name_of(id)
         cover_worker_exit(os.getpid())
-        token, deadline = object(), time.monotonic() + self.db.timeout
-
-        def release() -> None:
-            if self._opening.get(id) is token:
-                del self._opening[id]
-
-        with Finally(release):
+        token, deadline = token or object(), time.monotonic() + self.db.timeout
+        with Finally(partial(self.unreserve, id, token)):
             while True:
                 with self._lock:
                     if self.closed:
@@ -209,6 +189,28 @@ class LiveSessions:
                     raise refusal(id)
                 time.sleep(_POLL)  # An interrupt can leave the lock inside a `threading.Event` held.
             yield
+
+    def unreserve(self, id: str, token: object) -> None:
+        """End the reservation of `id`, if `token` still has it."""
+        if self._opening.get(id) is token:
+            del self._opening[id]
+
+    def claim_ahead(self, wanted: Wanted, acquisition: Acquisition, then: AfterOpening) -> bool:
+        """Reserve a session for `acquisition`, and have the committer's thread claim it and call `then`.
+
+        This never blocks. If it would have to, it does nothing and returns False.
+        """
+        # Until a first session has been opened, the store may still have to make its owner's token.
+        if self.closed or self._generation is None:
+            return False
+        id, claim = check_id(wanted.id), self._claim_for(wanted, acquisition)
+        with self._lock:
+            if claim is None or self.closed or id in self._opening or id in self.recorders or id in self._draining:
+                return False
+            is_submitted = self.committer.submit_opening(id, claim, then)
+            if is_submitted:  # The try needs this lock to go on, so it finds the reservation.
+                self._opening[id] = acquisition
+        return is_submitted
 
     def busy(self, id: str, check: logs.Check = logs.any_log) -> SessionBusy:
         """Return the error for a session that this store already owns.
@@ -312,6 +314,7 @@ class LiveSessions:
             self._lock, self._turn_starts = threading.Lock(), TurnStarts(self.db)
             self.committer = Committer(self.db, self.store_listeners)
             self.release_retry, self._history_cache = ReleaseRetry(self._release_unless_live), HistoryCache()
+            self._generation = None
             self.registry.after_fork()
 
     def _create(
@@ -342,15 +345,25 @@ class LiveSessions:
             self._notice_restore(opened)
             return self._go_live(new.buffer, recovery, cached)
 
-    def _resume(self, id: str, expect_seq: int | None, check: logs.Check) -> Recorder:
+    def _resume(self, wanted: Wanted) -> Recorder:
         """Take ownership of a stored log, repair it, and deliver its inbox. A failure releases it again."""
-        with self.release_retry.watching(id), self.reserve(id, partial(self.busy, check=check)):
-            # Someone who is waiting for a busy session would otherwise make a commit at each try.
-            if not _acquisition.get().was_busy:
-                known = self._history_cache.count(id)
-                if (opened := take_if_free(self.db, self.committer, id, expect_seq, check, known)) is not None:
-                    return self._open_owned(opened, [], check)
-            return self._open_owned(*take(self.db, id, expect_seq, check))
+        id, acquisition = wanted.id, current.get()
+        written, acquisition.claimed = acquisition.claimed, None
+        with self.release_retry.watching(id), self.reserve(id, partial(self.busy, check=wanted.check), acquisition):
+            if written is not None:
+                answer = written.checked()
+            else:
+                claim = self._claim_for(wanted, acquisition)
+                answer = None if claim is None else self.committer.open(id, claim)
+            if isinstance(answer, Missing):
+                raise logs.not_found(id)
+            if answer is None:
+                return self._open_owned(*take(self.db, wanted))
+            return self._open_owned(answer, [], wanted.check)
+
+    def _claim_for(self, wanted: Wanted, acquisition: Acquisition) -> Claim | None:
+        # Someone who is waiting for a busy session would otherwise make a commit at each try.
+        return None if acquisition.was_busy else claim_for(self.db, wanted, self._history_cache.count(wanted.id))
 
     def _open_owned(
         self, opened: Opened, inbox_entries: list[inbox.InboxEntry], check: logs.Check = logs.any_log
@@ -414,7 +427,7 @@ class LiveSessions:
         Session(recorder, recovery)  # The recorder keeps it, as `recorder.session`.
         if cached is not None and buffer.count:
             recorder.history.preload(cached)
-        _acquisition.get().recorder = recorder
+        current.get().recorder = recorder
         with self._lock:
             self.recorders[recorder.id] = recorder
         return recorder

@@ -7,35 +7,31 @@ from ...log.arguments import check_range
 from ...storage import inbox, logs
 from ...storage.database import Database
 from ...storage.inbox import InboxEntry
-from ...storage.openings import Claim, Missing, Opened
+from ...storage.openings import Claim, Opened
 from ...storage.restore_detection import ask_generation
 from ..write.forked_calls import share_kept_calls
 from ..write.new_log import NewLog, Seed, check_blobs
 from ..write.write_behind import Committer
+from .acquisition import Wanted
 
 
-def take_if_free(
-    db: Database, committer: Committer, id: str, expect_seq: int | None, check: logs.Check, known: int
-) -> Opened | None:
-    """Take a log in a shared transaction, or return None if only `take` will do.
+def claim_for(db: Database, wanted: Wanted, known: int) -> Claim | None:
+    """Return the claim that takes a log in a shared transaction, or None if only `take` will do.
 
     The caller has the history of the log's first `known` events at hand.
     """
-    if expect_seq is not None:
-        check_range("expect_seq", expect_seq, 0)
-    tags = logs.tags_that_pass(check)
-    answer = None if tags is None else committer.open(id, Claim(logs.name_of(id), db.owner(), tags, expect_seq, known))
-    if isinstance(answer, Missing):
-        raise logs.not_found(id)
-    return answer
+    if wanted.expect_seq is not None:
+        check_range("expect_seq", wanted.expect_seq, 0)
+    tags = logs.tags_that_pass(wanted.check)
+    return None if tags is None else Claim(logs.name_of(wanted.id), db.owner(), tags, wanted.expect_seq, known)
 
 
-def take(db: Database, id: str, expect_seq: int | None, check: logs.Check) -> tuple[Opened, list[InboxEntry]]:
-    """Take a log and the waiting entries of its inbox, unless it has a living owner or `check` refuses it."""
+def take(db: Database, wanted: Wanted) -> tuple[Opened, list[InboxEntry]]:
+    """Take a log and the waiting entries of its inbox, unless it has a living owner or is not as wanted."""
     owner = db.owner()
     with db.writing() as tx:
         generation = ask_generation(db, tx)
-        row = logs.acquire(db, tx, id, owner, expect_seq, check)
+        row = logs.acquire(db, tx, wanted.id, owner, wanted.expect_seq, wanted.check)
         (inbox_entries,) = inbox.take_at_resume(tx, [row])
         return Opened(row, generation()), inbox_entries
 

@@ -10,11 +10,11 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ...log.errors import InvalidState, OwnershipLost, StorageError, StoreBusy
 from ...runtime.os_fork import ProcessLock
-from ...runtime.sync_async import Done, Wait, finish_together
+from ...runtime.sync_async import Done, Outcome, Wait, finish_together
 from ...storage import shared_writes
 from ...storage.commits import Addressed
 from ...storage.database import Database
@@ -40,12 +40,29 @@ class _Request(NamedTuple):
     deadline: float
 
 
+class Written(NamedTuple):
+    """What came of an opening: its answer, or the failure of its transaction."""
+
+    answer: Answer = None
+    failure: StorageError | None = None
+
+    def checked(self) -> Answer:
+        """Return the answer, or raise a copy of the failure, which other callers share."""
+        if self.failure is not None:
+            raise type(self.failure)(*self.failure.args) from self.failure
+        return self.answer
+
+
+AfterOpening: TypeAlias = Callable[[Written], Outcome | None]
+"""What the background thread calls once an async opening is written. It must not raise, and may name a task to wake."""
+
+
 class _Opener:
-    """A thread that waits for its opening to be written."""
+    """A caller who waits for an opening to be written."""
 
     def __init__(self, id: str, opening: Opening) -> None:
         self.id, self.opening = id, opening
-        self.outcome: tuple[Answer, StorageError | None] | None = None
+        self.outcome: Written | None = None
         self.woken = threading.Lock()  # An interrupt can leave the lock inside a `threading.Event` held.
         self.woken.acquire()
 
@@ -75,6 +92,7 @@ class Committer:
         self._requests: list[_Request] = []
         self._openers: dict[_Opener, None] = {}
         """Each stays here until it has its outcome, so that an interrupted commit leaves it for the next."""
+        self._submitted: dict[_Opener, AfterOpening] = {}
         self._openers_in_flight: Collection[_Opener] = ()
         self._retry_at = 0.0
 
@@ -123,15 +141,24 @@ class Committer:
                     if self._take_turn(0, lambda: opener.outcome is not None, {}) is None:
                         self._wait_for_others(opener, deadline)
                 except StorageError:
-                    if opener.outcome is None or opener.outcome[1] is not None:  # Otherwise only commits failed.
+                    if opener.outcome is None or opener.outcome.failure is not None:  # Otherwise only commits failed.
                         raise
         finally:
             with self._lock:
                 self._openers.pop(opener, None)
-        answer, failure = opener.outcome
-        if failure is not None:
-            raise type(failure)(*failure.args) from failure
-        return answer
+        return opener.outcome.checked()
+
+    def submit_opening(self, id: str, opening: Opening, then: AfterOpening) -> bool:
+        """Have the background thread write an opening, and call `then`. Return False if no thread can start."""
+        with self._lock:
+            self._start()
+            if self._thread is None:
+                return False
+            opener = _Opener(id, opening)
+            self._openers[opener], self._submitted[opener] = None, then
+        if not self._wake.is_set():
+            self._wake.set()
+        return True
 
     def wait_out_opening(self, id: str) -> None:
         """Return once no opening of session `id`, whose caller has given up, can still land."""
@@ -210,10 +237,8 @@ class Committer:
             for cut, receipt in writes.receipts.items():
                 cuts.pop(cut).landed(receipt)
             for opener in openers:
-                opener.outcome = (
-                    writes.answers.get(opener.opening),
-                    None if opener.opening in writes.answers else failure,
-                )
+                is_answered = opener.opening in writes.answers
+                opener.outcome = Written(writes.answers[opener.opening]) if is_answered else Written(None, failure)
                 opener.woken.release()
             self._openers_in_flight = ()
             if failure is not None:
@@ -242,6 +267,7 @@ class Committer:
             now, due = time.monotonic(), {}
             with self._lock:
                 requests, self._requests = self._requests, []
+                submitted, self._submitted = self._submitted, {}
                 if now >= next_tick:
                     idle = 0 if self._scheduled else idle + 1
                     next_tick = now + WINDOW
@@ -253,9 +279,11 @@ class Committer:
                     return
             if requests_or_openers or due:
                 idle = 0
-                self._round(requests, due)
+                self._round(requests, submitted, due)
 
-    def _round(self, requests: list[_Request], due: dict[WriteBuffer, None]) -> None:
+    def _round(
+        self, requests: list[_Request], submitted: dict[_Opener, AfterOpening], due: dict[WriteBuffer, None]
+    ) -> None:
         """Make one background commit, and then answer each request or queue it again."""
         failure: Exception | None = None
         held_up: list[WriteBuffer] = []
@@ -273,7 +301,7 @@ class Committer:
                 buffer.scheduled = False
                 if buffer.has_work:
                     self.schedule(buffer)
-        outcomes: list[tuple[Done, None, Exception | None]] = []
+        outcomes: list[Outcome] = []
         for buffer, ticket, done, deadline in requests:
             try:
                 if buffer.reached(ticket):
@@ -289,6 +317,11 @@ class Committer:
                         self._requests.append(_Request(buffer, ticket, done, deadline))
             except OwnershipLost as error:
                 outcomes.append((done, None, error))
+        for opener, then in submitted.items():
+            with self._lock:
+                del self._openers[opener]
+            if (outcome := then(opener.outcome or Written())) is not None:
+                outcomes.append(outcome)
         finish_together(outcomes)
 
 
