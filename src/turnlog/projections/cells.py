@@ -91,7 +91,8 @@ class Cells:
     def current(self, projections: Iterable[RegisteredProjection[Any]]) -> list[Cell]:
         """Return the cells of `projections`, brought up to the end of the log. The caller holds the lock."""
         projections, last_seq = list(projections), self.source.count - 1
-        for cell in self._seed([projection for projection in projections if self.peek(projection) is None]):
+        new = [each for each in projections if each not in self._driven and each not in self._resting]
+        for cell in self._seed(new):
             self._resting[cell.projection] = cell
         cells, behind = [], []
         for projection in projections:
@@ -103,7 +104,8 @@ class Cells:
                 fold([cell], (), last_seq)
             else:
                 cell.seq = last_seq
-        if behind:
+        # Cells that come from a current checkpoint, as a resumed session's do, need no fold at all.
+        if any(cell.seq < last_seq or cell.state is MISSING or cell.backlog is not None for cell in behind):
             start = min(cell.seq for cell in behind) + 1
             self.folded |= start <= last_seq
             selection = Selection.union(cell.projection.selection for cell in behind if cell.seq < last_seq)

@@ -127,6 +127,10 @@ def newer_keys(tx: Transaction, log: int, count: int, update: Update, *, any_ver
 
 def _merged(shelf: Rows, rows: Rows) -> Rows:
     """Return the summary shelf with `rows` added. Of each one's other versions, those furthest into the log stay."""
+    ours = {versioned_key(key, row.ver): row for key, row in rows.items() if row.ver > 1}
+    same_versions = all(shelf.get(key, row).ver == row.ver for key, row in rows.items())
+    if same_versions and shelf.keys() <= rows.keys() | ours.keys():
+        return rows | ours  # As usual, the shelf has no other projection and no other version.
     versioned = {projection_key(name) for name in shelf.keys() - rows.keys() if name != projection_key(name)}
     for key, row in rows.items():
         plain = shelf.get(key, row)

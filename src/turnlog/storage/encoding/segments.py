@@ -144,8 +144,8 @@ class OpenSegment:
 
     def check_whole(self) -> None:
         """Raise `CorruptLog` unless each seq of the range is there once. All parts must have been fetched."""
-        ranges = sorted([*((seq, seq + 1) for seq in self._lines), *((run.seq, run.stop) for run in self._runs)])
-        starts, stops = [start for start, _ in ranges], [stop for _, stop in ranges]
+        starts = sorted([*self._lines, *[run.seq for run in self._runs]])
+        stops = sorted([seq + 1 for seq in self._lines] + [run.seq + len(run.lengths) for run in self._runs])
         if [*starts, self.segment.stop] != [self.segment.start, *stops]:
             raise CorruptLog("events are missing")
 
