@@ -5,7 +5,7 @@ import importlib
 from pathlib import Path
 
 NAMES = [
-    *("peers", "projections", "load", "shapes", "requests", "postgres"),
+    *("peers", "short_chats", "slow_disk", "projections", "load", "shapes", "requests", "postgres"),
     *(
         "followers",
         "adapters",
