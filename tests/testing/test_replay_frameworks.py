@@ -26,24 +26,26 @@ PROMPTS = ["What is the weather in Oslo?", "And tomorrow?"]
 INSTRUCTIONS = "Answer briefly."
 
 
-def weather(city: str) -> dict:
+def weather(city: str, unit: str = "C") -> dict:
     """Look up the weather."""
     return {"city": city, "rain": True}
 
 
-async def langgraph_agent(store, url, prompts, instructions, stream):
+async def langgraph_agent(store, url, prompts, instructions, stream, tools):
     model = ChatOpenAI(model="m", base_url=f"{url}/v1", api_key="none", streaming=stream)
-    agent = create_agent(model, [weather], system_prompt=instructions, checkpointer=TurnlogSaver(store))
+    agent = create_agent(model, tools, system_prompt=instructions, checkpointer=TurnlogSaver(store))
     for prompt in prompts:
         state = await agent.ainvoke({"messages": [("user", prompt)]}, {"configurable": {"thread_id": "chat"}})
     await model.root_async_client.close()
     return state["messages"][-1].text
 
 
-async def agents_sdk_agent(store, url, prompts, instructions, stream):
+async def agents_sdk_agent(store, url, prompts, instructions, stream, tools):
     async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="none") as client:
         model = agents.OpenAIResponsesModel("m", client)
-        agent = agents.Agent("weather", instructions=instructions, model=model, tools=[agents.function_tool(weather)])
+        agent = agents.Agent(
+            "weather", instructions=instructions, model=model, tools=list(map(agents.function_tool, tools))
+        )
         session = TurnlogSession("chat", store)
         for prompt in prompts:
             async with session.recording() as hooks:
@@ -57,14 +59,14 @@ async def agents_sdk_agent(store, url, prompts, instructions, stream):
     return result.final_output
 
 
-async def pydantic_ai_agent(store, url, prompts, instructions, stream):
+async def pydantic_ai_agent(store, url, prompts, instructions, stream, tools):
     async def read(context, events):
         async for _ in events:
             pass
 
     async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="none") as client:
         model = OpenAIChatModel("m", provider=OpenAIProvider(openai_client=client))
-        agent = pydantic_ai.Agent(model, instructions=instructions, tools=[weather])
+        agent = pydantic_ai.Agent(model, instructions=instructions, tools=tools)
         conversations = TurnlogConversationStore(store)
         for prompt in prompts:
             conversation = await conversations.load("chat") or Conversation(conversation_id="chat")
@@ -73,19 +75,22 @@ async def pydantic_ai_agent(store, url, prompts, instructions, stream):
     return result.output
 
 
-async def pydantic_ai_recording(store, url, prompts, instructions, stream):
+async def pydantic_ai_recording(store, url, prompts, instructions, stream, tools):
     async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="none") as client:
         model = OpenAIChatModel("m", provider=OpenAIProvider(openai_client=client))
-        agent = pydantic_ai.Agent(model, instructions=instructions, tools=[weather])
+        agent = pydantic_ai.Agent(model, instructions=instructions, tools=tools)
         for prompt in prompts:
             async with TurnlogConversationStore(store).recording("chat") as recording:
                 result = await agent.run(prompt, conversation=recording.conversation, capabilities=[recording])
     return result.output
 
 
-def run(agent, url, prompts, instructions=INSTRUCTIONS, *, stream=False, export_to=None):
+SEE_TOOLS = (langgraph_agent, agents_sdk_agent, pydantic_ai_recording)
+
+
+def run(agent, url, prompts, instructions=INSTRUCTIONS, *, stream=False, tools=(weather,), export_to=None):
     with turnlog.open(":memory:") as store:
-        answer = asyncio.run(agent(store, url, prompts, instructions, stream))
+        answer = asyncio.run(agent(store, url, prompts, instructions, stream, list(tools)))
         if export_to is not None:
             export_file(store, store.list()[0].id, export_to)
     return answer
@@ -123,11 +128,25 @@ def test_changed_instructions_fail(recorded):
         run(agent, replay.url, PROMPTS, "Answer at length.")
 
 
+@pytest.mark.parametrize("change", ["parameter", "removed"])
+def test_changed_tools_fail_where_the_adapter_sees_them(recorded, change, caplog):
+    def weather(city: str, unit: int = 0) -> dict:
+        """Look up the weather."""
+        return {"city": city, "rain": True}
+
+    agent, path, _ = recorded
+    if agent in SEE_TOOLS:
+        with pytest.raises(ReplayMismatch, match="- tool weather"), Replay(path) as replay:
+            run(agent, replay.url, PROMPTS, tools=[weather] if change == "parameter" else [])
+    elif change == "parameter":
+        with Replay(path) as replay:
+            run(agent, replay.url, PROMPTS, tools=[weather])
+        assert "logged no tools" in caplog.text
+
+
 def test_instructions_are_logged_once_and_reach_the_fine_tuning_examples(recorded):
     agent, path, _ = recorded
     with turnlog.open(":memory:") as store:
         (session,) = import_paths(store, path).sessions
-        assert len(list(store.read(session.id).events.select("request/header"))) == (
-            agent in (agents_sdk_agent, langgraph_agent)
-        )
+        assert len(list(store.read(session.id).events.select("request/header"))) == (agent in SEE_TOOLS)
         assert INSTRUCTIONS.encode() in b"".join(export(store, session.id, "sft"))

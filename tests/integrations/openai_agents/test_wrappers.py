@@ -71,6 +71,60 @@ def test_a_kill_during_compaction_keeps_the_history(url, manual):
     assert (items[:8], len(items)) == (OLD, 8 if manual else 11)
 
 
+class Shouting(TurnlogSession):
+    """This subclass changes items, adds them one by one, skips repeats, and counts its clearings."""
+
+    clearings = 0
+
+    async def add_items(self, items):
+        for item in items:
+            if (item := item | {"shouted": True}) not in await self.get_items():
+                await super().add_items([item])
+
+    async def clear_session(self):
+        self.clearings += 1
+        await super().clear_session()
+
+
+WRAPPED = {
+    "subclass": lambda store: Shouting("chat", store),
+    "encrypted": lambda store: EncryptedSession("chat", TurnlogSession("chat", store), "key"),
+    "both": lambda store: EncryptedSession("chat", Shouting("chat", store), "key"),
+}
+
+
+@pytest.mark.parametrize("kind", WRAPPED)
+def test_a_kill_while_a_subclass_or_an_encrypted_session_is_compacted_keeps_the_history(path, kind):
+    def stall(session, items):
+        threading.Event().wait(0.1)
+        tell("now")
+        threading.Event().wait()
+
+    async def compact(is_killed):
+        with turnlog.open(path) as store:
+            session = WRAPPED[kind](store)
+            before = await session.get_items()
+            if is_killed:
+                await session.add_items(OLD)
+                adapter.append_items = stall
+            await compacting(session).run_compaction()
+            return before, await session.get_items(), session
+
+    kill_at_die(compact, True)
+    before, after, session = asyncio.run(compact(False))
+    assert [item["content"] for item in before] == [item["content"] for item in OLD]
+    assert after == [SUMMARY | {"shouted": True} if kind == "subclass" else SUMMARY]
+    assert kind == "encrypted" or session.clearings == 1
+
+
+def test_a_clearing_through_the_wrappers_is_not_put_off(store):
+    session = compacting(WRAPPED["encrypted"](store))
+    asyncio.run(session.add_items(OLD))
+    asyncio.run(session.run_compaction())
+    asyncio.run(session.clear_session())
+    assert asyncio.run(TurnlogSession("chat", store).get_items()) == []
+
+
 EDITS = {
     "clear": lambda session: session.clear_session(),
     "pop": lambda session: session.pop_item(),

@@ -22,8 +22,12 @@ class Team:
 
     def __init__(self):
         self.spent = 0
-        self.helper = Agent(FunctionModel(lambda messages, info: self.reply(ai.TextPart("Noted."), 1000)))
-        self.agent = Agent(FunctionModel(self.respond), capabilities=[ProcessHistory(self.summarise)])
+        self.helper = Agent(
+            FunctionModel(lambda messages, info: self.reply(ai.TextPart("Noted."), 1000), model_name="small")
+        )
+        self.agent = Agent(
+            FunctionModel(self.respond, model_name="large"), capabilities=[ProcessHistory(self.summarise)]
+        )
         self.agent.tool(self.delegate)
 
     def reply(self, part, tokens):
@@ -69,6 +73,17 @@ def test_delegation_and_summaries_are_counted_once(url, recorded):
         assert team.spent > 4 * 1230, "nothing was summarised"
         assert store.projections.snapshot("chat").values["usage"].own.total == team.spent
         assert store.usage().total.unreported_calls == 0
+
+
+def test_a_recording_counts_delegates_and_summaries_under_their_own_model(store):
+    team = Team()
+    for prompt in "abcd":
+        asyncio.run(team.ask(store, prompt))
+    with suppress(RuntimeError):
+        asyncio.run(team.ask(store, "fail"))
+    by_model = {model: tokens.total for model, tokens in store.usage(by="model").groups.items()}
+    assert by_model == {"large": 9 * 110, "small": team.spent - 9 * 110}
+    assert by_model["small"] > 5 * 1010, "nothing was summarised"
 
 
 def test_a_fork_counts_only_what_it_spends(store):

@@ -1,6 +1,12 @@
-"""Lets the SDK's compaction put a summary in place of the last items, in one commit."""
+"""Lets the SDK's compaction put a summary in place of the last items, in one commit.
 
-from collections.abc import Awaitable, Callable
+The SDK has a way to do that only for a store that it wraps directly, and whose methods it may go around. Otherwise it
+clears the session and then adds the summary, so the clearing is put off until the summary is there.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, TypeAlias
@@ -8,11 +14,20 @@ from typing import Any, TypeAlias
 from ...sessions.read.views import SessionView
 from ...sessions.session import Session
 from ..appender import all_or_nothing
+from ..callers import frames_of
 from .history import History
 from .saving import append_items
 
 Origin: TypeAlias = tuple[str | None, int, Any]
 """An item with the log's incarnation and the seq that hold it, which tell it from an equal item that came later."""
+
+_REPLACING = {
+    "_replace_underlying_session_items": "output_items",
+    "_restore_underlying_session_items": "previous_items",
+}
+"""These are the SDK's functions that clear a session and then add items, each with its variable for those items."""
+_DEPTH = 32
+_staged: ContextVar[tuple[object, list[Any]] | None] = ContextVar("staged", default=None)
 
 
 @dataclass(frozen=True)
@@ -27,6 +42,28 @@ class Snapshot:
     replace_suffix: Callable[[int, list[Any]], Awaitable[bool]]
     replacement_tail: None = None
     tail_id: None = None
+
+
+@contextmanager
+def staging(session: object) -> Iterator[list[Any]]:
+    """Yield an empty list that stands for a session's history, to this task, during the block."""
+    items: list[Any] = []
+    token = _staged.set((session, items))
+    try:
+        yield items
+    finally:
+        _staged.reset(token)
+
+
+def staged_items(session: object) -> list[Any] | None:
+    staged = _staged.get()
+    return staged[1] if staged is not None and staged[0] is session else None
+
+
+def is_replacing() -> bool:
+    """Return whether the caller is the SDK, on its way to put items in place of a session's history."""
+    frames = frames_of("agents", _DEPTH)
+    return any(frame.f_locals.get(name) for frame in frames if (name := _REPLACING.get(frame.f_code.co_name)))
 
 
 def origins_of(source: Session | SessionView, history: History, count: int) -> list[Origin]:

@@ -21,6 +21,7 @@ from ...sessions.read.views import SessionView
 from ...sessions.session import Session
 from ..appender import MESSAGE_TYPES, PASSED_OVER
 from ..lossless import unpack
+from ..request_header import HEADER, UNSEEN
 from .convert import ITEMS, NATIVE_CALLS, field, items_of
 
 DRAFT = "draft"
@@ -43,10 +44,12 @@ class Node:
 class History:
     """The fold of one session. Call `load` before reading it: adding items needs no history, so none is read."""
 
-    types = (*MESSAGE_TYPES, "history/replace", "history/rewind", "turn/end", SAVED)
+    types = (*MESSAGE_TYPES, "history/replace", "history/rewind", "turn/end", SAVED, HEADER)
     lazy = True
 
     def __init__(self) -> None:
+        self.header = UNSEEN
+        """This is the latest request's header. It outlasts a clearing of the history."""
         self._empty(0, None)
 
     def _empty(self, start: int, next: int | None) -> None:
@@ -70,8 +73,10 @@ class History:
         """Fold the log from where the history was last cleared, unless that has been done."""
         if self._next is None:
             stop = source.seq
-            self._empty(_last_clearing(source), None)
-            for event in source.events.select(*self.types, start=self._start, stop=stop):
+            edits = list(source.events.select("history/rewind", HEADER, stop=stop))
+            self.header = next((event.data for event in reversed(edits) if event.type == HEADER), UNSEEN)
+            self._empty(_last_clearing([event for event in edits if event.type != HEADER], stop), None)
+            for event in source.events.select(*set(self.types) - {HEADER}, start=self._start, stop=stop):
                 self._fold(event, source.blob)
             self._next = stop
         return self
@@ -79,7 +84,9 @@ class History:
     def apply(self, event: Event[Any], blob: Callable[[str], bytes]) -> None:
         if self._next is None or event.seq < self._next:
             return
-        if event.type == "history/rewind" and event.data["before"] <= self._start:
+        if event.type == HEADER:
+            self.header = event.data
+        elif event.type == "history/rewind" and event.data["before"] <= self._start:
             self._empty(event.seq, event.seq if event.data["before"] == 0 else None)
         else:
             self._fold(event, blob)
@@ -173,10 +180,9 @@ class History:
         return _relinked(head, reversed(later))
 
 
-def _last_clearing(source: Session | SessionView) -> int:
+def _last_clearing(rewinds: Sequence[Event[Any]], length: int) -> int:
     """Return the seq of the last rewind to the very start that no later rewind undoes, or else 0."""
-    reach = source.seq
-    rewinds = list(source.events.select("history/rewind"))
+    reach = length
     for rewind in rewinds[::-1]:
         if before := rewind.data["before"]:
             reach = min(reach, before)

@@ -1,7 +1,7 @@
 """Run hooks and a stream wrapper, which record what the SDK tells a session late or never."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -31,9 +31,10 @@ from ...log.errors import InvalidState
 from ...runtime.sync_async import twin
 from ...sessions.session import Session
 from ...store.store import SessionStore
+from ..request_header import header_of, log_header
 from ..runs import Run
 from .drafts import Drafts
-from .spending import Meter
+from .spending import Meter, counts_of
 
 _NATIVE_TOOLS: dict[type, str] = {
     ComputerTool: "computer_call",
@@ -50,11 +51,11 @@ _DELTAS = {
 
 
 class RecordedRun(Run):
-    """A run, with the drafts that the SDK's saves must be compared with."""
+    """A run, with the drafts that the SDK's saves must be compared with, and the log's latest request `header`."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, header: Mapping[str, Any]) -> None:
         super().__init__(session)
-        self.drafts = Drafts(self)
+        self.drafts, self.header = Drafts(self), header
 
 
 class Recording(RunHooks[Any]):
@@ -69,8 +70,7 @@ class Recording(RunHooks[Any]):
         """The ids of the sub-agents' calls that have started and not ended."""
         self._responses, self._awaiting_reply, self._has_final_output = 0, False, False
         self._streams: list[RunResultStreaming] = []
-        self._instructions: str | None = None
-        """The latest instructions in the log. They are read at the first call to the model."""
+        self._instructions = ""
 
     def stream(self, result: RunResultStreaming) -> AsyncIterator[StreamEvent]:
         """Yield the events of `result.stream_events()`, and log the text as it passes."""
@@ -86,14 +86,17 @@ class Recording(RunHooks[Any]):
         await self._hooks.on_llm_start(context, agent, system_prompt, input_items)
         self._running.clear()
         await self._drafts.withdraw()
-        await self._log_instructions(system_prompt or "")
+        self._instructions = system_prompt or ""
         await self._run.next_step()
         self._awaiting_reply, self._has_final_output = True, False
 
     async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
-        usage, model = self._meter.count_reply(response.usage), agent.model
-        name = model if isinstance(model, str) else getattr(model, "model", None)
-        details = {"usage": usage} | ({"model": name} if isinstance(name, str) else {})
+        run, call = self._run, self._meter.count_reply(response.usage)
+        header = (
+            header_of(self._instructions, call.tools()) if call.offered else {"options": {"system": self._instructions}}
+        )
+        run.header = log_header(run.session, header, run.header)
+        details = {"usage": counts_of(call.used)} | ({"model": call.model} if call.model else {})
         self._drafts.expect(response.to_input_items(), details)
         self._responses, self._awaiting_reply = self._responses + 1, False
         await self._hooks.on_llm_end(context, agent, response)
@@ -136,16 +139,6 @@ class Recording(RunHooks[Any]):
     async def on_handoff(self, context: RunContextWrapper[Any], from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
         await self._hooks.on_handoff(context=context, from_agent=from_agent, to_agent=to_agent)
 
-    async def _log_instructions(self, instructions: str) -> None:
-        """Log the agent's instructions if they have changed. The SDK keeps them out of its items."""
-        session = self._run.session
-        if self._instructions is None:
-            headers = await session.events.aselect("request/header")
-            self._instructions = (headers[-1].data.get("options", {}).get("system") if headers else None) or ""
-        if instructions != self._instructions:
-            session.append("request/header", {"options": {"system": instructions}})
-            self._instructions = instructions
-
     async def _recorded(self, result: RunResultStreaming, responses: int) -> AsyncIterator[StreamEvent]:
         """Log and yield a stream's events. `responses` counts the model's responses before the next event."""
         try:
@@ -183,7 +176,7 @@ class Recording(RunHooks[Any]):
                 await asyncio.wait([task])
         if self._awaiting_reply:
             run.stop()
-        self._meter.log_rest()
+        self._meter.stop()
         # A final step that the SDK has not saved is one that an output guardrail has not passed.
         refused = isinstance(run.outcome, InputGuardrailTripwireTriggered) or (
             self._has_final_output and not run.cancelled

@@ -6,6 +6,7 @@ items. Those are implemented here too.
 
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from copy import deepcopy
 from typing import Any, TypeVar
 
 from agents import RunHooks, SessionABC, SessionSettings, TResponseInputItem
@@ -20,7 +21,9 @@ from .. import runs
 from ..appender import all_or_nothing
 from ..dropped_blocks import safe_to_drop
 from ..fold_cache import Conversations, retry_while_busy
-from .compaction import Origin, Snapshot, origins_of, replace_last
+from ..request_header import UNSEEN, log_header
+from .compaction import Origin, Snapshot, is_replacing, origins_of, replace_last, staged_items, staging
+from .convert import field
 from .drafts import Drafts, refuse_encrypted
 from .history import History
 from .recording import RecordedRun, Recording, recorded
@@ -64,12 +67,15 @@ class TurnlogSession(SessionABC):
         self._labels = None if labels is None else dict(labels)
         self._wait = wait
         self._conversations = Conversations(store, History)
+        self._is_clearing_due = False
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """Return the items, or the last `limit` of them. A negative limit returns them all."""
         window, limit = self._take_history_window(), resolve_session_limit(limit, self.session_settings)
         if window is not None:  # The runner learns of the limit this way, when a wrapper hides the settings.
             window.limit = limit
+        if (staged := [] if self._awaits_summary() else staged_items(self)) is not None:
+            return deepcopy(staged if limit is None or limit < 0 else staged[max(len(staged) - limit, 0) :])
         if limit is not None and (drafts := self._drafts()) is not None:
             drafts.note_read()
         return await twin(self._read)(None if limit is None or limit < 0 else limit)
@@ -86,11 +92,18 @@ class TurnlogSession(SessionABC):
                 if drafts is not None:
                     drafts.save(items)
                 else:
+                    if history.header and any(map(_is_reply, items)):  # Only a recording sees the request.
+                        log_header(session, UNSEEN, history.header)
                     append_items(session, items)
                 for seq, kept in edits:
                     replace_items(session, seq, kept)
 
-        if items:
+        if (staged := staged_items(self)) is not None:
+            staged += items
+        elif self._awaits_summary():
+            self._is_clearing_due = False
+            await self._replace(items)
+        elif items:
             await self._write(add)
 
     async def pop_item(self) -> TResponseInputItem | None:
@@ -103,12 +116,19 @@ class TurnlogSession(SessionABC):
         self, validate: Callable[[TResponseInputItem], None] | None = None
     ) -> TResponseInputItem | None:
         """Pop the last item unless `validate` raises for it. `EncryptedSession` checks its key this way."""
+        if (staged := staged_items(self)) is not None:
+            return staged.pop() if staged else None
         popped: TResponseInputItem | None = await self._edit(lambda session, history: pop(session, history, validate))
         return popped
 
     async def clear_session(self) -> None:
         """Empty the history. The log keeps it, until `store.delete`."""
-        await self._edit(lambda session, history: session.rewind(before=0))
+        if (staged := staged_items(self)) is not None:
+            staged.clear()
+        elif is_replacing():
+            self._is_clearing_due = True
+        else:
+            await self._edit(lambda session, history: session.rewind(before=0))
 
     @safe_to_drop
     @asynccontextmanager
@@ -118,7 +138,7 @@ class TurnlogSession(SessionABC):
         refuse_encrypted(self.session_id, await twin(self._last_item)())
         async with (
             self._conversations.holding(self.session_id, wait=self._wait, labels=self._labels) as session,
-            recorded(RecordedRun(session), self.store, hooks) as recording,
+            recorded(RecordedRun(session, await twin(self._header)(session)), self.store, hooks) as recording,
         ):
             yield recording
 
@@ -144,17 +164,31 @@ class TurnlogSession(SessionABC):
         return Snapshot(items, complete, replace_suffix)
 
     async def _atomic_replace_items(self, items: list[TResponseInputItem]) -> bool:
-        """Replace the whole history in one commit, for `run_compaction`. After False, the SDK clears and then adds."""
-        if not self._keeps_items_as_given() or type(self).clear_session is not TurnlogSession.clear_session:
-            return False
+        """Replace the whole history in one commit, for compaction. A subclass's own methods still see the items."""
+        with staging(self) as staged:
+            await self.clear_session()
+            if items:
+                await self.add_items(items)
+        await self._replace(staged)
+        return True
 
+    def _awaits_summary(self) -> bool:
+        """Return whether the caller has asked for a clearing that was put off."""
+        return self._is_clearing_due and is_replacing()
+
+    async def _replace(self, items: list[Any]) -> None:
         def replace(session: Session, history: History) -> bool:
             with all_or_nothing(session, session.seq):
                 session.rewind(before=0)
                 append_items(session, items)
             return True
 
-        return bool(await self._edit(replace))
+        if not await self._edit(replace):
+            await TurnlogSession.add_items(self, items)
+
+    def _header(self, session: Session) -> Mapping[str, Any]:
+        with self._conversations.cached(self.session_id, session) as history:
+            return history.load(session).header
 
     def _last_items(self, limit: int) -> tuple[bool, list[Any], list[Origin]]:
         """Return whether the last `limit` items are all that there are, those items, and their origins."""
@@ -211,3 +245,7 @@ class TurnlogSession(SessionABC):
                 return change(*owned)
 
         return await retry_while_busy(write, self._wait)
+
+
+def _is_reply(item: Any) -> bool:
+    return field(item, "role") == "assistant" or field(item, "type").endswith("_call")

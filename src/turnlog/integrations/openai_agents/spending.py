@@ -9,7 +9,8 @@ from collections import Counter
 from agents import Usage
 
 from ...sessions.session import Session
-from ..usage import log_usage, usage_data
+from ..usage import Spent, log_by_model, usage_data
+from .model_calls import ModelCall, unwatch, watch
 
 PAUSED = "openai-agents/paused"
 """This event keeps a run's `total` when a sub-agent's call, `callId`, stops for an approval."""
@@ -32,12 +33,20 @@ class Meter:
         self._session = session
         self._total = Usage()
         self._counted: Counter[str] = Counter()
+        self._calls: list[ModelCall] = []
+        """The calls that are in the total, and have not been counted."""
 
     def watch(self, total: Usage) -> None:
         """Follow a run's total from now on. What it holds already was spent before the run was resumed."""
         if total is not self._total:
-            self.log_rest()
+            self.stop()
             self._total, self._counted = total, Counter(counts_of(total))
+            watch(total, self._calls.append)
+
+    def stop(self) -> None:
+        """Log the rest, and leave the run's total as it was found."""
+        unwatch(self._total)
+        self.log_rest()
 
     def note_paused(self, call_id: str) -> None:
         """Log the total so far, for `watch_continued` to start from."""
@@ -51,14 +60,16 @@ class Meter:
                 if event.data["callId"] == call_id:
                     self._counted = Counter(event.data["total"])
 
-    def count_reply(self, used: Usage) -> dict[str, int]:
-        """Return the usage of a reply, which the caller must log."""
-        counts = counts_of(used)
-        self._counted.update(counts)
-        return counts
+    def count_reply(self, used: Usage) -> ModelCall:
+        """Return the call that gave a reply. The caller must log its usage."""
+        self._counted.update(counts_of(used))
+        at = next((at for at, call in enumerate(self._calls) if call.used is used), None)
+        return ModelCall(used) if at is None else self._calls.pop(at)
 
     def log_rest(self) -> None:
         """Log what the total has gained that no reply accounts for."""
         if rest := Counter(counts_of(self._total)) - self._counted:
-            log_usage(self._session, rest)
+            calls = [Spent(call.model, Counter(counts_of(call.used))) for call in self._calls]
+            log_by_model(self._session, rest, calls)
             self._counted += rest
+        self._calls.clear()

@@ -2,25 +2,51 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from pydantic_ai import AgentRunResult, CallToolsNode, ModelRequestNode, RunContext
 from pydantic_ai import messages as ai
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.conversation import Conversation
+from pydantic_ai.exceptions import RunCancelled
+from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.usage import RunUsage
 
 from ...log.errors import InvalidState
 from ...runtime.sync_async import twin
+from ...sessions.session import Session
 from ..fold_cache import Conversations
+from ..request_header import function_tool, header_of, log_header
 from ..runs import Run
-from ..usage import log_usage
+from ..usage import Spent, log_by_model
 from .convert import arguments_of, counts_of, result_of
+from .model_calls import watching
 from .saving import Saver
 from .tree import RETRY, Tree
+
+
+class RecordedRun(Run):
+    """A run, with the log's latest request `header`, and the `calls` to models whose tokens are not yet logged."""
+
+    def __init__(self, session: Session, header: Mapping[str, Any]) -> None:
+        super().__init__(session, stops=(RunCancelled,))
+        self.header = header
+        self.calls: list[Spent] = []
+        self._last_reply: list[Spent] = []
+
+    def note_reply(self, reply: ai.ModelResponse) -> None:
+        """Set a reply's call apart, since its own event will count it if the run gets that far."""
+        self._last_reply = [Spent(reply.model_name, counts_of(reply.usage))]
+        with suppress(ValueError):
+            self.calls.remove(*self._last_reply)
+
+    def take_calls(self) -> list[Spent]:
+        """Return the calls that may not have been logged, the likeliest first, and forget them."""
+        calls, self.calls[:], self._last_reply = [*self.calls, *self._last_reply], [], []
+        return calls
 
 
 class Recording(AbstractCapability[Any]):
@@ -29,7 +55,7 @@ class Recording(AbstractCapability[Any]):
     `conversation` is the conversation as it was loaded, or a new one.
     """
 
-    def __init__(self, conversation: Conversation, run: Run, conversations: Conversations[Tree]) -> None:
+    def __init__(self, conversation: Conversation, run: RecordedRun, conversations: Conversations[Tree]) -> None:
         self.conversation = conversation
         self.result: AgentRunResult[Any] | None = None
         self._run, self._conversations = run, conversations
@@ -38,6 +64,9 @@ class Recording(AbstractCapability[Any]):
         """The conversation's usage, which the latest run adds to as it goes."""
         self._before_tools: Counter[str] | None = None
         """That usage as it was when this step's first tool started, or its latest one ended."""
+        self._calls_before_tools = 0
+        self._tools: object = None
+        """The model and the tools that the header was last made from."""
         self._asked: set[str] = set()
         self._given: list[ai.ModelMessage] = []
         self._waiting: list[ai.ModelMessage] = []
@@ -66,7 +95,8 @@ class Recording(AbstractCapability[Any]):
         self._first, self._given, self._total = False, ctx.messages[-4:], ctx.usage
         self.result, self._run.outcome, self._run.saved = None, None, False
         try:
-            result: AgentRunResult[Any] = await handler()
+            with watching(ctx.usage, self._run.calls):
+                result: AgentRunResult[Any] = await handler()
         except BaseException as error:
             self._run.outcome = error
             raise
@@ -82,7 +112,19 @@ class Recording(AbstractCapability[Any]):
         elif isinstance(node, CallToolsNode):
             self._note(node.model_response)
             self._before_tools = None
+            self._run.note_reply(node.model_response)
         return node
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        """Log the tools if they have changed, with their schemas as this model's API is sent them."""
+        run, model, parameters = self._run, request_context.model, request_context.model_request_parameters
+        if (tools := (id(model), parameters.declared_tool_defs)) != self._tools:
+            sent = model.prepare_request(request_context.model_settings, parameters)[1].declared_tool_defs.values()
+            header = header_of(None, [function_tool(t.name, t.description, t.parameters_json_schema) for t in sent])
+            self._tools, run.header = tools, log_header(run.session, header, run.header)
+        return request_context
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ai.ToolCallPart[Any], tool_def: ToolDefinition, args: Any, handler: Any
@@ -92,11 +134,12 @@ class Recording(AbstractCapability[Any]):
         await self._draft()
         await self._run.start_tool(call.tool_call_id, call.tool_name, arguments_of(call))
         if self._before_tools is None:
-            self._before_tools = counts_of(ctx.usage)
+            self._before_tools, self._calls_before_tools = counts_of(ctx.usage), len(self._run.calls)
         result = await handler(args)
         # A save would count a sub-agent's tokens too, but the run may be killed before that.
         if delegated := counts_of(ctx.usage) - self._before_tools:
-            log_usage(self._run.session, delegated)
+            log_by_model(self._run.session, delegated, self._run.calls[self._calls_before_tools :])
+            del self._run.calls[self._calls_before_tools :]
             self._before_tools += delegated
         value = result.return_value if isinstance(result, ai.ToolReturn) else result
         self._run.session.append(*result_of(ai.ToolReturnPart(call.tool_name, value, call.tool_call_id)))
@@ -120,13 +163,13 @@ class Recording(AbstractCapability[Any]):
         """Log the tokens of a run that will not be saved. The recording's block calls this as it ends."""
         if self._total is not None:
             with self._saving() as saver:
-                saver.log_rest(self._total)
+                saver.log_rest(self._total, self._run.take_calls())
 
     def _log_retry(self, start: RunUsage) -> None:
         """Log the failed run's tokens, unless the next run carries them on in the usage that it has at its `start`."""
         if self._total is not None and (dropped := counts_of(self._total) - counts_of(start)):
             with self._saving() as saver:
-                saver.log_rest(self._total)
+                saver.log_rest(self._total, self._run.take_calls())
                 self._run.session.append(RETRY, {"tokens": dict(dropped)})
 
     def _note(self, message: ai.ModelMessage) -> None:

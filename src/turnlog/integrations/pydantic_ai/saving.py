@@ -14,7 +14,7 @@ from pydantic_ai.usage import RunUsage
 from ...log.events import Event
 from ...sessions.session import Session
 from ..appender import Appender
-from ..usage import log_usage
+from ..usage import Spent, log_by_model
 from .convert import EventData, counts_of, events_of, messages_of
 from .tree import ENTRY, RECORD, Node, Tree, entries_of, position_of
 from .values import pack_message, pack_record, reference
@@ -75,14 +75,15 @@ class Saver:
             self._append_entry(message, None, pack_message(message, content, self._instructions), events, None)
         return [message for message, _ in adopted]
 
-    def log_rest(self, total: RunUsage) -> None:
+    def log_rest(self, total: RunUsage, calls: Sequence[Spent] = ()) -> None:
         """Log what the conversation's `total` has gained since its last save, apart from what is counted already.
 
-        That is what sub-agents and summaries spent, and the replies that the conversation did not keep.
+        That is what sub-agents and summaries spent, and the replies that the conversation did not keep. `calls` are
+        those of them that a recording has seen.
         """
         saved = self._tree.record()
         if rest := counts_of(total) - counts_of(saved.usage if saved else RunUsage()) - self._counted:
-            log_usage(self._session, rest)
+            log_by_model(self._session, rest, calls)
             self._counted += rest
 
     def finish(self, record: ConversationRecord) -> None:

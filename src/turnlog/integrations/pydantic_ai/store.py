@@ -3,7 +3,7 @@
 import dataclasses
 import threading
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import chain
@@ -18,7 +18,7 @@ from pydantic_ai.conversation_store import (
     ConversationRecord,
     ConversationStore,
 )
-from pydantic_ai.exceptions import RunCancelled
+from pydantic_ai.messages import ModelResponse
 
 from ...log.errors import InvalidInput, SeqMismatch, SessionBusy, SessionExists, SessionNotFound
 from ...log.header import SessionHeader
@@ -30,7 +30,8 @@ from .. import runs
 from ..appender import all_or_nothing
 from ..dropped_blocks import safe_to_drop
 from ..fold_cache import Conversations, retry_while_busy
-from .recording import Recording
+from ..request_header import UNSEEN, log_header
+from .recording import RecordedRun, Recording
 from .saving import FRAMEWORK_LABEL, Saver, append_record, labels_for, needs_reconciling, reconcile
 from .tree import RECORD, Tree, entries_of
 from .values import unpack_record
@@ -67,9 +68,9 @@ class TurnlogConversationStore(ConversationStore):
             except SessionExists:
                 raise _out_of_scope(conversation_id) from None
             _check_labels(session, scope)
-            await twin(self._reconcile)(conversation_id, session)
+            header = await twin(self._reconcile)(conversation_id, session)
             conversation = await self.load(conversation_id) or Conversation(conversation_id=conversation_id)
-            run = runs.Run(session, stops=(RunCancelled,))
+            run = RecordedRun(session, header)
             recording = Recording(conversation, run, self._conversations)
             try:
                 async with run.turn(self.store):
@@ -250,13 +251,13 @@ class TurnlogConversationStore(ConversationStore):
         id, start = record.conversation_id, entries[0].parent_id if entries else record.head_id
         if expected is None and start is not None:
             with self._fork(record, start) as fork, self._conversations.writing(id, held=fork) as (_, tree):
-                _save(fork, tree, record, entries, start)
+                _save(fork, tree, record, entries, start, None)
             return
         with self._replacing(id, expected, record.scope) as (session, tree, old):
             if old is not None:
                 record = dataclasses.replace(record, title=old.title, metadata=old.metadata)
             record = dataclasses.replace(record, scope=record.scope or session.header.labels.get("scope"))
-            _save(session, tree, record, entries, start)
+            _save(session, tree, record, entries, start, runs.current(self.store, id))
 
     def _fork(self, record: ConversationRecord, start: str) -> Session:
         """Create the session of a forked conversation, as a fork of its source at entry `start`."""
@@ -292,17 +293,24 @@ class TurnlogConversationStore(ConversationStore):
         labels = labels_for(scope)
         return self.store.open_session(id, labels=labels) if create else self.store.resume(id, labels=labels)
 
-    def _reconcile(self, id: str, session: Session, *, keep: bool = True) -> None:
+    def _reconcile(self, id: str, session: Session, *, keep: bool = True) -> Mapping[str, Any]:
+        """Save what no record accounts for, and return the latest request's header."""
         with self._conversations.writing(id, held=session) as (_, tree):
             if needs_reconciling(id, tree):
                 if _is_plain_child(session.header, tree):
                     raise _out_of_scope(id)
                 with session.together():
                     reconcile(session, tree, keep=keep)
+            return tree.header
 
 
 def _save(
-    session: Session, tree: Tree, record: ConversationRecord, entries: Sequence[ConversationEntry], start: str | None
+    session: Session,
+    tree: Tree,
+    record: ConversationRecord,
+    entries: Sequence[ConversationEntry],
+    start: str | None,
+    run: runs.Run | None,
 ) -> None:
     if start is not None and start not in tree.nodes:
         raise ConversationConflict(record.conversation_id)
@@ -310,11 +318,13 @@ def _save(
         raise InvalidInput(f"the new entries of {record.conversation_id!r} must follow one another up to its head.")
     saver = Saver(session, tree, None if start is None else tree.nodes[start])
     with all_or_nothing(session, max(tree.position, 0)):
+        if run is None and any(isinstance(entry.message, ModelResponse) for entry in entries):
+            log_header(session, UNSEEN, tree.header)  # Only a recording sees the request.
         for entry in entries:
             saver.add(entry.message, entry.id)
         is_first = tree.saved is None or tree.saved.data["conversation_id"] != session.id
         if not (is_first and record.forked_from):  # A new fork's total was spent by its source.
-            saver.log_rest(record.usage)
+            saver.log_rest(record.usage, run.take_calls() if isinstance(run, RecordedRun) else ())
         saver.finish(record)
 
 

@@ -19,6 +19,7 @@ from pydantic_ai.conversation_store import ConversationEntry, ConversationRecord
 from ...log.events import Event
 from ...runtime.gc_pause import collector_paused
 from ..appender import MESSAGE_TYPES, PASSED_OVER
+from ..request_header import HEADER, UNSEEN
 from ..usage import USAGE
 from .values import messages_from, unpack_fields, unpack_record
 
@@ -44,7 +45,7 @@ class Node:
 class Tree:
     """The fold of one conversation, with all of its branches."""
 
-    types = (*MESSAGE_TYPES, "history/rewind", "history/replace", "turn/end", USAGE, ENTRY, RECORD, RETRY)
+    types = (*MESSAGE_TYPES, "history/rewind", "history/replace", "turn/end", USAGE, ENTRY, RECORD, RETRY, HEADER)
 
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
@@ -60,6 +61,8 @@ class Tree:
         """The time and the provider's id of each reply on any branch. A copy of a reply keeps both."""
         self.counted: Counter[str] = Counter()
         """The tokens that have been logged since the last save or recording ended."""
+        self.header = UNSEEN
+        """The latest request's header."""
         self._unsaved: dict[int, Event[Any]] = {}
 
     def apply(self, event: Event[Any], blob: Callable[[str], bytes]) -> None:
@@ -67,6 +70,8 @@ class Tree:
             self.counted.update(event.data.get("usage", {}))
         if event.type == ENTRY:
             self._add(event, blob)
+        elif event.type == HEADER:
+            self.header = event.data
         elif event.type == RETRY:
             self.counted -= Counter(event.data["tokens"])
         elif event.type == "turn/end":
