@@ -73,7 +73,9 @@ async def _main(url, prompts, options):
     import turnlog
     from turnlog.integrations.claude_agent_sdk import TurnlogSessionStore
 
-    @sdk.tool("refund", "Refund an order.", {"order": str})
+    use_query = options.pop("use_query", False)
+
+    @sdk.tool("refund", options.pop("description", "Refund an order."), {"order": str})
     async def refund(arguments):
         with Path("refunds.txt").open("a") as refunds:
             print(arguments["order"], file=refunds)
@@ -81,8 +83,15 @@ async def _main(url, prompts, options):
             await asyncio.Event().wait()
         return {"content": [{"type": "text", "text": f"Refunded {arguments['order']}."}]}
 
+    async def report(messages):
+        async for message in messages:
+            assert not isinstance(message, sdk.MirrorErrorMessage), message
+            if isinstance(message, sdk.ResultMessage):
+                result = {"text": message.result, "id": message.session_id, "usage": message.model_usage}
+                print(json.dumps(result), flush=True)
+
     async with await turnlog.aopen(url) as store:
-        sessions, run_id = TurnlogSessionStore(store, labels={"user": "ann"}), uuid4().hex
+        sessions = TurnlogSessionStore(store, labels={"user": "ann"})
         settings = sdk.ClaudeAgentOptions(
             model="claude-sonnet-4-5",
             tools=["Agent"],
@@ -90,18 +99,15 @@ async def _main(url, prompts, options):
             mcp_servers={"shop": sdk.create_sdk_mcp_server("shop", tools=[refund])},
             agents={"clerk": sdk.AgentDefinition("Handles refunds.", "You handle refunds.")},
             setting_sources=[],
-            session_store=sessions,
             **options,
         )
-        async with sdk.ClaudeSDKClient(settings) as client:
+        if use_query:
+            await report(sessions.query(prompt=prompts[0], options=settings))
+            return
+        async with sessions.client(settings) as client:
             for prompt in prompts:
                 await client.query(prompt)
-                async for message in client.receive_response():
-                    assert not isinstance(message, sdk.MirrorErrorMessage), message
-                    if isinstance(message, sdk.ResultMessage):
-                        await sessions.record_usage(message, run=run_id)
-                        result = {"text": message.result, "id": message.session_id, "usage": message.model_usage}
-                        print(json.dumps(result), flush=True)
+                await report(client.receive_response())
 
 
 if __name__ == "__main__":

@@ -172,6 +172,7 @@ class _Finder:
         """This is the history when the reply that is being streamed began."""
         self._in_step = self._step_has_reply = False
         self._last_change: Event[Any] | None = None
+        self._reply_id: str | None = None
         self._said_in_steps: set[int] = set()
 
     def apply(self, event: Event[Any]) -> RecordedStep | None:
@@ -182,6 +183,8 @@ class _Finder:
             return None
         if event.type == "request/header":
             self._request, self._request_seq, self._system = event.payload, event.seq, _system_of(event.data)
+            if event.data.get("afterReply") is True and self.latest is not None:  # An adapter learnt of it late.
+                self.latest = replace(self.latest, request=self._request, request_seq=event.seq, system=self._system)
         elif event.type == "assistant/message":
             whole = self._reply(event)
         elif event.type in EDIT_TYPES:
@@ -205,9 +208,9 @@ class _Finder:
             return None
         step = self._step(event, message or Message("assistant", (), event.seq), seen)
         self._history.share(seen.length + int(in_place and message is not None))
-        joined = self.latest and self._joined(self.latest, step)
+        joined = self.latest and self._joined(self.latest, step, _reply_id(event))
         whole, self.latest = None if joined else self.latest, joined or step
-        self._step_has_reply = True
+        self._step_has_reply, self._reply_id = True, _reply_id(event)
         return whole
 
     def _is_call(self, event: Event[Any], message: Message | None) -> bool:
@@ -242,7 +245,7 @@ class _Finder:
             shared=seen.shared,
         )
 
-    def _joined(self, first: RecordedStep, second: RecordedStep) -> RecordedStep | None:
+    def _joined(self, first: RecordedStep, second: RecordedStep, reply_id: str | None) -> RecordedStep | None:
         """Return the one call of which both are pieces, or None if they are two calls."""
         change, old, new = self._last_change, first.reply.content, second.reply.content
         if change is None:
@@ -251,11 +254,22 @@ class _Finder:
             # The text of a broken stream was too long for one event.
             self._history.share(len(first.history))
             return replace(first, reply=msgspec.structs.replace(first.reply, content=old + new))
+        if reply_id is not None and reply_id == self._reply_id and change.type == "assistant/message":
+            # The Claude Agent SDK sent the blocks of one reply in several batches.
+            self._history.share(len(first.history))
+            reply = msgspec.structs.replace(first.reply, content=old + new)
+            return replace(first, reply=reply, usage=_sum(first.usage, second.usage))
         taken_back = change.type == "history/rewind" and change.data["before"] == first.seq
         if taken_back and old and new[: len(old)] == old and (len(new) > len(old) or self._step_has_reply):
             # An importer found more of a reply that it had already logged.
             return replace(second, shared=first.shared, usage=_sum(first.usage, second.usage))
         return None
+
+
+def _reply_id(event: Event[Any]) -> str | None:
+    """Return the API's id for a reply that the Claude Agent SDK's adapter logged."""
+    key = event.data.get("usageKey") if "claudeEntries" in event.data else None
+    return key.partition("+")[0] if isinstance(key, str) else None
 
 
 def _system_of(header: Mapping[str, Any]) -> str | None:

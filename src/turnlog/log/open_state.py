@@ -235,6 +235,12 @@ def _graph_status(open_state: OpenState, event: Event[Any]) -> None:
     open_state.graph = status if status in ("running", "waiting") else None
 
 
+def _mirror_status(open_state: OpenState, event: Event[Any]) -> None:
+    """Leave an open turn to the Claude Agent SDK's adapter. Its turns span many writes, so repair must not end them."""
+    _graph_status(open_state, event)
+    open_state.in_turn = False
+
+
 def _graph_checkpoint(open_state: OpenState, event: Event[Any]) -> None:
     if open_state.graph and isinstance(event.data, Mapping) and not (event.data.get("ns") or event.data.get("behind")):
         open_state.graph = None
@@ -283,7 +289,7 @@ _TRANSITIONS: dict[str, Callable[[OpenState, Event[Any]], None]] = {
     "pydantic-ai/entry": _saved_by_adapter,
     "langgraph/status": _graph_status,
     "google-adk/status": _graph_status,
-    "claude-agent-sdk/status": _graph_status,
+    "claude-agent-sdk/status": _mirror_status,
     "langgraph/checkpoint": _graph_checkpoint,
     "tool/result": _result,
     "request/header": _request_header,

@@ -88,6 +88,9 @@ def calls_of(event: Event[Any]) -> list[ModelCall]:
     if data.get("usageCounted") is True:
         return []
     model, billed = _model_of(data, UNKNOWN_MODEL), usage.get("billedCalls")
+    if event.type == "adapter/usage" and is_count(reported := data.get("reportedCalls")):
+        # These calls were logged without their tokens, which have since been counted.
+        return [ModelCall(model, Tokens(unreported_calls=-(reported or 0)))]
     if isinstance(billed, list | tuple):
         return [ModelCall(_model_of(call, model), _tokens_of(call)) for call in billed if isinstance(call, Mapping)]
     return [ModelCall(model, _tokens_of(usage))]

@@ -84,7 +84,28 @@ def test_entries_and_tokens_are_the_same_however_they_are_batched(url, seed):
         view = store.read(ID)
         assert [event.data["isError"] for event in view.events.select("tool/result")] == [False, False]
         assert view.status == "idle"
+        assert [event.data["reason"] for event in view.events.select("turn/end")] == [{"kind": "completed"}]
+        assert [len(step.reply.content) for step in view.steps()] == [3, 1]
         assert [hit.session_id for hit in store.search("depot")] == [ID]
+
+
+@pytest.mark.parametrize(
+    ("last", "reason"),
+    [
+        (lambda chat: chat.reply("I will"), None),
+        (lambda chat: chat.user("Never mind"), "interrupted"),
+        (lambda chat: chat.user("[Request interrupted by user]"), "aborted"),
+        (lambda chat: chat.reply("Overloaded") | {"isApiErrorMessage": True}, "error"),
+    ],
+)
+def test_a_turn_ends_only_when_an_entry_shows_how(store, last, reason):
+    chat = Chat()
+    append(store, [chat.user("Hello")])
+    assert store.read(ID).status == "interrupted"
+    append(store, [last(chat)])
+    ends = store.read(ID).events.select("turn/end")
+    assert [event.data["reason"]["kind"] for event in ends] == ([reason] if reason else [])
+    assert store.read(ID).status == ("idle" if reason in ("aborted", "error") else "interrupted")
 
 
 def test_a_replys_entries_are_one_message_of_a_listed_turn(store):
@@ -210,7 +231,7 @@ def test_pruning_by_age_spares_a_session_whose_tool_has_not_answered(store):
     append(store, [chat.user("Run it"), chat.call("toolu_1", {})])
     store.prune(older_than=timedelta(0))
     assert len(load(store)) == 2
-    append(store, [chat.result("toolu_1", "Ran")])
+    append(store, [chat.result("toolu_1", "Ran"), chat.reply("Done."), {"type": "last-prompt"}])
     time.sleep(0.002)
     store.prune(older_than=timedelta(0))
     assert load(store) is None
@@ -222,11 +243,11 @@ def test_a_running_tool_is_not_shown_as_waiting_for_approval(store):
     for batch in (calls, [chat.result("toolu_1", "Ran")], [chat.result("toolu_2", "Ran")], [chat.call("toolu_3", {})]):
         append(store, batch)
         statuses.append(store.read(ID).status)
-    assert statuses == ["interrupted", "interrupted", "idle", "interrupted"]
+    assert statuses == ["interrupted"] * 4
     with suppress(turnlog.RedactionIncomplete):
         store.redact("running")
     assert [event.data["status"] for event in store.read(ID).events.select("claude-agent-sdk/status")][-1] == "running"
-    append(store, [chat.user("Never mind")])
+    append(store, [chat.user("Never mind"), chat.reply("Fine."), {"type": "last-prompt"}])
     assert store.read(ID).status == "idle"
 
 

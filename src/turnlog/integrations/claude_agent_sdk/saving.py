@@ -1,6 +1,6 @@
 """Appends a batch of the SDK's entries as events. Each entry is stored once, in order, whatever it holds."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,11 +12,13 @@ from ...providers import claude_code
 from ...sessions.session import Session
 from ..appender import Appender
 from ..lossless import pack
+from ..request_header import function_tool, header_of, log_header
+from .endings import ending_in
 from .keys import id_of
-from .transcript import ENTRIES, KEPT, Transcript, counts_in, is_prompt, preserved_by, text_at
+from .transcript import ENTRIES, KEPT, STATUS, Transcript, counts_in, is_prompt, preserved_by, text_at
 
-STATUS = "claude-agent-sdk/status"
 _TITLES = {"ai-title": "aiTitle", "custom-title": "customTitle"}
+_CACHE_BOUNDARY = "__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__"
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 
 
@@ -86,25 +88,35 @@ def _join(reply: Group, later: list[Group]) -> None:
         data["usage"] = more["usage"]
 
 
+def _header_of(snapshot: Any) -> Mapping[str, Any]:
+    """Return the header for a snapshot of the prompt. The CLI writes the whole one after the first reply to it."""
+    schemas = [tool["schema"] for tool in snapshot["tools"] if "input_schema" in tool["schema"]]
+    tools = [function_tool(each["name"], each.get("description"), each["input_schema"]) for each in schemas]
+    texts = [
+        text for text in (snapshot.get("cliPrefix"), *snapshot["systemPrompt"]) if text and text != _CACHE_BOUNDARY
+    ]
+    return header_of("\n\n".join(texts), tools) | {"afterReply": True}
+
+
 class Writer:
     """Appends the groups of one write. `transcript` returns the fold as of the last event that was appended."""
 
     def __init__(self, session: Session, key: SessionKey, transcript: Callable[[], Transcript]) -> None:
         self._session, self._key, self._transcript = session, key, transcript
         self._appender = Appender(session)
-        self._turn: int | None = None
 
     def write(self, groups: list[Group]) -> None:
-        pending = self._session.pending_calls
+        turn = self._transcript().turn
         try:
             for group in groups:
                 self._write(group)
         finally:
             self._appender.finish()
-            # The next write would take an open turn for a crash, so a turn ends with the batch that began it.
-            self._end_turn()
-            if self._session.pending_calls != pending:  # A deferred call alone would read as waiting for approval.
-                self._session.append(STATUS, {"status": "running" if self._session.pending_calls else "idle"})
+            # Without this, the next write would repair an open turn, and a deferred call would seem to need approval.
+            now = self._transcript()
+            is_running = now.in_turn or bool(self._session.pending_calls)
+            if is_running != now.is_running or (is_running and now.turn != turn):
+                self._session.append(STATUS, {"status": "running" if is_running else "idle"})
 
     def _write(self, group: Group) -> None:
         if not group.events:
@@ -126,6 +138,15 @@ class Writer:
                     self._message(*event)
         for entry in group.entries:
             self._retitle(entry)
+            if text_at(entry, "attachment", "type") == "prompt_snapshot":
+                with suppress(InvalidEvent, *_MALFORMED):
+                    log_header(self._session, _header_of(entry["attachment"]), self._transcript().header)
+        if group.events and text_at(group.events[0][1], "source", "kind") == "interrupt":
+            self._end_turn("aborted")
+        is_answered = self._transcript().is_answered and not self._session.pending_calls
+        for entry in group.entries:
+            if (reason := ending_in(entry, is_answered=is_answered)) is not None:
+                self._end_turn(reason)
 
     def _message(self, event_type: str, data: dict[str, Any]) -> None:
         if "usageKey" in data:
@@ -149,17 +170,15 @@ class Writer:
             reply["usageCounted"] = True
 
     def _start_turn(self, prompt: Any) -> None:
-        self._end_turn()
+        self._end_turn("completed" if self._transcript().is_answered else "interrupted")
         transcript = self._transcript()
         if (before := transcript.branch_point(prompt)) is not None:
             self._appender.rewind(before)
-        self._turn = transcript.turn + 1
-        self._session.append("turn/start", {"turn": self._turn})
+        self._session.append("turn/start", {"turn": transcript.turn + 1})
 
-    def _end_turn(self) -> None:
-        if self._turn is not None:
-            self._session.append("turn/end", {"turn": self._turn, "reason": {"kind": "completed"}})
-            self._turn = None
+    def _end_turn(self, reason: str) -> None:
+        if (transcript := self._transcript()).in_turn:
+            self._session.append("turn/end", {"turn": transcript.turn, "reason": {"kind": reason}})
 
     def _compact(self, summary: dict[str, Any]) -> None:
         """Put a summary in place of the messages that its compaction did not preserve."""

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
@@ -12,13 +12,18 @@ from weakref import WeakValueDictionary
 import anyio
 import msgspec
 from claude_agent_sdk import (
+    ClaudeAgentOptions,
+    ClaudeSDKClient,
+    Message,
     ResultMessage,
     SessionKey,
     SessionListSubkeysKey,
     SessionStoreEntry,
     SessionStoreListEntry,
     SessionSummaryEntry,
+    Transport,
     fold_session_summary,
+    query,
 )
 from msgspec.structs import replace
 
@@ -30,6 +35,7 @@ from ...sessions.read.pages import SessionRow
 from ...store.store import SessionStore
 from ..fold_cache import Conversations, retry_while_busy
 from .keys import FRAMEWORK, PROJECT, SESSION, SUBPATH, id_of, key_in, labels_of, main_of
+from .runs import Client, Run, options_for
 from .saving import Writer, groups_of
 from .totals import log_shortfall
 from .transcript import ENTRY_TYPES, Transcript, entries_in, text_at
@@ -61,6 +67,20 @@ class TurnlogSessionStore:
         """Return the id of the turnlog session that holds a transcript."""
         return id_of(key)
 
+    def query(
+        self,
+        *,
+        prompt: str | AsyncIterable[dict[str, Any]],
+        options: ClaudeAgentOptions | None = None,
+        transport: Transport | None = None,
+    ) -> AsyncIterator[Message]:
+        """Call the SDK's `query` with this store, so that a kill loses no entry and every token is counted."""
+        return Run(self).counting(query(prompt=prompt, options=options_for(self, options), transport=transport))
+
+    def client(self, options: ClaudeAgentOptions | None = None, transport: Transport | None = None) -> ClaudeSDKClient:
+        """Return a `ClaudeSDKClient` that uses this store as `query` does."""
+        return Client(self, options, transport)
+
     async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
         """Append the entries durably, in one commit. An entry with a uuid is skipped if it is stored already."""
         if batch := list(entries):
@@ -71,8 +91,8 @@ class TurnlogSessionStore:
     async def record_usage(self, result: ResultMessage, *, run: str) -> None:
         """Count the tokens in a result that no transcript has, such as a summary's. A repeat counts nothing.
 
-        `run` is any string that is new for each `query` call or `ClaudeSDKClient` connection. A result's totals are
-        those of its run so far, and it does not say which run that is.
+        `query` and `client` call this. `run` is any string that is new for each process of the CLI. A result's totals
+        are those of its run so far, and it does not say which run that is.
         """
         if result.model_usage:
             await retry_while_busy(lambda: self._record_usage(result, run), self._wait, anyio.sleep)

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from hashlib import sha256
+from itertools import takewhile
 from typing import Any
 
 from ...sessions.session import Session
@@ -33,7 +34,8 @@ def log_shortfall(store: SessionStore, session: Session, entries: list[Any], mod
     """Append the usage that the session and its sub-agents lack. `entries` is its transcript."""
     number = int(sha256(run.encode()).hexdigest()[:13], 16)  # A redaction leaves a number as it is.
     logged, shortfall = _logged(store, session.id), _counts_in(model_usage)
-    records = [event.data for event in session.events.select(TOTALS)]
+    events = list(session.events.select(TOTALS, "history/replace"))
+    records = [event.data for event in events if event.type == TOTALS]
     own = [record for record in records if record["run"] == number]
     if own:
         start = _from_rows(own[0]["start"])
@@ -54,6 +56,12 @@ def log_shortfall(store: SessionStore, session: Session, entries: list[Any], mod
         for model, usage in missing.items():
             session.append(USAGE, {"usage": usage, "model": model})
             logged.update({(model, kind): count for kind, count in usage.items()})
+        if missing:
+            latest = takewhile(lambda event: event.type != TOTALS, reversed(events))
+            for model, count in Counter(
+                each.data.get("model") for each in latest if each.data.get("usage") == {}
+            ).items():
+                session.append(USAGE, {"usage": {}, "model": model, "reportedCalls": count})
         session.append(TOTALS, {"run": number, "start": _to_rows(start), "end": _to_rows(logged)})
 
 

@@ -11,11 +11,13 @@ from typing import Any
 from ...log.events import Event
 from ..appender import MESSAGE_TYPES
 from ..lossless import unpack
+from ..request_header import HEADER, UNSEEN
 
 ENTRIES = "claudeEntries"
 """This field holds the packed entries that an event stands for."""
 KEPT = "claude-agent-sdk/entries"
 """This event holds entries that are not messages."""
+STATUS = "claude-agent-sdk/status"
 ENTRY_TYPES = (*MESSAGE_TYPES, KEPT)
 _THINKING = ("thinking", "redacted_thinking")
 
@@ -57,7 +59,16 @@ def preserved_by(boundary: Any) -> tuple[list[str], bool]:
 class Transcript:
     """The fold of one session."""
 
-    types = (*ENTRY_TYPES, "history/replace", "history/rewind", "session/title", "turn/start")
+    types = (
+        *ENTRY_TYPES,
+        "history/replace",
+        "history/rewind",
+        "session/title",
+        "turn/start",
+        "turn/end",
+        STATUS,
+        HEADER,
+    )
 
     def __init__(self) -> None:
         self.entries: list[Any] = []
@@ -70,6 +81,10 @@ class Transcript:
         self.boundary: Any = {}
         """This is the latest `compact_boundary` entry."""
         self.turn = 0
+        self.in_turn = self.is_running = False
+        self.is_answered = False
+        """This is true while the last message is a reply with no calls."""
+        self.header = UNSEEN
         self.model: str | None = None
         self.title: str | None = None
         self.named_by_user = False
@@ -81,7 +96,13 @@ class Transcript:
     def apply(self, event: Event[Any], blob: Callable[[str], bytes]) -> None:
         data = event.data
         if event.type == "turn/start":
-            self.turn = data["turn"]
+            self.turn, self.in_turn = data["turn"], True
+        elif event.type == "turn/end":
+            self.in_turn = False
+        elif event.type == STATUS:
+            self.is_running = data["status"] == "running"
+        elif event.type == HEADER:
+            self.header = data
         elif event.type == "session/title":
             self.title = data["title"]
         elif event.type == "history/rewind":
@@ -89,6 +110,9 @@ class Transcript:
         elif event.type == "history/replace":
             self._note_compaction(event)
         else:
+            if event.type != KEPT:
+                has_calls = event.type == "assistant/message" and any(b["type"] == "tool-call" for b in data["content"])
+                self.is_answered = event.type == "assistant/message" and not has_calls
             if event.type == "assistant/message":
                 self._note_reply(event)
             elif is_prompt(event.type, data):

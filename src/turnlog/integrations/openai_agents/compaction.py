@@ -4,9 +4,7 @@ The SDK has a way to do that only for a store that it wraps directly, and whose 
 clears the session and then adds the summary, so the clearing is put off until the summary is there.
 """
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, TypeAlias
@@ -27,7 +25,6 @@ _REPLACING = {
 }
 """These are the SDK's functions that clear a session and then add items, each with its variable for those items."""
 _DEPTH = 32
-_staged: ContextVar[tuple[object, list[Any]] | None] = ContextVar("staged", default=None)
 
 
 @dataclass(frozen=True)
@@ -42,22 +39,6 @@ class Snapshot:
     replace_suffix: Callable[[int, list[Any]], Awaitable[bool]]
     replacement_tail: None = None
     tail_id: None = None
-
-
-@contextmanager
-def staging(session: object) -> Iterator[list[Any]]:
-    """Yield an empty list that stands for a session's history, to this task, during the block."""
-    items: list[Any] = []
-    token = _staged.set((session, items))
-    try:
-        yield items
-    finally:
-        _staged.reset(token)
-
-
-def staged_items(session: object) -> list[Any] | None:
-    staged = _staged.get()
-    return staged[1] if staged is not None and staged[0] is session else None
 
 
 def is_replacing() -> bool:

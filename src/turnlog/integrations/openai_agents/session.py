@@ -6,7 +6,6 @@ items. Those are implemented here too.
 
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
-from copy import deepcopy
 from typing import Any, TypeVar
 
 from agents import RunHooks, SessionABC, SessionSettings, TResponseInputItem
@@ -22,7 +21,7 @@ from ..appender import all_or_nothing
 from ..dropped_blocks import safe_to_drop
 from ..fold_cache import Conversations, retry_while_busy
 from ..request_header import UNSEEN, log_header
-from .compaction import Origin, Snapshot, is_replacing, origins_of, replace_last, staged_items, staging
+from .compaction import Origin, Snapshot, is_replacing, origins_of, replace_last
 from .convert import field
 from .drafts import Drafts, refuse_encrypted
 from .history import History
@@ -68,14 +67,15 @@ class TurnlogSession(SessionABC):
         self._wait = wait
         self._conversations = Conversations(store, History)
         self._is_clearing_due = False
+        """This is true from the SDK's clearing until its summary. Only this object sees the history as empty."""
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """Return the items, or the last `limit` of them. A negative limit returns them all."""
         window, limit = self._take_history_window(), resolve_session_limit(limit, self.session_settings)
         if window is not None:  # The runner learns of the limit this way, when a wrapper hides the settings.
             window.limit = limit
-        if (staged := [] if self._awaits_summary() else staged_items(self)) is not None:
-            return deepcopy(staged if limit is None or limit < 0 else staged[max(len(staged) - limit, 0) :])
+        if self._is_clearing_due:
+            return []
         if limit is not None and (drafts := self._drafts()) is not None:
             drafts.note_read()
         return await twin(self._read)(None if limit is None or limit < 0 else limit)
@@ -98,10 +98,7 @@ class TurnlogSession(SessionABC):
                 for seq, kept in edits:
                     replace_items(session, seq, kept)
 
-        if (staged := staged_items(self)) is not None:
-            staged += items
-        elif self._awaits_summary():
-            self._is_clearing_due = False
+        if self._is_clearing_due:
             await self._replace(items)
         elif items:
             await self._write(add)
@@ -116,19 +113,18 @@ class TurnlogSession(SessionABC):
         self, validate: Callable[[TResponseInputItem], None] | None = None
     ) -> TResponseInputItem | None:
         """Pop the last item unless `validate` raises for it. `EncryptedSession` checks its key this way."""
-        if (staged := staged_items(self)) is not None:
-            return staged.pop() if staged else None
+        if self._is_clearing_due:
+            return None
         popped: TResponseInputItem | None = await self._edit(lambda session, history: pop(session, history, validate))
         return popped
 
     async def clear_session(self) -> None:
         """Empty the history. The log keeps it, until `store.delete`."""
-        if (staged := staged_items(self)) is not None:
-            staged.clear()
-        elif is_replacing():
+        if is_replacing():
             self._is_clearing_due = True
         else:
             await self._edit(lambda session, history: session.rewind(before=0))
+            self._is_clearing_due = False
 
     @safe_to_drop
     @asynccontextmanager
@@ -146,7 +142,7 @@ class TurnlogSession(SessionABC):
         self, limit: int, *, prune_prefix: Callable[[TResponseInputItem], bool] | None = None
     ) -> Snapshot | None:
         """Return the last `limit` items for the SDK to compact, with a way to replace them in one commit."""
-        if not self._keeps_items_as_given():
+        if self._is_clearing_due or not self._keeps_items_as_given():
             return None
         complete, items, origins = await twin(self._last_items)(limit)
 
@@ -164,26 +160,22 @@ class TurnlogSession(SessionABC):
         return Snapshot(items, complete, replace_suffix)
 
     async def _atomic_replace_items(self, items: list[TResponseInputItem]) -> bool:
-        """Replace the whole history in one commit, for compaction. A subclass's own methods still see the items."""
-        with staging(self) as staged:
-            await self.clear_session()
-            if items:
-                await self.add_items(items)
-        await self._replace(staged)
+        """Replace the whole history in one commit, for `run_compaction`. After False, the SDK clears and then adds."""
+        if not self._keeps_items_as_given() or type(self).clear_session is not TurnlogSession.clear_session:
+            return False
+        await self._replace(items)
         return True
-
-    def _awaits_summary(self) -> bool:
-        """Return whether the caller has asked for a clearing that was put off."""
-        return self._is_clearing_due and is_replacing()
 
     async def _replace(self, items: list[Any]) -> None:
         def replace(session: Session, history: History) -> bool:
             with all_or_nothing(session, session.seq):
                 session.rewind(before=0)
                 append_items(session, items)
+            self._is_clearing_due = False
             return True
 
         if not await self._edit(replace):
+            self._is_clearing_due = False
             await TurnlogSession.add_items(self, items)
 
     def _header(self, session: Session) -> Mapping[str, Any]:

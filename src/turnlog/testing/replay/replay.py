@@ -31,6 +31,8 @@ Pattern: TypeAlias = str | re.Pattern[str]
 _logger = logging.getLogger("turnlog")
 _NO_SYSTEM = "session %r logged no system prompt, so any is accepted. To check it, use system= or --system-file."
 _NO_TOOLS = "session %r logged no tools, so any are accepted. To allow that, use ignore_tools= or --ignore-tools."
+_ADDED_BY_CLAUDE_CODE = re.compile(r"(?s:<system-reminder>.*?</system-reminder>)|\Ax-anthropic-billing-header: .*")
+"""Claude Code adds these notes on the machine, the date and its version to each request. They are not messages."""
 
 
 class ReplayMismatch(TurnlogError, AssertionError):
@@ -73,6 +75,8 @@ class Replay:
         except BaseException:
             self._close_store()
             raise
+        if any(each.log.header.labels.get("framework") == "claude-agent-sdk" for each in self._recordings):
+            self._options = self._options._replace(ignore=[_ADDED_BY_CLAUDE_CODE, *self._options.ignore])
         asked_by_a_user = [each for each in self._recordings if each.log.header.parent_call is None]
         self.prompts = [prompt for each in asked_by_a_user or self._recordings for prompt in each.prompts]
         self._results: dict[tuple[Line, ...], deque[Any]] = defaultdict(deque)
