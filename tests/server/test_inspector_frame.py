@@ -301,6 +301,14 @@ def test_usage_is_charted_by_day_model_and_label(store, page, visit, monkeypatch
     bars.hover()
     expect(page.locator(".tip")).to_contain_text("a b$5.00")
 
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time_ns", lambda: 10**15)
+        with store.create() as session:
+            session.record_usage(turnlog.Usage(400_000, 0), model="gpt-4o")
+    page.get_by_label("Period").select_option("all")
+    expect(page.locator(".bar")).to_have_count(3)
+    expect(bars.first).to_have_attribute("aria-label", "Earlier: $1.00")
+
 
 def test_the_page_says_when_it_is_read_only_cut_off_or_signed_out(store, site, page, visit):
     with store.create("s") as session:

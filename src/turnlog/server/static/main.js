@@ -123,6 +123,8 @@ function onNavigation() {
 
 function onAccessChange() {
   sessions.showAccess();
+  shown?.close();
+  shown = null;
   show();
 }
 

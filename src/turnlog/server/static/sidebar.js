@@ -111,7 +111,7 @@ export function sidebar(signal, { tools, onList }) {
 
   function show(found, note) {
     const isFirst = list.children.length === 0;
-    rows = found;
+    rows = box.value ? found : steadied(found, rows);
     const version = (row) => JSON.stringify([row.values.title, row.status, row.tags, row.values.usage, ago(row.updatedAt)]);
     reconcile(list, rows.map((row) => ({ key: row.id, version: version(row), render: () => rowView(row) })));
     put(end, note);
@@ -165,6 +165,15 @@ export function sidebar(signal, { tools, onList }) {
       links[links.findIndex((link) => link.ariaCurrent) + by]?.click();
     },
   };
+}
+
+/** Running sessions overtake each other with every event. Keep them in their order, so that they can be clicked. */
+function steadied(found, before) {
+  const isRunning = ({ status }) => status === "running";
+  const places = new Map(before.filter(isRunning).map(({ id }, n) => [id, n]));
+  const keepsRunning = (row) => isRunning(row) && places.has(row.id);
+  const running = found.filter(keepsRunning).sort((a, b) => places.get(a.id) - places.get(b.id));
+  return found.map((row) => (keepsRunning(row) ? running.shift() : row));
 }
 
 function rowView({ id, header, status, tags, updatedAt, values }) {

@@ -4,7 +4,7 @@ import { h, put } from "./dom.js";
 
 const DAY_MS = 86_400_000;
 const MOST_DAYS = 120;
-const MOST_MONTHS = 120;
+const RECENT_DAYS = 3 * 365;
 const MOST_TICKS = 6;
 const DAY_NAME = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
 const MONTH_NAME = new Intl.DateTimeFormat(undefined, { month: "short", year: "numeric", timeZone: "UTC" });
@@ -15,9 +15,9 @@ export const dayOf = (date) => new Date(date - date.getTimezoneOffset() * 60_000
 /** Draw `groups` in colour, and the rest of the report's total in grey. `measure.of(usage)` is a bar's height. */
 export function usageChart(report, groups, measure, { since, until }) {
   const days = Object.keys(report.days).sort();
-  const { unit, periods } = periodsOf(since ?? days[0], until ?? days.at(-1));
-  const sum = (byDay, { prefix }) =>
-    Object.entries(byDay).reduce((total, [day, usage]) => total + (day.startsWith(prefix) ? measure.of(usage) : 0), 0);
+  const { unit, periods } = periodsOf(days, since, until);
+  const sum = (byDay, { has }) =>
+    Object.entries(byDay).reduce((total, [day, usage]) => total + (has(day) ? measure.of(usage) : 0), 0);
   const bars = periods.map((period) => {
     const parts = groups.map(({ name, days: byDay }, n) => ({ name, colour: n, value: sum(byDay, period) }));
     const total = sum(report.days, period);
@@ -48,7 +48,7 @@ export function usageChart(report, groups, measure, { since, until }) {
       ".bar",
       { tabindex: total > 0 && 0, role: "img", "aria-label": label, onpointerenter: show, onfocus: show, onpointerleave: hide, onblur: hide },
       shown.map(({ colour, value }) => h(`i.series-${colour}`, { style: { height: height(value) } })),
-      (bars.length - 1 - n) % Math.ceil(bars.length / MOST_TICKS) === 0 && h("small", name),
+      n % Math.ceil(bars.length / MOST_TICKS) === 0 && h("small", name),
     );
   }
 
@@ -60,20 +60,28 @@ export function usageChart(report, groups, measure, { since, until }) {
   );
 }
 
-/** Return a period for each bar: days, or months or years if there would be too many. A period's days share its `prefix`. */
-function periodsOf(first, last) {
-  const [start, end] = [new Date(first), new Date(last)];
-  const [year, month] = [start.getUTCFullYear(), start.getUTCMonth()];
-  const days = (end - start) / DAY_MS + 1;
-  const years = end.getUTCFullYear() - year + 1;
-  const months = 12 * (years - 1) + end.getUTCMonth() - month + 1;
-  const make = (unit, length, width, startOf, name) => {
-    const period = (date) => ({ prefix: date.toISOString().slice(0, width), name: name(date) });
-    return { unit, periods: Array.from({ length }, (_, n) => period(new Date(startOf(n)))) };
-  };
-  if (days <= MOST_DAYS) return make("day", days, 10, (n) => start.getTime() + n * DAY_MS, DAY_NAME.format);
-  if (months <= MOST_MONTHS) return make("month", months, 7, (n) => Date.UTC(year, month + n), MONTH_NAME.format);
-  return make("year", years, 4, (n) => Date.UTC(year + n), (date) => `${date.getUTCFullYear()}`);
+/**
+ * Return a period for each bar, which `has` some days. With no range given, the chart spans the days that have usage.
+ * Imported logs can be dated 1970 or far ahead, so what lies outside the last three years gets a bar at either end.
+ */
+function periodsOf(days, since, until) {
+  const today = new Date();
+  const recent = days.filter((day) => day >= dayOf(new Date(today - RECENT_DAYS * DAY_MS)) && day <= dayOf(today));
+  const [first, last] = [since ?? recent[0] ?? dayOf(today), until ?? recent.at(-1) ?? dayOf(today)];
+  const byDay = new Date(last) - new Date(first) < MOST_DAYS * DAY_MS;
+  const [width, names] = byDay ? ["YYYY-MM-DD".length, DAY_NAME] : ["YYYY-MM".length, MONTH_NAME];
+  const prefixes = new Set();
+  for (let time = Date.parse(first); time <= Date.parse(last); time += DAY_MS) {
+    prefixes.add(new Date(time).toISOString().slice(0, width));
+  }
+  const inRange = (day) => day >= first && day <= last;
+  const periods = [...prefixes].map((prefix) => ({
+    name: names.format(new Date(prefix)),
+    has: (day) => day.startsWith(prefix) && inRange(day),
+  }));
+  if (days[0] < first) periods.unshift({ name: "Earlier", has: (day) => day < first });
+  if (days.at(-1) > last) periods.push({ name: "Later", has: (day) => day > last });
+  return { unit: byDay ? "day" : "month", periods };
 }
 
 /** Return round numbers from 0 to at least `peak`. */
