@@ -49,7 +49,7 @@ def victim(url, seed):
     def announcing(phase, function, when=lambda *args: True):
         return lambda *args: (when(*args) and tell(phase), function(*args))[1]
 
-    commits._merge = announcing("merge", commits._merge)
+    commits.merge = announcing("merge", commits.merge)
     live_sessions.append_repair = announcing(
         "repair", live_sessions.append_repair, lambda buffer, _: buffer.open_state.unfinished
     )

@@ -1,6 +1,7 @@
 """Sessions that are opened for each request share their transactions, and wait for the disk only for their events."""
 
 import asyncio
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -137,6 +138,17 @@ def test_an_opening_that_waits_too_long_does_not_land_later(url):
             assert isinstance(threads.submit(store.create, "late").exception(), turnlog.StoreBusy)
         store.create("next").close()
         assert [row.id for row in store.list()] == ["next"]
+
+
+def test_an_async_close_commits_even_when_no_thread_can_start(store, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    session = store.create("s")
+    session.user("last words")
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    asyncio.run(session.aclose())
+    assert (store.get_live("s"), texts(store.read("s").derive_messages())) == (None, ["last words"])
 
 
 def test_sqlite_waits_for_the_disk_unless_a_write_only_takes_or_releases_a_session(store, monkeypatch):

@@ -169,9 +169,13 @@ class Committer:
     def submit(self, buffer: WriteBuffer, ticket: int, done: Done) -> None:
         """Have the background thread commit until the buffer has reached `ticket`, and then call `done`."""
         with self._lock:
-            self._requests.append(_Request(buffer, ticket, done, time.monotonic() + self._db.timeout))
             self._start()
-        if not self._wake.is_set():
+            if has_thread := self._thread is not None:
+                self._requests.append(_Request(buffer, ticket, done, time.monotonic() + self._db.timeout))
+        if not has_thread:  # None can start while the interpreter is exiting, and the caller must not wait for ever.
+            self.commit(buffer, ticket)
+            done(None, None)
+        elif not self._wake.is_set():
             self._wake.set()
 
     def stop(self) -> None:
