@@ -7,7 +7,7 @@ import pytest
 import turnlog
 from tests.support.transcripts import Claude, Codex, imported, samples, story, value, write
 from turnlog.importers import import_paths
-from turnlog.operations import verify
+from turnlog.operations import copy, verify
 from turnlog.plugins import JsonlPlugin
 
 
@@ -141,3 +141,25 @@ def test_converting_again_leaves_no_mirror_of_the_old_events(store, file, tmp_pa
         (session,) = import_paths(store, file, reconvert=True).sessions
         assert session.added
         assert not plugin.path("s").exists()
+
+
+@pytest.mark.parametrize(
+    ("format", "through_a_copy"), [("claude-code", False), ("claude-code", True), ("codex", False)]
+)
+def test_deleting_an_older_conversion_and_importing_again_counts_its_tokens_once(
+    import_with_old_release, tmp_path, file, format, through_a_copy
+):
+    import_with_old_release(path := tmp_path / "old.db", samples()[format])
+    with turnlog.open(path) as store:
+        spent = store.usage().total.total
+        for row in store.list():
+            store.delete(row.id)
+    if through_a_copy:
+        with turnlog.open(path) as source, turnlog.open(path := tmp_path / "copy.db") as dest:
+            copy(source, dest)
+    with turnlog.open(path) as store:
+        for _ in range(2):
+            imported(store, file)
+            assert store.usage().total.total == spent
+            for row in store.list():
+                store.delete(row.id)

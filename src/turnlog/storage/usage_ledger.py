@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from operator import add, neg
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 
@@ -35,10 +35,11 @@ GRAINS = (EVER, 16, 1)
 BANDS = (32_000, 64_000, 100_000, 128_000, 199_999, 200_000, 256_000, 272_000, 512_000, 524_288, 1_000_000)
 """Some prices rise once a prompt is over one of these sizes, so calls on either side of one are summed apart."""
 
-_COLUMNS = f"key, log, scope, quarter, kind, {', '.join(AMOUNTS)}"
+_COLUMNS = f"key, log, scope, quarter, kind, alias, {', '.join(AMOUNTS)}"
 _SAVE_CALLS = (
     f"INSERT INTO usage_calls ({_COLUMNS}) VALUES {{rows}} "
-    "ON CONFLICT (key) DO UPDATE SET log = excluded.log, scope = excluded.scope, kind = excluded.kind"
+    "ON CONFLICT (key) DO UPDATE SET log = excluded.log, scope = excluded.scope, kind = excluded.kind, "
+    "alias = excluded.alias"
 )
 _ADD_TOTALS = (
     "INSERT INTO usage_totals VALUES {rows} ON CONFLICT (scope, grain, slot, kind) DO UPDATE SET "
@@ -51,12 +52,16 @@ _SAVE_SCOPES = (
 
 
 class Call(NamedTuple):
-    """A model call, as the totals keep it. `quarter` is its time, in quarter-hours since 1970."""
+    """A model call, as the totals keep it. `quarter` is its time, in quarter-hours since 1970.
+
+    An imported call also has an `alias`, which stays the same when another release's converter gives it another key.
+    """
 
     key: bytes
     quarter: int
     model: str
     amounts: Amounts
+    alias: bytes | None = None
 
 
 class Posting(NamedTuple):
@@ -78,6 +83,7 @@ class _Row(NamedTuple):
     scope: int
     quarter: int
     kind: int
+    alias: bytes | None
     amounts: Amounts
 
 
@@ -118,7 +124,7 @@ def post(tx: Transaction, postings: Sequence[Posting], *, spell_out: bool = Fals
             old = rows.get(call.key)
             if old is None or (old.log == DELETED and posting.takes_over):
                 kind = number_of(tx, _kind_tag(call.model, bisect_left(BANDS, prompt_size(call.amounts))))
-                rows[call.key] = _Row(log, scope, call.quarter, kind, call.amounts)
+                rows[call.key] = _Row(log, scope, call.quarter, kind, call.alias, call.amounts)
                 models[kind] = call.model
     changed = {key: row for key, row in sorted(rows.items()) if row != before.get(key)}
     if not changed:
@@ -128,8 +134,9 @@ def post(tx: Transaction, postings: Sequence[Posting], *, spell_out: bool = Fals
     kinds = [(kind, encrypt(tx, pack(model.encode()), "usage_kinds", kind)) for kind, model in models.items()]
     for_rows(tx, "INSERT INTO usage_kinds VALUES {rows} ON CONFLICT DO NOTHING", kinds)
     for_rows(tx, _SAVE_CALLS, [(key, *row[:-1], *row.amounts) for key, row in changed.items()])
-    removed = [before[key]._replace(amounts=tuple(map(neg, before[key].amounts))) for key in changed if key in before]
-    _add_to_totals(tx, [*changed.values(), *removed])
+    removed = [before[key] for key in changed if key in before]
+    removed += _remove_deleted(tx, [row.alias for row in changed.values() if row.alias and row.log != DELETED])
+    _add_to_totals(tx, [*changed.values(), *map(_negated, removed)])
 
 
 def withdraw(tx: Transaction, logs: Iterable[int]) -> None:
@@ -139,7 +146,7 @@ def withdraw(tx: Transaction, logs: Iterable[int]) -> None:
     """
     gone = _stored(tx, [Posting(log, {}, deleted=True) for log in logs])
     for_values(tx, "DELETE FROM usage_calls WHERE key IN ({rows})", sorted(gone))
-    _add_to_totals(tx, [row._replace(amounts=tuple(map(neg, row.amounts))) for row in gone.values()])
+    _add_to_totals(tx, [_negated(row) for row in gone.values()])
 
 
 def kept_after(tx: Transaction, key: bytes, limit: int) -> list[tuple[dict[str, str], Call]]:
@@ -163,8 +170,8 @@ def kept_after(tx: Transaction, key: bytes, limit: int) -> list[tuple[dict[str, 
         labels[scope].update([unpack_label(tag, label)])
     models = models_by_kind(tx)
     return [
-        (labels[scope] if log == DELETED else {}, Call(bytes(key), quarter, models[kind], tuple(amounts)))
-        for key, log, scope, quarter, kind, *amounts in found
+        (labels[scope] if log == DELETED else {}, Call(bytes(key), quarter, models[kind], tuple(amounts), alias))
+        for key, log, scope, quarter, kind, alias, *amounts in found
     ]
 
 
@@ -189,7 +196,22 @@ def _stored(tx: Transaction, postings: Sequence[Posting]) -> dict[bytes, _Row]:
     keys = [call.key for posting in postings for call in posting.calls]
     logs = {posting.log for posting in postings if posting.deleted} - {DELETED}
     results = for_values(tx, select + " key IN ({rows})", keys) + for_values(tx, select + " log IN ({rows})", logs)
-    return {row[0]: _Row(row[1], row[2], row[3], row[4], tuple(row[5:])) for row in all_rows(results)}
+    return {row[0]: _row_of(row) for row in all_rows(results)}
+
+
+def _remove_deleted(tx: Transaction, aliases: list[bytes]) -> list[_Row]:
+    """Remove and return the deleted sessions' calls that have these aliases, since they have been imported again."""
+    sql = f"DELETE FROM usage_calls WHERE alias IN ({{rows}}) AND alias IS NOT NULL AND log = {DELETED}"
+    return [_row_of(row) for row in all_rows(for_values(tx, f"{sql} RETURNING {_COLUMNS}", aliases))]
+
+
+def _row_of(columns: Sequence[Any]) -> _Row:
+    _, log, scope, quarter, kind, alias, *amounts = columns
+    return _Row(log, scope, quarter, kind, alias, tuple(amounts))
+
+
+def _negated(row: _Row) -> _Row:
+    return row._replace(amounts=tuple(map(neg, row.amounts)))
 
 
 def _save_scopes(tx: Transaction, label_sets: Mapping[tuple[int, bool], Mapping[str, str]]) -> None:

@@ -15,7 +15,8 @@ CREATE TABLE IF NOT EXISTS usage_progress (
     log BIGINT PRIMARY KEY, version BIGINT NOT NULL, count BIGINT NOT NULL){narrow};
 CREATE TABLE IF NOT EXISTS usage_calls (
     key {bytes} PRIMARY KEY, log BIGINT NOT NULL, scope BIGINT NOT NULL, quarter BIGINT NOT NULL,
-    kind BIGINT NOT NULL, {amounts}){narrow};
+    kind BIGINT NOT NULL, alias {bytes}, {amounts}){narrow};
+CREATE INDEX IF NOT EXISTS usage_calls_by_alias ON usage_calls (alias) WHERE alias IS NOT NULL AND log = 0;
 CREATE INDEX IF NOT EXISTS usage_calls_by_log ON usage_calls (log, key);
 CREATE TABLE IF NOT EXISTS usage_totals (
     scope BIGINT NOT NULL, grain BIGINT NOT NULL, slot BIGINT NOT NULL, kind BIGINT NOT NULL, {amounts},

@@ -68,7 +68,7 @@ def plant(store, scratch):
     turnlog.Worker(store, fail, attempts=1).run_one("failed")
     store.submit("queued", M["submitted"], key=M["submit_key"], queue="urgent", data=[M["data"]])
     store.set_billing_labels([M["billing_name"]])
-    with store.create("billed", labels={M["billing_name"]: M["billing_value"]}) as session:
+    with store.create("billed", labels={M["billing_name"]: M["billing_value"], "imported": "codex"}) as session:
         session.record_usage(turnlog.Usage(input_tokens=5, output_tokens=6), model=M["model"])
     store.delete("billed")
     with turnlog.open(scratch, encryption_key=False) as other, other.create("copied") as session:
@@ -165,7 +165,8 @@ def form_of(value):
 FORMS = {
     "placed": "logs.header logs.head segments.others segments.messages segments.chunks marks.body checkpoints.body "
     "blobs.body inbox.body submissions.body tag_names.body settings.value usage_kinds.model usage_scopes.label",
-    "comparable": "logs.name tags.tag inbox.key submissions.key submissions.queue usage_calls.key usage_scopes.tag",
+    "comparable": "logs.name tags.tag inbox.key submissions.key submissions.queue usage_calls.key usage_scopes.tag "
+    "usage_calls.alias",
     "encrypted text": "blobs.hash blob_refs.hash mirrors.place copies.origin",
     "visible text": "logs.owner marks.kind checkpoints.shelf settings.name submissions.stage submissions.outcome",
     "plain": "settings.value",  # That is the wrapped data key.

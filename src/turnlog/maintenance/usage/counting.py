@@ -134,17 +134,19 @@ def _read(tx: Transaction, dues: list[Due]) -> _Reading:
         start, stop = max(segment.start, starts[log]), min(segment.stop, rows[log].count)
         with suppress(CorruptLog):
             for event in OpenSegment(segment).events(start, stop, _SPENDING):
-                reading.calls[log] += _calls(reading.headers[log].id, event)
+                reading.calls[log] += _calls(reading.headers[log], event)
             unread[log] -= max(stop - start, 0)
     for log in [log for log, events in unread.items() if events]:
         reading.damaged[log] = Damaged(id_of(rows[log]), reading.headers[log].labels)
     return reading
 
 
-def _calls(session_id: str, event: Event[Any]) -> Iterator[Call]:
+def _calls(header: SessionHeader, event: Event[Any]) -> Iterator[Call]:
+    is_imported = "imported" in header.labels
     for n, (model, tokens) in enumerate(calls_of(event)):
-        key = logs.tag_of("call", usage_key(session_id, event), str(n))
-        yield Call(key, quarter_of(event.time), model, (*astuple(tokens)[:-1], 1))
+        key = logs.tag_of("call", usage_key(header.id, event), str(n))
+        alias = logs.tag_of("imported call", header.id, str(event.time), str(tokens.total)) if is_imported else None
+        yield Call(key, quarter_of(event.time), model, (*astuple(tokens)[:-1], 1), alias)
 
 
 def _postings(dues: list[Due], reading: _Reading, billing: Sequence[str]) -> list[Posting]:
