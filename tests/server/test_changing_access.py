@@ -138,5 +138,5 @@ def test_the_inspector_follows_each_loss_of_access(site, caller, page):
     expect(page.get_by_text("No such session")).to_be_visible()
     expect(page.get_by_text("private")).to_have_count(0)
     caller.answer = lambda: None
-    expect(page.get_by_role("button", name="Sign in")).to_be_visible()
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
     page.close()
