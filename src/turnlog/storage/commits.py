@@ -156,7 +156,7 @@ def _store(
 ) -> bytes | None:
     """Write a commit's rows to every table other than `logs`. Return the summary shelf, if that was stored."""
     segments = commit.segments
-    if tail is not None and (whole := merged(log, segments_in(tail, log), segments[:1])) is not None:
+    if tail is not None and (whole := merged(log, segments_in(tx, tail, log), segments[:1])) is not None:
         tx.execute("DELETE FROM segments WHERE log = ? AND start >= ?", (log, whole.start))
         segments = [whole, *segments[1:]]
     for segment in segments:

@@ -75,6 +75,9 @@ class Source:
         rows = self.query("SELECT name, header, log, base, base_count FROM logs WHERE log = ?", (log,))
         return header_at(*rows[0][1:]) if rows and rows[0][0] == name else None
 
+    def segment(self, log: int, seq: int) -> Segment | None:
+        return holding(self._snapshot, self.query, log, seq)
+
     def blob_refs(self, log: int, stop: int) -> set[tuple[str, int]]:
         return _blob_refs(self._snapshot, self.query(_BLOB_REFS, (log, stop)))
 
@@ -115,8 +118,8 @@ class Transfer:
 
     def same_event(self, seq: int) -> bool:
         """Return whether the two logs have the same event at `seq`."""
-        ours = holding(query_in(self._dest), self._ours, seq)
-        theirs = holding(self._source.query, self._theirs, seq)
+        ours = holding(self._dest, query_in(self._dest), self._ours, seq)
+        theirs = self._source.segment(self._theirs, seq)
         return _event(theirs, seq) == _event(ours, seq)
 
     def session(self, row: LogRow) -> None:
@@ -182,7 +185,7 @@ class Transfer:
                 break
             start = extent[1]
             if extent not in ours:
-                segment = holding(self._source.query, self._theirs, extent[0])
+                segment = self._source.segment(self._theirs, extent[0])
                 if segment is None:
                     raise Unsound(f"events are missing from seq {extent[0]} on", extent[0])
                 segment = Segment._make(map(decrypt, segment))

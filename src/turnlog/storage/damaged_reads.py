@@ -37,7 +37,7 @@ def stretches(db: Database, log: int, start: int, stop: int) -> Iterator[Stretch
     while start < stop:
         segment, damage = None, "events are missing"
         try:
-            segment = holding(db.query, log, start)
+            segment = holding(db, db.query, log, start)
         except CorruptLog:
             damage = "the database cannot read the page that holds them"
         if segment is not None and type(segment.stop) is int and segment.stop > start:

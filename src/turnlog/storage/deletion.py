@@ -46,7 +46,7 @@ def _trim(db: Database, tx: Transaction, log: int, count: int) -> None:
     tx.execute("DELETE FROM segments WHERE log = ? AND start >= ?", (log, count))
     blobs.drop(tx, log, count)
     search_index.forget(db, tx, log, count)
-    last = holding(query_in(tx), log, count)
+    last = holding(tx, query_in(tx), log, count)
     if last is None or last.stop <= count:
         return
     items: list[Item] = []

@@ -15,7 +15,7 @@ from .database import Database, Transaction, is_pipelined
 from .logs import COLUMNS, LogRow
 from .read_ahead import ReadAhead, ask_segments
 from .restore_detection import ask_generation
-from .segment_table import segments_in
+from .segment_table import NO_CHUNKS, segments_in
 
 _HAS_TAG = " AND EXISTS (SELECT 1 FROM tags t WHERE t.log = l.log AND t.tag = ?)"
 _LOOK_AROUND = f"""
@@ -79,7 +79,7 @@ class Claim:
                 return None
             row, shelves = LogRow._make(columns), {each[2]: each[3:] for each in found if each[2] is not None}
             summary, _ = shelves.get(checkpoints.SUMMARY_SHELF, (None, None))
-            segments = [] if newest is None else segments_in(newest, row.log)
+            segments = [] if newest is None else segments_in(tx, newest, row.log, NO_CHUNKS)
             return Opened(row, generation, summary, ReadAhead(list(shelves.values()), has_history_mark, segments))
 
         return read

@@ -61,7 +61,7 @@ def send(tx: Transaction, addressed: Addressed) -> Callable[[], Receipt | None]:
     def read() -> Receipt | None:
         if not advanced.rowcount:
             return None
-        tail = None if asked is None else segments_in(asked, log)
+        tail = None if asked is None else segments_in(tx, asked, log)
         return Receipt(commit.mail, [], shelves.get(checkpoints.SUMMARY_SHELF), tail)
 
     return read

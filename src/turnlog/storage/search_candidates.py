@@ -130,4 +130,4 @@ def _viewers(
 def _segments(tx: Transaction, keys: set[tuple[int, int]]) -> dict[tuple[int, int], Segment]:
     sql = f"SELECT start, stop, {NO_CHUNKS} FROM segments WHERE log = ? AND start = ?"
     results = {key: tx.execute(sql, key) for key in keys}
-    return {key: segment_of(key[0], result.fetchone()) for key, result in results.items()}
+    return {key: segment_of(tx, key[0], result.fetchone(), NO_CHUNKS) for key, result in results.items()}

@@ -7,10 +7,11 @@ A segment has three parts, each in its own column, so that a reader fetches only
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from .database import Result, Transaction
+from .database import Database, Result, Transaction
+from .encoding.codec import encode, pack
 from .encoding.segments import Segment
-from .encryption.database import encrypt
-from .encryption.values import found_at
+from .encryption.database import encrypt, is_encrypted
+from .encryption.values import DAMAGED, found_at
 
 Query: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
 """A function that runs a statement with its parameters and returns the rows, as `Database.query` does."""
@@ -24,21 +25,25 @@ ONLY_OTHERS = "others, NULL, NULL"
 START_OF_HOLDER = "(SELECT max(start) FROM segments WHERE log = ? AND start <= ?)"
 """The SQL for the first seq of the segment that holds a seq. Its parameters are the log and that seq."""
 
-
-def segment_of(log: int, columns: Sequence[Any]) -> Segment:
-    """Return the segment in a row of `start`, `stop` and the three parts, which was read from `log`."""
-    start, stop, others, messages, chunks = columns
-    return Segment(
-        start,
-        stop,
-        others and found_at(others, "others", log, start, stop),
-        messages and found_at(messages, "messages", log, start, stop),
-        chunks and found_at(chunks, "chunks", log, start, stop),
-    )
+_NAMES = ("others", "messages", "chunks")
+_NO_EVENTS = pack(encode([]))
+"""An encrypted store keeps this for an empty part, because anyone could put NULL in place of events."""
 
 
-def segments_in(answer: Result, log: int) -> list[Segment]:
-    return [segment_of(log, row) for row in answer.fetchall()]
+def segment_of(store: Database | Transaction, log: int, columns: Sequence[Any], parts: str = ALL_PARTS) -> Segment:
+    """Return the segment in a row of `start`, `stop` and `parts`, which was read from `log`."""
+    if not is_encrypted(store):
+        return Segment._make(columns)
+    start, stop, *stored = columns
+    found = [
+        found_at(part or DAMAGED, name, log, start, stop) if name in parts else None
+        for name, part in zip(_NAMES, stored, strict=True)
+    ]
+    return Segment(start, stop, *found)
+
+
+def segments_in(tx: Transaction, answer: Result, log: int, parts: str = ALL_PARTS) -> list[Segment]:
+    return [segment_of(tx, log, row, parts) for row in answer.fetchall()]
 
 
 def ask_from(tx: Transaction, log: int, start: int) -> Result:
@@ -47,11 +52,11 @@ def ask_from(tx: Transaction, log: int, start: int) -> Result:
     return tx.execute(sql, (log, start))
 
 
-def holding(query: Query, log: int, seq: int, parts: str = ALL_PARTS) -> Segment | None:
+def holding(store: Database | Transaction, query: Query, log: int, seq: int) -> Segment | None:
     """Return the segment that holds `seq`. If that one is missing, return the last one before it, or None."""
-    sql = f"SELECT start, stop, {parts} FROM segments WHERE log = ? AND start = {START_OF_HOLDER}"
+    sql = f"SELECT start, stop, {ALL_PARTS} FROM segments WHERE log = ? AND start = {START_OF_HOLDER}"
     rows = query(sql, (log, log, seq))
-    return segment_of(log, rows[0]) if rows else None
+    return segment_of(store, log, rows[0]) if rows else None
 
 
 def query_in(tx: Transaction) -> Query:
@@ -66,11 +71,11 @@ def insert_segment(tx: Transaction, log: int, segment: Segment) -> None:
 
 def stored_parts(tx: Transaction, log: int, segment: Segment) -> tuple[bytes | None, ...]:
     """Return the parameters that store a segment's three parts in `log`."""
-    start, stop, others, messages, chunks = segment
-    return (
-        others and encrypt(tx, others, "others", log, start, stop),
-        messages and encrypt(tx, messages, "messages", log, start, stop),
-        chunks and encrypt(tx, chunks, "chunks", log, start, stop),
+    if not is_encrypted(tx):
+        return segment[2:]
+    return tuple(
+        encrypt(tx, _NO_EVENTS if part is None else part, name, log, segment.start, segment.stop)
+        for name, part in zip(_NAMES, segment[2:], strict=True)
     )
 
 

@@ -85,7 +85,8 @@ def list_logs(db: Database, limit: int, after: Position | None, wanted: Filter) 
             ranked = rank(query_in(tx), wanted.tags, _FEW_SESSIONS)
             wanted, by_tag = wanted._replace(tags=ranked.tags), not (ranked.common and wanted.has_rare_status)
         while len(found) < limit:
-            rows = tx.execute(*_query(batch, after, wanted, by_tag=by_tag, has_queue=has_queue)).fetchall()
+            query = _query(batch, after, wanted, by_tag=by_tag, has_queue=has_queue, encrypted=is_encrypted(db))
+            rows = tx.execute(*query).fetchall()
             if is_encrypted(db):
                 rows = [_with_places(row) for row in rows]
             matching = [row for row in rows if wanted.accepts(row[3], row[5], row[6], row[-1], is_alive)]
@@ -125,7 +126,7 @@ def status_of(state: int, owner: str | None, stage: Stage | None, is_alive: Call
 
 
 def _query(
-    limit: int, after: Position | None, wanted: Filter, *, by_tag: bool, has_queue: bool
+    limit: int, after: Position | None, wanted: Filter, *, by_tag: bool, has_queue: bool, encrypted: bool
 ) -> tuple[str, list[Any]]:
     """Return the SQL for one page, and its parameters. With `by_tag`, it walks the sessions of the first tag."""
     tags = wanted.tags
@@ -140,7 +141,7 @@ def _query(
         values += after
     sql = (
         "SELECT l.touched, l.log, l.name, l.header, l.count, l.state, l.owner, c.body, c.format, "
-        f"l.base, l.base_count, l.mail, {stage} "
+        f"{'l.base, l.base_count, ' if encrypted else ''}l.mail, {stage} "
         f"FROM {source} LEFT JOIN checkpoints c ON c.log = l.log AND c.shelf = '' WHERE {' AND '.join(where)} "
         f"ORDER BY {order}.touched DESC, {order}.log DESC LIMIT ?"
     )

@@ -35,7 +35,7 @@ def own_segments(db: Database, row: LogRow, start: int = 0, parts: str = ALL_PAR
         )
         if not found:
             return
-        for segment in [segment_of(row.log, each) for each in found]:
+        for segment in [segment_of(db, row.log, each, parts) for each in found]:
             yield segment, start
             start = segment.stop
 

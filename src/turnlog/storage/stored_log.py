@@ -156,7 +156,7 @@ class StoredLog:
         for (row, _), at_hand in self._with_segments(extents, 0, ONLY_MESSAGES) if stop > 0 else ():
             found = at_hand[::-1] if at_hand and at_hand[-1].stop >= stop else []
             while stop > row.base_count:
-                found = found or self._segments_of(row, _NEWEST_FIRST, stop, limit)
+                found = found or self._segments_of(row, ONLY_MESSAGES, _NEWEST_FIRST, stop, limit)
                 if not found:
                     raise self._missing(row.base_count, stop)
                 for segment in found:
@@ -264,17 +264,17 @@ class StoredLog:
             yield extent, []
         asked = (((row, shared), (row.log, shared, row.log, max(start, row.base_count)) * 2) for row, shared in extents)
         for extent, rows in self._answers(_SMALL_RANGE.format(parts=parts), asked):
-            yield extent, [segment_of(extent[0].log, each) for each in rows]
+            yield extent, [segment_of(self.db, extent[0].log, each, parts) for each in rows]
 
     @property
     def _anchor(self) -> LogRow:
         """The row that shows that no restore has reused this log's number, or that of any ancestor."""
         return self.row if self.parent is None else self.parent.row
 
-    def _segments_of(self, row: LogRow, sql: str, *values: object) -> list[Segment]:
+    def _segments_of(self, row: LogRow, parts: str, sql: str, *values: object) -> list[Segment]:
         """Run a query for segments, whose first conditions are `STILL_THERE` and the log's number."""
         found = self.db.query(sql, (self._anchor.log, self._anchor.header, row.log, *values))
-        return [segment_of(row.log, each) for each in found]
+        return [segment_of(self.db, row.log, each, parts) for each in found]
 
     def _answers(
         self, sql: str, asked: Iterable[tuple[T, tuple[Any, ...]]], alone: int = 0
@@ -306,7 +306,7 @@ class StoredLog:
             return
         sql = f"SELECT start, stop, {parts} FROM segments WHERE {STILL_THERE} AND {_IN_RANGE} ORDER BY start LIMIT ?"
         while start < stop:
-            found, at_hand = at_hand or self._segments_of(row, sql, stop, row.log, start, _BATCH), []
+            found, at_hand = at_hand or self._segments_of(row, parts, sql, stop, row.log, start, _BATCH), []
             if not found:
                 raise self._missing(start, stop)
             for segment in found:

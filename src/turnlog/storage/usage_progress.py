@@ -82,7 +82,7 @@ def segments_from(tx: Transaction, starts: Mapping[int, int]) -> Iterator[tuple[
             (left[0], after, _SEGMENTS_PER_QUERY),
         ).fetchall()
         for log, *columns in found:
-            yield log, segment_of(log, columns)
+            yield log, segment_of(tx, log, columns, NO_CHUNKS)
         if len(found) < _SEGMENTS_PER_QUERY:
             return
         last, after = found[-1][:2]

@@ -71,6 +71,21 @@ def test_events_from_another_session_are_detected(url, part):
         assert victim.findings("b") == set()
 
 
+def test_removing_a_segments_messages_is_detected_by_every_reader(url):
+    victim = Victim(url)
+    with victim.store as store:
+        victim.run("UPDATE segments SET messages = NULL WHERE log = {a} AND start = ?", victim.ranges[1][0])
+        reads = [
+            lambda: store.read("a").derive_messages(),
+            lambda: store.read("fork").derive_messages(),
+            lambda: store.page("a"),
+            lambda: store.resume("a").derive_messages(),
+        ]
+        for read in reads:
+            with pytest.raises(turnlog.CorruptLog):
+                read()
+
+
 def test_events_from_another_position_are_detected_and_the_rest_is_salvaged(victim):
     first, last = victim.ranges[1]
     earlier = victim.get("SELECT messages FROM segments WHERE log = {a} AND start = 0")
