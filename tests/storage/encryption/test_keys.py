@@ -107,7 +107,7 @@ def test_the_environment_gives_the_key_to_any_store_that_is_not_in_memory(path, 
             assert store.encrypted is encrypted
 
 
-@pytest.mark.parametrize("key", ["", " \n", KEY.encode(), True, 0])
+@pytest.mark.parametrize("key", ["", " \n", pytest.param(KEY.encode(), id="bytes"), True, 0])
 def test_an_empty_key_or_one_that_is_no_string_creates_nothing(path, key, monkeypatch):
     with pytest.raises(turnlog.InvalidInput, match="encryption_key") as raised:
         turnlog.open(path, encryption_key=key)
