@@ -53,7 +53,8 @@ export async function transcriptPane(visit, firstTail) {
     const arrived = await coming;
     if (asked !== replaced) return;
     shown = join?.(arrived) ?? arrived;
-    if (shown.stop < tail.stop && meets(shown, tail)) shown = joined(shown, tail); // It moved on meanwhile.
+    // The tail may have moved on meanwhile. One from before a rewind would bring back what that undid.
+    if (shown.stop < tail.stop && tail.asOfSeq >= lastRewind && meets(shown, tail)) shown = joined(shown, tail);
     draw();
   }
 
