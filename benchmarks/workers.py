@@ -26,8 +26,9 @@ from .workload import turns
 
 TURNS_EACH = 4
 USAGE = turnlog.Usage(input_tokens=1000, output_tokens=94)
-DBOS_CONCURRENCY = {"SQLite": 4, "PostgreSQL": 16}
-"""The quickest of 1, 4 and 16 on each database."""
+SESSIONS = 200
+CONCURRENCY = 100
+"""Both sides run this many turns at once. DBOS is slower with 4, 16 or 32."""
 
 
 def throughput(url: str, workload: str, sessions: str) -> Figures:
@@ -52,7 +53,7 @@ def throughput(url: str, workload: str, sessions: str) -> Figures:
                 step.text_delta(delta)
             step.reply(USAGE, model="m")
 
-    with turnlog.open(url) as store, turnlog.Worker(store, agent, concurrency=100):
+    with turnlog.open(url) as store, turnlog.Worker(store, agent, concurrency=CONCURRENCY):
         store.outcome(store.submit("warm-up", "Hello.", data=0), wait=60)
         start, cpu = time.perf_counter(), time.process_time()
         submitted = [store.submit(f"s{n % int(sessions)}", each["prompt"], data=n) for n, each in enumerate(played)]
@@ -137,18 +138,18 @@ def compare(
     """Print the turns a second of turnlog, and of DBOS in each form. The slower a form, the fewer turns it gets."""
 
     def run(streaming: str | None, sessions: int) -> Figures:
-        sessions = max(1, sessions // 5) if quick else sessions
+        sessions = max(1, sessions // 40) if quick else sessions
         workload = folder / f"{sessions}.json"
         workload.write_text(json.dumps(script[: sessions * TURNS_EACH]))
         if streaming is None:
             return in_fresh_process(__spec__.name, "throughput", new_url(), workload, sessions)
-        arguments = new_dbos_url(), workload, sessions, streaming, DBOS_CONCURRENCY[backend]
+        arguments = new_dbos_url(), workload, sessions, streaming, CONCURRENCY
         return in_fresh_process("benchmarks.drivers.run_dbos", *arguments)
 
-    script = turns(25 * TURNS_EACH, seed=1)
+    script = turns(SESSIONS * TURNS_EACH, seed=1)
     contenders = {
-        "turnlog, every delta": partial(run, None, 25),
-        "DBOS, a write for each step": partial(run, "steps", 25),
+        "turnlog, every delta": partial(run, None, SESSIONS),
+        "DBOS, a write for each step": partial(run, "steps", SESSIONS),
     }
     figures = interleaved(contenders, rounds=1 if quick else 3)
     figures["DBOS, a write for each delta"] = run("deltas", 2)

@@ -54,8 +54,9 @@ if "://" not in url:
     url = f"sqlite:///{url}"
 DBOS(config={"name": "peer", "system_database_url": url, "log_level": "ERROR"})
 DBOS.launch()
+# Polling every 0.01 s takes time from the turns, and every 0.25 s is no quicker than this.
 queue = DBOS.register_queue(
-    "turns", partition_concurrency=1, worker_concurrency=int(concurrency), polling_interval_sec=0.01
+    "turns", partition_concurrency=1, worker_concurrency=int(concurrency), polling_interval_sec=0.05
 )
 enqueue(queue, "warm-up", 0).get_result(polling_interval_sec=0.01)
 
