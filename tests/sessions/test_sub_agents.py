@@ -14,6 +14,7 @@ from tests.support.faults import crash
 from turnlog import ToolCall, Usage
 from turnlog.importers import import_paths
 from turnlog.operations import export_file, salvage, verify
+from turnlog.sessions.write.write_behind import Committer
 
 ANN = {"tenant": "acme", "user": "ann"}
 
@@ -278,6 +279,27 @@ def test_cancelling_a_submitted_prompt_stops_its_sub_agent(url):
     with turnlog.open(url) as store, turnlog.Worker(store, partial(delegate_once, work=cancel_meanwhile)):
         assert store.outcome(store.submit("main", "delegate"), wait=60).status == "cancelled"
         assert [endings(store, row.id) for row in store.list(parent="main")] == [["aborted"]]
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_cancel_that_a_streaming_sub_agent_hears_first_is_no_failed_try(store, caplog, monkeypatch, wrapped):
+    # Otherwise the parent may hear of the cancel by itself, from a commit in the background or from its worker.
+    monkeypatch.setattr(Committer, "schedule", lambda self, buffer: None)
+
+    def stream(child):
+        try:
+            with child.turn("look it up") as turn, turn.step() as step:
+                step.text_delta("So far")
+                store.cancel("main")
+                child.flush()
+                step.text_delta(", so good")
+        except turnlog.TurnCancelled as error:
+            raise RuntimeError("the research was cut short") if wrapped else error from None
+
+    submission = store.submit("main", "delegate")
+    turnlog.Worker(store, partial(delegate_once, work=stream)).run_one("main")
+    assert store.outcome(submission).status == "cancelled"
+    assert (len(endings(store, "main")), caplog.messages) == (1, [])
 
 
 def test_nothing_can_be_submitted_to_a_sub_agent(store):

@@ -12,6 +12,7 @@ import contextvars
 import functools
 import os
 import sys
+import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -109,6 +110,30 @@ class Pause(Wait):
     def __init__(self, seconds: float) -> None:
         super().__init__(lambda: time.sleep(seconds))
         self.seconds = seconds
+
+
+class Nap(Pause):
+    """A pause that any thread can end early with `wake`, even before it has begun."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(seconds)
+        self._asleep = threading.Lock()  # An interrupt can leave the lock inside a `threading.Event` held.
+        self._asleep.acquire()
+        self._done: Done | None = None
+
+    def block(self) -> None:
+        self._asleep.acquire(timeout=self.seconds)
+
+    def start(self, done: Done) -> None:
+        self._done = done
+        if not self._asleep.locked():
+            done(None, None)
+
+    def wake(self) -> None:
+        """End the pause. Call this at most once."""
+        self._asleep.release()
+        if self._done is not None:
+            self._done(None, None)
 
 
 class Await(Wait):
@@ -230,7 +255,7 @@ async def _finish(wait: Wait, *, interruptible: bool) -> tuple[Any, BaseExceptio
     interrupt = None
     try:
         if isinstance(wait, Pause):
-            await library.sleep(wait.seconds)
+            await _sleep(wait, done, library)
             return None, None, None
         with shield:
             if isinstance(wait, Await):
@@ -249,6 +274,20 @@ async def _finish(wait: Wait, *, interruptible: bool) -> tuple[Any, BaseExceptio
     except Exception as error:
         done.error = error
     return done.result, done.error, interrupt
+
+
+async def _sleep(pause: Pause, done: Done, library: Any) -> None:
+    """Sleep through a pause with `library`, which is asyncio or trio."""
+    if not isinstance(pause, Nap):
+        await library.sleep(pause.seconds)
+        return
+    pause.start(done)
+    if library.__name__ == "trio":
+        with library.move_on_after(pause.seconds):
+            await done.finished.wait()
+    else:
+        library.get_running_loop().call_later(pause.seconds, done.finished.set)
+        await done.finished.wait()
 
 
 @functools.cache

@@ -234,14 +234,28 @@ def lock(db: Database, tx: Transaction, log: int) -> LogRow | None:
 
 def lock_named(db: Database, tx: Transaction, id: str, check: Check = any_log) -> LogRow:
     """Lock and return the row of the session `id`. Raise `SessionNotFound`, or whatever `check` raises."""
-    row = _named(tx, id, check, db.for_update)
+    return locked_row(ask_named(tx, id, db.for_update), id, check)
+
+
+def ask_named(tx: Transaction, id: str, suffix: str) -> Result:
+    """Do the first half of `lock_named`, which waits for no answer. `suffix` is the database's `for_update`."""
+    return tx.execute(f"SELECT {COLUMNS} FROM logs WHERE name = ?{suffix}", (name_of(id),))
+
+
+def locked_row(asked: Result, id: str, check: Check = any_log) -> LogRow:
+    """Do the second half of `lock_named`."""
+    row = _checked_row(asked, id, check)
     if type(row.header) is Ciphertext and unpack_header(row.header).id != id:
         raise CorruptLog(f"the id {id!r} leads to another session's log. Restore the store from a backup.")
     return row
 
 
 def _named(tx: Transaction, id: str, check: Check, suffix: str = "") -> LogRow:
-    found = tx.execute(f"SELECT {COLUMNS} FROM logs WHERE name = ?{suffix}", (name_of(id),)).fetchone()
+    return _checked_row(ask_named(tx, id, suffix), id, check)
+
+
+def _checked_row(asked: Result, id: str, check: Check) -> LogRow:
+    found = asked.fetchone()
     if found is None:
         raise not_found(id)
     row = LogRow._make(found)

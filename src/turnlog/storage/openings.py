@@ -19,7 +19,7 @@ from .segment_table import NO_CHUNKS, segments_in
 
 _HAS_TAG = " AND EXISTS (SELECT 1 FROM tags t WHERE t.log = l.log AND t.tag = ?)"
 _LOOK_AROUND = f"""
-SELECT EXISTS (SELECT 1 FROM inbox i WHERE i.log = l.log AND i.body IS NOT NULL),
+SELECT l.log, EXISTS (SELECT 1 FROM inbox i WHERE i.log = l.log AND i.body IS NOT NULL),
     EXISTS (SELECT 1 FROM marks m WHERE m.log = l.log AND m.kind = '{marks.HISTORY}'), c.shelf, c.body, c.format
 FROM logs l LEFT JOIN checkpoints c ON c.log = l.log AND l.epoch = ? WHERE l.name = ?
 """
@@ -66,23 +66,48 @@ class Claim:
         locking = db.for_update and f"{db.for_update} SKIP LOCKED"
         free = f"SELECT log FROM logs l WHERE name = ? AND owner IS NULL{conditions}{locking}"
         taken = tx.execute(f"UPDATE logs SET owner = ?, epoch = ? WHERE log = ({free}) RETURNING {COLUMNS}", values)
-        around = tx.execute(_LOOK_AROUND, (epoch, self.name))
-        # Without a network in between, reading events now would only hold the write lock for longer.
-        newest = ask_segments(tx, self.name, epoch, self.known) if is_pipelined(db) else None
+        read_around = look_around(db, tx, self.name, epoch, self.known)
 
         def read(generation: str) -> Answer:
-            columns, found = taken.fetchone(), around.fetchall()
-            if not found:
+            columns, around = taken.fetchone(), read_around()
+            if around is None:
                 return Missing()
-            has_mail, has_history_mark = found[0][:2]
-            if columns is None or has_mail:
+            if columns is None or around.has_mail:
                 return None
-            row, shelves = LogRow._make(columns), {each[2]: each[3:] for each in found if each[2] is not None}
-            summary, _ = shelves.get(checkpoints.SUMMARY_SHELF, (None, None))
-            segments = [] if newest is None else segments_in(tx, newest, row.log, NO_CHUNKS)
-            return Opened(row, generation, summary, ReadAhead(list(shelves.values()), has_history_mark, segments))
+            return Opened(LogRow._make(columns), generation, around.summary, around.read_ahead)
 
         return read
+
+
+class Surroundings(NamedTuple):
+    """What a new owner needs besides its log's row. `has_mail` says whether anything waits in the inbox."""
+
+    has_mail: bool
+    summary: bytes | None
+    read_ahead: ReadAhead
+
+
+def look_around(
+    db: Database, tx: Transaction, name: bytes, epoch: int, known: int
+) -> Callable[[], Surroundings | None]:
+    """Send the queries for whoever has just tried to take a log under `epoch`, and has its first `known` events.
+
+    The function that is returned reads the answer, which is None if no log has that name.
+    """
+    around = tx.execute(_LOOK_AROUND, (epoch, name))
+    # Without a network in between, reading events now would only hold the write lock for longer.
+    newest = ask_segments(tx, name, epoch, known) if is_pipelined(db) else None
+
+    def read() -> Surroundings | None:
+        if not (found := around.fetchall()):
+            return None
+        log, has_mail, has_history_mark = found[0][:3]
+        shelves = {each[3]: each[4:] for each in found if each[3] is not None}
+        summary, _ = shelves.get(checkpoints.SUMMARY_SHELF, (None, None))
+        segments = [] if newest is None else segments_in(tx, newest, log, NO_CHUNKS)
+        return Surroundings(has_mail, summary, ReadAhead(list(shelves.values()), has_history_mark, segments))
+
+    return read
 
 
 @dataclass(slots=True, eq=False)

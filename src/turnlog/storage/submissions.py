@@ -13,14 +13,15 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 import msgspec
 
 from ..log.values import to_json
-from . import approvals, inbox
+from . import approvals, inbox, logs
 from .clock import NOW_MS
 from .database import Database, Transaction
 from .encoding.codec import pack, unpack
+from .encoding.segments import Segment
 from .encryption.database import encrypt
 from .encryption.values import found_at
 from .logs import LogRow, tag_of
-from .segment_table import query_in
+from .segment_table import ONLY_MESSAGES, query_in, segment_of
 from .upgrade import is_upgraded
 
 Stage: TypeAlias = Literal["behind", "ready", "running", "waiting", "held"]
@@ -80,6 +81,19 @@ COLUMNS = ", ".join(SubmissionRow._fields)
 _INSERT = f"INSERT INTO submissions ({COLUMNS}) VALUES ({', '.join('?' * len(SubmissionRow._fields))})"
 _UNFINISHED = "submissions WHERE log = ? AND stage IS NOT NULL"
 _THIS = "log = ? AND number = ?"
+_LINE = """
+SELECT (SELECT seen FROM submissions s WHERE s.log = l.log AND key = ?),
+    (SELECT stage FROM submissions s WHERE s.log = l.log AND stage IS NOT NULL ORDER BY number LIMIT 1)
+FROM logs l WHERE name = ?
+"""
+_WITH_REPLY = f"""
+SELECT {", ".join(f"l.{column}" for column in LogRow._fields)}, s.number, s.outcome, s.reply,
+    CASE WHEN s.outcome = 'failed' THEN s.body END, g.start, g.stop, g.messages
+FROM logs l JOIN submissions s ON s.log = l.log AND s.key = ?
+LEFT JOIN segments g ON g.log = l.log
+    AND g.start = (SELECT max(start) FROM segments h WHERE h.log = l.log AND h.start <= s.reply)
+WHERE l.name = ?
+"""
 _BODY = msgspec.json.Decoder(Body)
 
 
@@ -95,20 +109,37 @@ def queue_tag(queue: str) -> bytes:
     return tag_of("queue", queue)
 
 
-def add(db: Database, tx: Transaction, log_row: LogRow, queue: str, body: Body) -> SubmissionRow:
-    """Store a submission behind the log's others, and return its row."""
+class Line(NamedTuple):
+    """What a submit must know of the log's other submissions."""
+
+    seen: int | None = None
+    """The column `seen` of the one that has the same key, if there is one."""
+    current: Stage | None = None
+    """The stage of the current one, if there is one."""
+
+
+def lock_line(db: Database, tx: Transaction, id: str, key: str) -> tuple[LogRow, Line]:
+    """Lock a session's row, and return it with its line, in one round trip. Raise `SessionNotFound` if it is absent."""
+    locked = logs.ask_named(tx, id, db.for_update)
+    line = tx.execute(_LINE, (tag_of(key), logs.name_of(id)))  # As a statement of its own, it reads after the lock.
+    return logs.locked_row(locked, id), Line._make(line.fetchone())
+
+
+def add(db: Database, tx: Transaction, log_row: LogRow, line: Line, queue: str, body: Body) -> None:
+    """Store a submission at the end of a locked log's line."""
     # It is numbered with the inbox's entries. So the two sort together, and `mail` is 0 only in a log with neither.
     moves_on = body.prompt is not None or body.before is not None
     log, number = log_row.log, log_row.mail + 1
-    row = SubmissionRow(
-        log, number, tag_of(body.key), queue_tag(queue), log_row.count, int(moves_on), pack_body(body), "behind"
-    )
+    stage, due = ("ready", NOW_MS[db.dialect]) if line.current is None else ("behind", "NULL")
+    stored = encrypt(tx, pack_body(body), "submissions", log, number)
     tx.execute("UPDATE logs SET mail = ? WHERE log = ?", (number, log))
-    insert(tx, row)
-    promote(db, tx, log)
-    if moves_on:
+    tx.execute(
+        "INSERT INTO submissions (log, number, key, queue, seen, moves_on, body, stage, due, "
+        f"failures, crashes, last_try, cancelled) VALUES (?, ?, ?, ?, ?, ?, ?, ?, {due}, 0, 0, 0, 0)",
+        (log, number, tag_of(body.key), queue_tag(queue), log_row.count, int(moves_on), stored, stage),
+    )
+    if moves_on and line.current == "waiting":
         wake(db, tx, log)
-    return row
 
 
 def insert(tx: Transaction, row: SubmissionRow) -> None:
@@ -126,11 +157,26 @@ def by_key(tx: Transaction, log: int, key: str) -> SubmissionRow | None:
     return None if found is None else SubmissionRow._make(found)
 
 
-def by_name_and_key(db: Database, name: bytes, key: str) -> SubmissionRow | None:
-    """Do what `by_key` does in one query, for the session with this name."""
-    sql = f"SELECT {COLUMNS} FROM submissions WHERE log = (SELECT log FROM logs WHERE name = ?) AND key = ?"
-    rows = db.query(sql, (name, tag_of(key)))
-    return SubmissionRow._make(rows[0]) if rows else None
+class Ending(NamedTuple):
+    """How a submission ended, unless `outcome` is None. `segment` has the messages around the seq `reply`."""
+
+    log_row: LogRow
+    outcome: OutcomeStatus | None
+    error: str | None
+    reply: int | None
+    segment: Segment | None
+
+
+def ending_of(db: Database, id: str, key: str) -> Ending | None:
+    """Return in one query all that the outcome of a submission is made of, or None if there is no such submission."""
+    rows = db.query(_WITH_REPLY, (tag_of(key), logs.name_of(id)))
+    if not rows:
+        return None
+    *columns, number, outcome, reply, body, start, stop, messages = rows[0]
+    log_row = LogRow._make(columns)
+    error = unpack_body(found_at(body, "submissions", log_row.log, number)).error
+    segment = None if start is None else segment_of(db, log_row.log, (start, stop, None, messages, None), ONLY_MESSAGES)
+    return Ending(log_row, outcome, error, reply, segment)
 
 
 def current(tx: Transaction, log: int) -> SubmissionRow | None:

@@ -4,9 +4,16 @@ Version 2 only adds tables, so one code path reads both. A store stays at versio
 it, until a program first uses something that 0.1 would mishandle. That call runs `upgrade` first.
 """
 
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from ..log.errors import StorageError
 from . import schema
 from .database import Database, Transaction, Versioned
 from .segment_table import Query, query_in
+
+T = TypeVar("T")
 
 TABLE_EXISTS = {
     "sqlite": "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?",
@@ -26,6 +33,32 @@ def is_upgraded(db: Database, query: Query | None = None) -> bool:
     The answer is never remembered, since another process can upgrade the store and a restore can undo that.
     """
     return has_table(db, "settings", query)
+
+
+class KnownUpgrade:
+    """This spares a frequent call from asking each time whether the store has the tables of version 2."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._was_upgraded = False
+
+    def run(self, work: Callable[[], T], otherwise: Callable[[], T]) -> T:
+        """Return `work()`, which needs those tables, or `otherwise()` if the store does not have them."""
+        self._was_upgraded = self._was_upgraded or is_upgraded(self._db)
+        if self._was_upgraded:
+            try:
+                return work()
+            except StorageError:
+                if not self._has_lost_tables():
+                    raise
+                self._was_upgraded = False
+        return otherwise()
+
+    def _has_lost_tables(self) -> bool:
+        """Return whether a restore is known to have taken the store back to version 1."""
+        with suppress(StorageError):
+            return not is_upgraded(self._db)
+        return False
 
 
 def upgrade(db: Database) -> None:

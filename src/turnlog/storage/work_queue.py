@@ -10,6 +10,8 @@ from . import inbox, logs, submissions
 from .clock import NOW_MS
 from .database import Database, Transaction
 from .logs import LogRow
+from .openings import Opened, look_around
+from .restore_detection import ask_generation
 from .submissions import SubmissionRow
 
 _JOINED = "submissions s CROSS JOIN logs l WHERE l.log = s.log"
@@ -36,6 +38,14 @@ class Holder(NamedTuple):
     worker: str | None
     owner: str | None
     cancelled: int
+
+
+class Taken(NamedTuple):
+    """A log that a worker now owns, and its running submission. `has_mail` says whether its inbox has entries."""
+
+    opened: Opened
+    row: SubmissionRow
+    has_mail: bool
 
 
 def runnable(db: Database, queue: bytes, limit: int) -> list[Candidate]:
@@ -76,33 +86,40 @@ def evict(tx: Transaction, log: int) -> None:
     tx.execute("UPDATE logs SET owner = NULL, epoch = ? WHERE log = ?", (logs.new_epoch(), log))
 
 
-def take(
-    db: Database, tx: Transaction, wanted: list[int], owner: str, queue: bytes | None
-) -> list[tuple[LogRow, SubmissionRow]]:
+def take(db: Database, tx: Transaction, wanted: dict[bytes, int], owner: str, queue: bytes | None) -> list[Taken]:
     """Give `owner` those of the `wanted` logs that still have no owner and a submission that is due.
 
-    It must be in `queue`, since the log may have moved on to another queue's. With None, it must have been cancelled.
+    `wanted` maps each log's name to the number of its events that the caller has at hand. The submission must be in
+    `queue`, since the log may have moved on to another queue's. With None, it must have been cancelled.
     Rows that another transaction has locked are passed over, so workers never wait for each other.
     """
     skip_locked = db.for_update and f"{db.for_update} SKIP LOCKED"
     own = (
         "UPDATE logs SET owner = ?, epoch = ? WHERE log = "
-        f"(SELECT log FROM logs WHERE log = ? AND owner IS NULL{skip_locked}) RETURNING {logs.COLUMNS}"
+        f"(SELECT log FROM logs WHERE name = ? AND owner IS NULL{skip_locked}) RETURNING {logs.COLUMNS}"
     )
-    owned = [tx.execute(own, (owner, logs.new_epoch(), log)) for log in wanted]
-    log_rows = [LogRow._make(found) for result in owned for found in result.fetchall()]
     condition, value = ("cancelled", 1) if queue is None else ("queue", queue)
     run = (
-        "UPDATE submissions SET stage = 'running', due = NULL, worker = ? WHERE log = ? AND stage IS NOT NULL "
+        "UPDATE submissions SET stage = 'running', due = NULL, worker = ? "
+        "WHERE log = (SELECT log FROM logs WHERE name = ? AND epoch = ?) AND stage IS NOT NULL "
         f"AND due <= {NOW_MS[db.dialect]} AND {condition} = ? RETURNING {submissions.COLUMNS}"
     )
-    results = [tx.execute(run, (owner, log_row.log, value)) for log_row in log_rows]
-    taken = []
-    for log_row, result in zip(log_rows, results, strict=True):
-        if (found := result.fetchone()) is None:
+    # No statement needs an earlier one's result, so all of them share one round trip.
+    read_generation, sent = ask_generation(db, tx), []
+    for name, known in wanted.items():
+        epoch = logs.new_epoch()
+        owned, running = tx.execute(own, (owner, epoch, name)), tx.execute(run, (owner, name, epoch, value))
+        sent.append((owned, running, look_around(db, tx, name, epoch, known)))
+    generation, taken = read_generation(), []
+    for owned, running, read_around in sent:
+        if (columns := owned.fetchone()) is None:
+            continue
+        log_row, found, around = LogRow._make(columns), running.fetchone(), read_around()
+        if found is None or around is None:
             logs.release(tx, log_row)
         else:
-            taken.append((log_row, SubmissionRow._make(found)))
+            opened = Opened(log_row, generation, around.summary, around.read_ahead)
+            taken.append(Taken(opened, SubmissionRow._make(found), around.has_mail))
     return taken
 
 

@@ -327,10 +327,10 @@ class SessionStore:
 
     def outcome(self, submission: Submission, *, wait: float = 0) -> Outcome | None:
         """Return how a submission ended, or None if it is still unfinished after `wait` seconds."""
-        return run(awaiting_outcome(self._db, submission, wait))
+        return run(awaiting_outcome(self._live_sessions, submission, wait))
 
     async def aoutcome(self, submission: Submission, *, wait: float = 0) -> Outcome | None:
-        return await arun(awaiting_outcome(self._db, submission, wait))
+        return await arun(awaiting_outcome(self._live_sessions, submission, wait))
 
     def cancel(self, id: str) -> bool:
         """End the oldest unfinished submission for good, or else stop a turn that is driven by hand.

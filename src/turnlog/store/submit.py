@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -12,11 +11,11 @@ from ..log.admission import admit
 from ..log.arguments import check_kind, check_range, checked_seconds
 from ..log.attachments import inline_blobs
 from ..log.blocks import Content, as_blocks, text_of
-from ..log.errors import InvalidInput, QueueFull, SessionExists, SessionNotFound
-from ..log.events import EVERYTHING, now_ms
-from ..log.header import SessionHeader, checked_text, new_header
+from ..log.errors import InvalidInput, QueueFull, SessionNotFound
+from ..log.events import Selection, now_ms
+from ..log.header import SessionHeader, check_id, checked_text, new_header
 from ..log.strict_json import MAX_EVENT_SIZE, snapshot
-from ..runtime.sync_async import Pause, Steps, Wait
+from ..runtime.sync_async import Steps, Wait
 from ..sessions.ownership.live_sessions import LiveSessions
 from ..sessions.turns.turn import admit_prompt
 from ..sessions.work.claiming import claim, recover
@@ -25,14 +24,17 @@ from ..sessions.write.new_log import NewLog
 from ..storage import logs, submissions
 from ..storage.database import Database, Transaction
 from ..storage.logs import LogRow
+from ..storage.openings import Creation, Opened
+from ..storage.read_ahead import ReadAhead
 from ..storage.stored_log import StoredLog
-from ..storage.submissions import Body, OutcomeStatus, SubmissionRow
+from ..storage.submissions import Body, Ending, Line, OutcomeStatus, SubmissionRow
 from ..storage.upgrade import is_upgraded, upgrade
 from ..storage.work_queue import Candidate, Holder
 
 MAX_UNFINISHED = 1000
 """The most unfinished submissions that one session may have."""
 MAX_DATA_SIZE = 1024 * 1024
+_REPLIES = Selection(frozenset(["assistant/message"]))
 _FIRST_POLL, _LONGEST_POLL = 0.005, 0.1
 
 
@@ -54,6 +56,10 @@ class Outcome(msgspec.Struct, frozen=True):
     status: OutcomeStatus
     text: str = ""
     error: str | None = None
+
+
+class _NoSession(Exception):
+    """This rolls back a submit's transaction, so that its session can be prepared."""
 
 
 def submit(
@@ -88,50 +94,42 @@ def submit(
 
 
 def _store(live_sessions: LiveSessions, header: SessionHeader, queue: str, body: Body, check: logs.Check) -> Submission:
-    db = live_sessions.db
-    upgrade(db)
     if body.before is not None:
         live_sessions.settle(lambda buffer: buffer.header.id == header.id)
-    new: NewLog | None = None
-    while True:
-        with db.writing() as tx:
-            log_row = _lock_or_create(db, tx, header.id, new)
-            if log_row is not None:
-                check(log_row)
-                logs.labelled(header.labels)(log_row)
-                _refuse_sub_agent(log_row)
-                row, is_new = _add(db, tx, log_row, header.id, queue, body)
-                break
-        # Preparing a log can use the database, so it is done between transactions.
-        new = NewLog.begin(db, header, live_sessions.open_buffer)
-        new.finish(release=True)
+
+    def upgrade_and_store() -> Submission:
+        upgrade(live_sessions.db)
+        return store()
+
+    store = partial(_write, live_sessions, header, queue, body, check)
+    submission = live_sessions.known_upgrade.run(store, otherwise=upgrade_and_store)
     live_sessions.work_listeners.notify()
-    return Submission(header.id, body.key, row.seen - 1, is_new)
+    return submission
 
 
-def awaiting_outcome(db: Database, submission: Submission, wait: float) -> Steps[Outcome | None]:
+def awaiting_outcome(live_sessions: LiveSessions, submission: Submission, wait: float) -> Steps[Outcome | None]:
     """Return a submission's outcome, or None if it still has none after `wait` seconds."""
     check_kind("submission", submission, Submission, "what submit() returned, or Submission(session_id, key)")
+    id, key = check_id(submission.session_id), checked_text(submission.key, "key")
     deadline, pause = time.monotonic() + checked_seconds("wait", wait), _FIRST_POLL
-    read = partial(read_outcome, db, submission.session_id, submission.key)
-    outcome: Outcome | None
-    while (outcome := (yield Wait(read, "calls"))) is None and (left := deadline - time.monotonic()) > 0:
-        yield Pause(min(pause, left))
+    while True:
+        with live_sessions.outcome_waiters.expecting((id, key), pause) as nap:
+            outcome: Outcome | None = yield Wait(partial(read_outcome, live_sessions, id, key), "calls")
+            if outcome is not None or (left := deadline - time.monotonic()) <= 0:
+                return outcome
+            nap.seconds = min(pause, left)
+            yield nap
         pause = min(pause * 1.2, _LONGEST_POLL)
-    return outcome
 
 
-def read_outcome(db: Database, id: str, key: str) -> Outcome | None:
+def read_outcome(live_sessions: LiveSessions, id: str, key: str) -> Outcome | None:
     """Return the outcome of the submission with this key, or None while it is unfinished."""
-    key = checked_text(key, "key")
-    row = submissions.by_name_and_key(db, logs.name_of(id), key) if is_upgraded(db) else None
-    if row is None:
+    db = live_sessions.db
+    ending = live_sessions.known_upgrade.run(partial(submissions.ending_of, db, id, key), otherwise=lambda: None)
+    if ending is None:
         logs.find(db, id)
         raise InvalidInput(f"nothing was submitted to session {id!r} with the key {key!r}. Use a Submission's own key.")
-    if row.outcome is None:
-        return None
-    text = "" if row.reply is None else _reply_text(StoredLog.find(db, id), row)
-    return Outcome(row.outcome, text, submissions.unpack_body(row.body).error if row.outcome == "failed" else None)
+    return None if ending.outcome is None else Outcome(ending.outcome, _reply_text(db, ending), ending.error)
 
 
 def cancel_current(db: Database, tx: Transaction, log_row: LogRow) -> SubmissionRow | None:
@@ -205,35 +203,55 @@ def _checked_body(prompt: Content | None, key: str | None, before: int | None, d
     return Body(key, content, before, snapshot(data, "the submitted data", MAX_DATA_SIZE)[0], now_ms())
 
 
-def _add(db: Database, tx: Transaction, log_row: LogRow, id: str, queue: str, body: Body) -> tuple[SubmissionRow, bool]:
-    """Add a submission to a locked log, unless its key has been used. Return its row, and whether it is new."""
-    if log_row.mail:
-        if (row := submissions.by_key(tx, log_row.log, body.key)) is not None:
-            return row, False
-        if log_row.mail >= MAX_UNFINISHED and submissions.count_unfinished(tx, log_row.log) >= MAX_UNFINISHED:
-            raise QueueFull(
-                f"session {id!r} has {MAX_UNFINISHED} unfinished prompts, which is the limit, so this one was refused. "
-                "Check that a worker is running, and submit it again later."
-            )
+def _write(live_sessions: LiveSessions, header: SessionHeader, queue: str, body: Body, check: logs.Check) -> Submission:
+    """Store a submission in one transaction, unless its key has been used."""
+    db, creation = live_sessions.db, None
+    while True:
+        try:
+            with db.writing() as tx:
+                log_row, line = _lock_or_create(db, tx, header.id, body.key, creation)
+                check(log_row)
+                logs.labelled(header.labels)(log_row)
+                _refuse_sub_agent(log_row)
+                if line.seen is not None:
+                    return Submission(header.id, body.key, line.seen - 1, new=False)
+                _check_room(tx, log_row, header.id, body)
+                submissions.add(db, tx, log_row, line, queue, body)
+                return Submission(header.id, body.key, log_row.count - 1, new=True)
+        except _NoSession:  # Preparing a log can use the database, so it is done between transactions.
+            new = NewLog.begin(db, header, live_sessions.open_buffer)
+            new.finish(release=True)
+            creation = new.as_creation()
+            assert creation is not None
+            creation.row = creation.row._replace(owner=None)
+
+
+def _lock_or_create(db: Database, tx: Transaction, id: str, key: str, creation: Creation | None) -> tuple[LogRow, Line]:
+    """Make the session from `creation` unless its id is taken, and return its locked row and its line."""
+    if creation is not None and isinstance(created := creation.send(db, tx)(""), Opened):
+        return created.row, Line()
+    try:
+        return submissions.lock_line(db, tx, id, key)
+    except SessionNotFound:
+        raise _NoSession from None
+
+
+def _check_room(tx: Transaction, log_row: LogRow, id: str, body: Body) -> None:
+    """Refuse a submission for which the log has too many others, or too few events."""
+    if log_row.mail >= MAX_UNFINISHED and submissions.count_unfinished(tx, log_row.log) >= MAX_UNFINISHED:
+        raise QueueFull(
+            f"session {id!r} has {MAX_UNFINISHED} unfinished prompts, which is the limit, so this one was refused. "
+            "Check that a worker is running, and submit it again later."
+        )
     if body.before is not None and body.before > log_row.count:
         raise InvalidInput(f"cannot rewind session {id!r} to before seq {body.before}: it has {log_row.count} events.")
-    return submissions.add(db, tx, log_row, queue, body), True
 
 
-def _lock_or_create(db: Database, tx: Transaction, id: str, new: NewLog | None) -> LogRow | None:
-    """Store `new` unless its id is taken, and return the session's locked row. Return None if there is neither."""
-    if new is not None:
-        with suppress(SessionExists):
-            return new.save(tx)
-    with suppress(SessionNotFound):
-        return logs.lock_named(db, tx, id)
-    return None
-
-
-def _reply_text(stored: StoredLog, row: SubmissionRow) -> str:
+def _reply_text(db: Database, ending: Ending) -> str:
     """Read a reply's text from the log. The outcome keeps no copy, which redaction would have to find."""
-    assert row.reply is not None
-    if stored.row.log != row.log:
-        raise logs.not_found(stored.header.id)
-    event = next(stored.events(row.reply, row.reply + 1, EVERYTHING))
-    return text_of(as_blocks(event.data["content"])) if event.type == "assistant/message" else ""
+    if ending.reply is None:
+        return ""
+    stored = StoredLog(db, ending.log_row)
+    stored.read_ahead = ReadAhead([], has_history_mark=False, segments=[ending.segment] if ending.segment else [])
+    event = next(stored.events(ending.reply, ending.reply + 1, _REPLIES), None)
+    return "" if event is None else text_of(as_blocks(event.data["content"]))

@@ -20,6 +20,8 @@ logger = logging.getLogger("turnlog")
 
 POLL = 0.025
 """The seconds between an idle worker's looks at the queue. A submit through the same store wakes it at once."""
+GATHER = 0.02
+"""The least seconds between a busy worker's looks. What comes meanwhile starts together, and shares its commits."""
 PATROL = 0.5
 """The seconds between its looks for dead workers and for cancels."""
 _MOST_AT_ONCE = 64
@@ -60,12 +62,14 @@ class Dispatcher:
         self._live_sessions, self._db, self._settings, self._start = live_sessions, live_sessions.db, settings, start
         self._jobs: set[Job] = set()
         self._wake = threading.Event()
+        self._hurry = threading.Event()
+        """Set when the worker stops being busy."""
         self._deadline: float | None = None
         """When the turns that are still running are handed on. It is set by `stop`."""
         self._next_patrol = 0.0
         self._passed_over = 0
         """How many suspects the last look found no room for. The next looks that much further."""
-        self._has_queue = self._failing = False
+        self._has_queue = self._failing = self._was_full = False
 
     def run(self) -> None:
         """Dispatch until `stop` is called or the store is closed, and return once every turn has ended."""
@@ -74,7 +78,7 @@ class Dispatcher:
             while self._deadline is None and not self._live_sessions.closed:
                 self._wake.clear()
                 if not self._look_for_work():
-                    self._wake.wait(PATROL if self._failing else POLL)
+                    self._wait_for_work()
         finally:
             registration.close()
             self.stop(0 if self._deadline is None else self._settings.grace)
@@ -90,10 +94,27 @@ class Dispatcher:
 
     def finished(self, job: Job) -> None:
         self._jobs.discard(job)
+        if not self._is_busy():
+            self._hurry.set()
         self._wake.set()
 
     def _is_shutdown(self, error: BaseException) -> bool:
         return self._live_sessions.closed or (self._deadline is not None and is_cancellation(error))
+
+    def _wait_for_work(self) -> None:
+        """Wait until it is time for the next look at the queue."""
+        gathered_at = time.monotonic() + GATHER
+        self._wake.wait(PATROL if self._failing else POLL)
+        self._hurry.clear()
+        if self._is_busy() and (left := gathered_at - time.monotonic()) > 0:
+            self._hurry.wait(left)
+
+    def _is_busy(self) -> bool:
+        """Return whether enough turns are running that the next claim can wait for more to gather.
+
+        If work was left in the queue for lack of room, waiting with half of the room unused would only slow it down.
+        """
+        return len(self._jobs) > (self._settings.concurrency // 2 if self._was_full else 0)
 
     def _look_for_work(self) -> bool:
         """Start what can be started, and return whether there may be more. An outage is only logged."""
@@ -142,6 +163,7 @@ class Dispatcher:
             turn = SubmittedTurn(taken, settings.attempts, alone=alone, is_shutdown=self._is_shutdown)
             # One that is only to be closed runs no handler, so it can kill nothing.
             self._jobs.add(Job(turn, None if taken.row.last_try or taken.row.cancelled else suspects))
+        self._was_full = len(claims) == room
         return len(claims) == _MOST_AT_ONCE
 
     def _choose(self, candidates: list[Candidate], room: int, jobs: set[Job]) -> list[Candidate]:

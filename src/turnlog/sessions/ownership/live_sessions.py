@@ -22,11 +22,13 @@ from ...runtime.late_exits import run_later
 from ...runtime.listeners import Listeners
 from ...runtime.os_fork import ProcessLock, take_part
 from ...runtime.reentry import reentered
+from ...runtime.sleepers import Sleepers
 from ...runtime.sync_async import Pause, Preload, Steps, Wait, run
 from ...storage import deletion, inbox, logs
 from ...storage.database import Database
 from ...storage.openings import Claim, Missing, Opened
 from ...storage.stored_log import StoredLog
+from ...storage.upgrade import KnownUpgrade
 from ..read.prefix import Prefix
 from ..session import Session, recorder_of
 from ..turns.decisions import apply_decisions_on_resume
@@ -65,6 +67,9 @@ class LiveSessions:
         self.work_listeners = Listeners("submitted work")
         """Workers listen here, so that what this store submits need not wait for their next poll."""
         self.committer, self._turn_starts = Committer(db, self.store_listeners), TurnStarts(db)
+        self.outcome_waiters = Sleepers()
+        """Those who wait for an outcome, by session id and key. This store's own workers wake them."""
+        self.known_upgrade = KnownUpgrade(db)
         self.recorders: dict[str, Recorder] = {}
         """The recorder of each live session, by id, oldest first."""
         self._lock = threading.Lock()
@@ -114,9 +119,13 @@ class LiveSessions:
         wanted = Wanted(id, expect_seq, check)
         return self.acquiring(lambda: self._announce(self._resume(wanted), Recorder.release), wait, wanted=wanted)
 
-    def adopt(self, row: logs.LogRow, generation: str, inbox_entries: list[inbox.InboxEntry]) -> Session:
+    def adopt(self, opened: Opened, inbox_entries: list[inbox.InboxEntry]) -> Session:
         """Open a log that the caller has reserved and acquired for this store. Call this through `acquiring`."""
-        return self._announce(self._open_owned(Opened(row, generation), inbox_entries), Recorder.release)
+        return self._announce(self._open_owned(opened, inbox_entries), Recorder.release)
+
+    def cached_count(self, id: str) -> int:
+        """Return how many of a closed session's events this store has the history of."""
+        return self._history_cache.count(id)
 
     def resume_or_create(
         self, header: SessionHeader, expect_seq: int | None, check: logs.Check, *, dated: bool
@@ -363,7 +372,7 @@ class LiveSessions:
 
     def _claim_for(self, wanted: Wanted, acquisition: Acquisition) -> Claim | None:
         # Someone who is waiting for a busy session would otherwise make a commit at each try.
-        return None if acquisition.was_busy else claim_for(self.db, wanted, self._history_cache.count(wanted.id))
+        return None if acquisition.was_busy else claim_for(self.db, wanted, self.cached_count(wanted.id))
 
     def _open_owned(
         self, opened: Opened, inbox_entries: list[inbox.InboxEntry], check: logs.Check = logs.any_log

@@ -68,7 +68,7 @@ class Prefix:
         stop = self.count if count is None else count
         latest = min(stop, self._durable)
         while True:
-            start, open_state = self.stored.open_state_before(latest)
+            start, open_state = self.stored.open_state_before(latest) if latest else (0, OpenState())
             for event in self.read(start, stop, OPEN_STATE_EVENTS):
                 open_state.apply(event)
             if open_state.is_detailed:

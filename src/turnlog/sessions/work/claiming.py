@@ -1,7 +1,7 @@
 """Taking submitted work together with its session, and taking it back from workers that died."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import cache, partial
 from typing import NamedTuple
@@ -9,9 +9,8 @@ from typing import NamedTuple
 from ...log.errors import SessionBusy, SessionClosed, StorageError
 from ...runtime.sync_async import run
 from ...storage import inbox, logs, submissions, work_queue
-from ...storage.database import Database
+from ...storage.database import Database, writing_unsynced
 from ...storage.logs import LogRow
-from ...storage.restore_detection import ask_generation
 from ...storage.submissions import Body, SubmissionRow
 from ...storage.work_queue import Candidate, Holder
 from ..ownership.live_sessions import LiveSessions
@@ -25,13 +24,15 @@ logger = logging.getLogger("turnlog")
 class Claim(NamedTuple):
     """A submission that this store is running, and its open session.
 
-    `overtaken` says whether a later prompt was already waiting behind it.
+    `overtaken` says whether a later prompt was already waiting behind it. `wake_waiters` has those who wait for
+    its outcome through this store look again.
     """
 
     session: Session
     row: SubmissionRow
     body: Body
     overtaken: bool
+    wake_waiters: Callable[[], None]
 
 
 def claim(
@@ -43,7 +44,7 @@ def claim(
     """
     db = live_sessions.db
     with ExitStack() as stack:
-        wanted = []
+        wanted = {}
         for candidate in candidates:
             id = candidate.name.decode()
             stack.enter_context(live_sessions.release_retry.watching(id))
@@ -51,26 +52,29 @@ def claim(
                 stack.enter_context(live_sessions.reserve(id, live_sessions.busy))
             except SessionBusy:
                 continue
-            wanted.append(candidate.log)
+            wanted[candidate.name] = live_sessions.cached_count(id)
         if not wanted:
             return []
         owner = db.owner()
-        with db.writing() as tx:
-            asked = ask_generation(db, tx)
+        # If a loss of power undoes a claim, the submission is simply ready again. Its first step makes it durable.
+        with writing_unsynced(db) as tx:
             taken = work_queue.take(db, tx, wanted, owner, queue)
-            generation = asked()
-            inboxes = inbox.take_at_resume(tx, [row for row, _ in taken])
-            overtaken = [row.state != logs.IDLE and submissions.is_overtaken(tx, each) for row, each in taken]
+            with_mail = [opened.row for opened, _, has_mail in taken if has_mail]
+            inboxes = dict(zip([row.log for row in with_mail], inbox.take_at_resume(tx, with_mail), strict=True))
+            overtaken = [
+                opened.row.state != logs.IDLE and submissions.is_overtaken(tx, row) for opened, row, _ in taken
+            ]
         claims = []
-        for (log_row, row), entries, is_overtaken in zip(taken, inboxes, overtaken, strict=True):
+        for (opened, row, _), is_overtaken in zip(taken, overtaken, strict=True):
             try:
                 if row.crashes >= attempts + SPARE_CRASHES:
                     raise WorkerDied(f"the process died {row.crashes} times before this prompt's turn could start.")
                 body = submissions.unpack_body(row.body)
-                adopt = partial(live_sessions.adopt, log_row, generation, entries)
-                claims.append(Claim(run(live_sessions.acquiring(adopt)), row, body, is_overtaken))
+                session = run(live_sessions.acquiring(partial(live_sessions.adopt, opened, inboxes.get(row.log, []))))
+                wake_waiters = partial(live_sessions.outcome_waiters.wake, (session.id, body.key))
+                claims.append(Claim(session, row, body, is_overtaken, wake_waiters))
             except Exception as error:
-                _record_failed_open(db, log_row, row, error, attempts)
+                _record_failed_open(db, opened.row, row, error, attempts)
         return claims
 
 

@@ -8,14 +8,15 @@ A try that needs no handler is a turn too: it only logs that the submission was 
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ...log.errors import InvalidState, TurnCancelled
+from ...log.errors import InvalidState, TurnCancelled, TurnlogError
 from ...log.messages import Message
 from ...log.open_calls import OpenCall
 from ...log.values import freeze
-from ...runtime.sync_async import Steps
+from ...runtime.sync_async import Steps, Wait
 from ...storage import submissions
 from ...storage.database import Transaction
 from ...storage.submissions import OutcomeStatus
@@ -42,6 +43,7 @@ class SubmittedTurn(Turn):
         super().__init__(recorder_of(claim.session), None)
         self.row, self._body, self._overtaken = claim.row, claim.body, claim.overtaken
         self.data, self._submitted_in = freeze(claim.body.data), claim.body.trace
+        self._wake_waiters = claim.wake_waiters
         self.attempt = claim.row.failures + claim.row.crashes + 1
         self.needs_handler = False
         self.is_last_try = alone and self.attempt >= attempts
@@ -140,6 +142,10 @@ class SubmittedTurn(Turn):
     def _exit(self, error: BaseException | None) -> Steps[None]:
         recorder = self._recorder
         try:
+            if isinstance(error, Exception) and not self._state.cancelled:
+                # A cancel can reach a sub-agent first. What the handler then raises is no failure.
+                with suppress(TurnlogError):
+                    yield Wait(self._state.raise_if_cancelled)
             self._end(error)
             if self._buffer.refusal is None and not recorder.has_flush_listeners:
                 # One commit holds the turn's end, the outcome and the release. Unlike `closing`, a `Flush` takes no
@@ -150,6 +156,7 @@ class SubmittedTurn(Turn):
                 recorder.release()
             else:
                 yield from recorder.closing()
+            self._wake_waiters()
 
     def _end(self, error: BaseException | None) -> None:
         with self.session.together():
