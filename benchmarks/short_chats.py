@@ -71,9 +71,9 @@ def main(quick=False):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "workload.json").write_text(json.dumps(turns(600, seed=1)))
         # With 300 chats in rotation, none is still in the store's cache of histories when its turn comes.
-        for chats in (2,) if quick else (30, 300):
+        for chats, rounds in [(2, 1)] if quick else [(30, 3), (300, 1)]:
             contenders = {name: partial(fresh, "serve", folder, name, chats) for name in ("turnlog", "sdk")}
-            ours, theirs = interleaved(contenders, 1 if quick else 3).values()
+            ours, theirs = interleaved(contenders, rounds).values()
             rows.append([chats, ours["ms"], theirs["ms"], theirs["ms"] / ours["ms"], ours["cpu"], theirs["cpu"]])
     headings = ["Chats", "turnlog, ms", "Agents SDK, ms", "Ratio", "turnlog's CPU, ms", "The SDK's CPU, ms"]
     print_table(f"A request on a chat of up to {TURNS} turns", headings, rows)
