@@ -5,6 +5,7 @@ the call. So that object is watched, and the rest is read from that function's v
 """
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any, NamedTuple
 
 from agents import FunctionTool, Model, Usage
@@ -36,7 +37,16 @@ _listeners: dict[int, Callable[[ModelCall], None]] = {}
 
 
 class _WatchedUsage(Usage):
-    """A run's total while it is watched. It has no state of its own, so a copy of it is an ordinary `Usage`."""
+    """A run's total while it is watched. A copy or a pickle of it is an ordinary `Usage`."""
+
+    def __new__(cls, *values: Any, **named: Any) -> Any:
+        return Usage(*values, **named)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Usage, (), vars(self)
+
+    def __repr__(self) -> str:
+        return repr(copy(self))
 
     def add(self, other: Usage) -> None:
         super().add(other)
@@ -44,7 +54,7 @@ class _WatchedUsage(Usage):
             listener(_call_that_used(other))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Usage) and vars(self) == vars(other)
+        return copy(self) == other
 
     __hash__ = Usage.__hash__
 

@@ -7,6 +7,8 @@ function that holds the response. So that object is watched, and the model is re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
+from typing import Any
 
 from pydantic_ai.usage import RequestUsage, RunUsage
 
@@ -19,7 +21,16 @@ _calls: dict[int, list[Spent]] = {}
 
 
 class _WatchedUsage(RunUsage):
-    """A run's total while it is watched. It has no state of its own, so a copy of it is an ordinary `RunUsage`."""
+    """A run's total while it is watched. A copy or a pickle of it is an ordinary `RunUsage`."""
+
+    def __new__(cls, *values: Any, **named: Any) -> Any:
+        return RunUsage(*values, **named)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RunUsage, (), vars(self)
+
+    def __repr__(self) -> str:
+        return repr(copy(self))
 
     def incr(self, incr_usage: RunUsage | RequestUsage) -> None:
         super().incr(incr_usage)
@@ -27,7 +38,7 @@ class _WatchedUsage(RunUsage):
             calls.append(Spent(_model_that_used(incr_usage), Counter(counts_of(incr_usage))))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, RunUsage) and vars(self) == vars(other)
+        return copy(self) == other
 
     __hash__ = RunUsage.__hash__
 
