@@ -1,5 +1,6 @@
 """These helpers run real servers on free ports and writers in other processes, and read server-sent events."""
 
+import asyncio
 import json
 import os
 import socket
@@ -37,10 +38,36 @@ def serving(store: object, *args: object, port: int = 0, token: str = TOKEN) -> 
         yield json.loads(server.stdout.readline())
 
 
+class _PromptServer(uvicorn.Server):
+    """This server stops at once when it is idle. Uvicorn's own takes longer to stop than most tests take."""
+
+    def __init__(self, app: Any) -> None:
+        super().__init__(uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=0))
+        self._stopping = threading.Event()
+
+    def stop(self) -> None:
+        self.should_exit = True
+        self._stopping.set()
+
+    async def main_loop(self) -> None:
+        while not await self.on_tick(0):
+            await asyncio.to_thread(self._stopping.wait, 1)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if self.server_state.tasks:
+            await super().shutdown(sockets)
+            return
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()
+        await self.lifespan.shutdown()
+
+
 @contextmanager
 def hosting(app: Any) -> Iterator[str]:
     """Serve an ASGI app on a thread of this process, and give its URL."""
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=0))
+    server = _PromptServer(app)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         thread = threading.Thread(target=server.run, args=([listener],))
@@ -48,7 +75,7 @@ def hosting(app: Any) -> Iterator[str]:
         try:
             yield f"http://127.0.0.1:{listener.getsockname()[1]}"
         finally:
-            server.should_exit = True
+            server.stop()
             thread.join()
 
 
