@@ -2,7 +2,9 @@
 
 import json
 import lzma
-from collections import Counter
+import marshal
+from collections import Counter, defaultdict
+from functools import cache
 
 import pytest
 
@@ -17,13 +19,21 @@ KEPT = {"url", "uri", "responseId", "explanation"} | SIGNED
 ECHOED = {"tools", "logprobs", "instructions"}
 
 
-def exchanges(corpus, name):
-    """Yield where each of an API's successful exchanges was recorded, with its request and its response."""
+@cache
+def packed_exchanges(corpus):
+    """Read the file once. The exchanges are kept as bytes, which take little memory and which no test can change."""
+    by_api = defaultdict(list)
     with lzma.open(corpus / "api-traffic.jsonl.xz") as lines:
         for path, calls in map(json.loads, lines):
             for number, (api, _, request, status, response) in enumerate(calls):
-                if (api, status) == (name, 200) and response:
-                    yield f"{path}#{number}", request, response
+                if status == 200 and response:
+                    by_api[api].append(marshal.dumps((f"{path}#{number}", request, response)))
+    return by_api
+
+
+def exchanges(corpus, name):
+    """Yield where each of an API's successful exchanges was recorded, with its request and its response."""
+    return map(marshal.loads, packed_exchanges(corpus)[name])
 
 
 def fields(value):
