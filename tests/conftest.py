@@ -1,4 +1,7 @@
+import gc
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,11 +12,34 @@ import turnlog
 from tests.support.old_release import OldRelease, unpack_source
 from tests.support.postgres import Cluster, NotInstalled, find_program
 from tests.support.systems import WINDOWS, missing_posix_name
+from tests.support.torture import FULL
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+_MEMORY = "/dev/shm"
+_ROOM_NEEDED = 4 * 2**30
+
+
+def pytest_configure() -> None:
+    """Keep temporary files in memory, where fsync is free, unless TMPDIR names a place or this is `make torture`."""
+    if FULL or "TMPDIR" in os.environ or not os.access(_MEMORY, os.W_OK):
+        return
+    if shutil.disk_usage(_MEMORY).free > _ROOM_NEEDED:
+        os.environ["TMPDIR"] = tempfile.tempdir = _MEMORY
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection() -> Iterator[None]:
+    """Hide the imported SDKs from the garbage collector, which takes a second for each pass over them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)
