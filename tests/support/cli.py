@@ -6,18 +6,18 @@ import sys
 from typing import Any
 
 from tests.support.fork_server import ForkServer
-from tests.support.systems import WINDOWS
 
-_server = ForkServer("turnlog.cli.app", "importlib.metadata", "psycopg", "rich.cells")
+python = ForkServer("turnlog.cli.app", "importlib.metadata", "psycopg", "rich.cells")
+"""It starts processes in which turnlog is imported already."""
 
 
 def cli(store: object, *args: object, status: int = 0, **options: Any) -> subprocess.CompletedProcess[str]:
-    command = ["turnlog.cli", "--store", str(store), *map(str, args)]
-    if WINDOWS or "env" in options:  # Python reads variables such as PYTHONPATH only when it starts.
-        command = [sys.executable, "-m", *command]
+    command = ["-m", "turnlog.cli", "--store", str(store), *map(str, args)]
+    if "env" in options:  # Python reads variables such as PYTHONPATH only when it starts.
+        command = [sys.executable, *command]
         done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=False, **options)
     else:
-        done = _server.run(*command, **options)
+        done = python.run(*command, **options)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, done.stderr
     return done

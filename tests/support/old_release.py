@@ -1,15 +1,17 @@
 """A process that runs turnlog 0.1.0, taken from the repository's history."""
 
 import json
-import os
 import subprocess
-import sys
 import tarfile
+from contextlib import ExitStack
+from functools import cache
 from io import BytesIO
 from pathlib import Path
 from typing import Any, Self
 
 import pytest
+
+from tests.support.fork_server import ForkServer
 
 _COMMIT = "57255b8"
 _SERVE = """
@@ -37,14 +39,17 @@ def unpack_source(folder: Path) -> Path:
     return folder / "src"
 
 
+@cache
+def _python_of(source: Path) -> ForkServer:
+    return ForkServer("turnlog", "psycopg", variables={"PYTHONPATH": str(source)})
+
+
 class OldRelease:
     """The process keeps its variables between calls, and is killed when the `with` block ends."""
 
     def __init__(self, source: Path) -> None:
-        environment = {**os.environ, "PYTHONPATH": str(source)}
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _SERVE], env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        )
+        self._exit = ExitStack()
+        self._stdin, self._stdout = self._exit.enter_context(_python_of(source).running("-c", _SERVE))
 
     def run(self, code: str) -> Any:
         """Run code that must succeed, and return what it assigns to `result`."""
@@ -62,9 +67,8 @@ class OldRelease:
         return self
 
     def __exit__(self, *exc_info: Any) -> None:
-        self._process.kill()
-        self._process.__exit__(*exc_info)
+        self._exit.close()
 
     def _ask(self, code: str) -> dict[str, Any]:
-        print(json.dumps(code), file=self._process.stdin, flush=True)
-        return json.loads(self._process.stdout.readline())
+        print(json.dumps(code), file=self._stdin, flush=True)
+        return json.loads(self._stdout.readline())

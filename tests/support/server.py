@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -14,6 +13,11 @@ from typing import Any
 
 import httpx
 import uvicorn
+
+from tests.support.cli import python
+from tests.support.fork_server import ForkServer
+
+_servers = ForkServer("turnlog.cli.app", "turnlog.server", "psycopg", "uvicorn")
 
 TOKEN = "a-token-for-tests"
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
@@ -34,8 +38,8 @@ def process(*args: object, **options: Any) -> Iterator[subprocess.Popen[str]]:
 def serving(store: object, *args: object, port: int = 0, token: str = TOKEN) -> Iterator[dict[str, str]]:
     """Run `turnlog serve`, and give what it printed."""
     command = ("-m", "turnlog.cli", "--store", store, "serve", "--json", "--port", port, *args)
-    with process(*command, env={**os.environ, "TURNLOG_TOKEN": token}) as server:
-        yield json.loads(server.stdout.readline())
+    with _servers.running(*command, TURNLOG_TOKEN=token) as (_, printed):
+        yield json.loads(printed.readline())
 
 
 class _PromptServer(uvicorn.Server):
@@ -135,11 +139,11 @@ for line in sys.stdin:
 @contextmanager
 def writer(store: object, id: str) -> Iterator[Callable[[str], None]]:
     """Start a process that owns a session and runs each line of Python that it is given. It is killed at the end."""
-    with process("-c", _PUPPET, store, id) as child:
+    with python.running("-c", _PUPPET, store, id) as (stdin, stdout):
 
         def run(line: str) -> None:
-            print(line, file=child.stdin, flush=True)
-            assert child.stdout.readline() == "\n"
+            print(line, file=stdin, flush=True)
+            assert stdout.readline() == "\n"
 
         run("pass")
         yield run
