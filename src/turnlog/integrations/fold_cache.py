@@ -17,6 +17,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from ..log.errors import OwnershipLost, SessionBusy, SessionNotFound
 from ..log.events import Event
+from ..log.header import SessionHeader
 from ..log.values import to_json
 from ..runtime.sync_async import twin
 from ..sessions.read.views import SessionView
@@ -207,18 +208,30 @@ class Conversations(Generic[F]):
         labels: Mapping[str, str] | None = None,
         cwd: str | None = None,
         create: bool = True,
+        same_as: SessionHeader | None = None,
     ) -> Iterator[tuple[Session, F]]:
         """Own a session for one write, and yield it with its fold as of the start of the write.
 
         The write is durable when the block ends. The session is repaired, or created with `labels` and `cwd`. If the
         caller has it open already, pass it as `held`, and it stays open. Without `create`, a missing session raises
         `SessionNotFound`.
+
+        `same_as` is the header of the session that the caller's run began with. If that session has been deleted, it
+        raises `SessionNotFound` even if the id is in use again, so that the run cannot bring back what was erased.
         """
         if held is not None and labels and not labels.items() <= held.header.labels.items():
             self.store.read(id, labels=labels)  # This raises, unless the session merely lacks a label.
         with ExitStack() as owning:
-            opening = partial(self.store.open_session, cwd=cwd) if create else self.store.resume
-            session = held or owning.enter_context(opening(id, wait=wait, labels=labels))
+            may_create = create and same_as is None
+            opening = partial(self.store.open_session, cwd=cwd) if may_create else self.store.resume
+            try:
+                session = held or owning.enter_context(opening(id, wait=wait, labels=labels))
+            except SessionNotFound:
+                if same_as is None:
+                    raise
+                raise _deleted_meanwhile(id) from None
+            if not _is_same(session, same_as):
+                raise _deleted_meanwhile(id)
             with self._cache.locked(id, self._fold) as entry:
                 try:
                     yield session, entry.catch_up(session)
@@ -231,7 +244,13 @@ class Conversations(Generic[F]):
                             session.flush()
 
     def write(
-        self, id: str, change: Callable[[Session, F], T], *, wait: float = 0, labels: Mapping[str, str] | None = None
+        self,
+        id: str,
+        change: Callable[[Session, F], T],
+        *,
+        wait: float = 0,
+        labels: Mapping[str, str] | None = None,
+        same_as: SessionHeader | None = None,
     ) -> T:
         """Call `change` as the block of `writing`, but do not open the session if this store was its last writer.
 
@@ -240,10 +259,15 @@ class Conversations(Generic[F]):
         """
         with self._cache.locked(id, self._fold) as entry:
             last, entry.closed = entry.closed, None
-            if last is not None and last.seq == entry.seq and (labels or {}).items() <= last.header.labels.items():
+            if (
+                last is not None
+                and last.seq == entry.seq
+                and (labels or {}).items() <= last.header.labels.items()
+                and _is_same(last, same_as)
+            ):
                 with suppress(OwnershipLost):
                     return entry.change_again(last, change)
-            with self.writing(id, wait=wait, labels=labels) as (session, fold):
+            with self.writing(id, wait=wait, labels=labels, same_as=same_as) as (session, fold):
                 result = change(session, fold)
             entry.closed = session if entry.incarnation == session.incarnation else None
             return result
@@ -258,6 +282,18 @@ class Conversations(Generic[F]):
             yield await retry_while_busy(lambda: owning.enter_context(self.store.open_session(id, labels=labels)), wait)
         finally:
             await twin(owning.close)()
+
+
+def _is_same(session: Session, header: SessionHeader | None) -> bool:
+    """Return whether `header`, if there is one, is the session's. Only its time is sure to outlast a redaction."""
+    return header is None or header.created_at == session.header.created_at
+
+
+def _deleted_meanwhile(id: str) -> SessionNotFound:
+    return SessionNotFound(
+        f"session {id!r} was deleted after this adapter had used it, so nothing more is stored for the run that was "
+        "under way. To use the id again, start a new run with a new adapter."
+    )
 
 
 async def retry_while_busy(

@@ -349,3 +349,13 @@ async def test_redacting_a_word_of_the_bookkeeping_leaves_the_session_loadable(p
         ]
         assert word not in after.events[0].content.parts[0].text + after.state["user:note"]
         assert len((await service.list_sessions(app_name="shop", user_id="ann")).sessions) == 1
+
+
+@synchronous
+async def test_a_run_does_not_bring_back_a_user_who_was_erased(store):
+    service = TurnlogSessionService(store)
+    session = await service.create_session(**CHAT, state={"user:name": "Ann"})
+    assert len((await store.aerase({"user": "ann"})).sessions) == 2
+    with pytest.raises(SessionNotFoundError):
+        await service.append_event(session, prompt("More", {"user:name": "Annie"}))
+    assert not store.list()

@@ -3,8 +3,9 @@
 import os
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from typing import Any
 from weakref import WeakValueDictionary
@@ -28,10 +29,12 @@ from claude_agent_sdk import (
 from msgspec.structs import replace
 
 from ...log.errors import InvalidInput, SessionNotFound
+from ...log.header import SessionHeader
 from ...runtime.gc_pause import collector_paused
 from ...runtime.sync_async import twin
 from ...sessions.ownership.bulk_import import NewSession
 from ...sessions.read.pages import SessionRow
+from ...sessions.session import Session
 from ...store.store import SessionStore
 from ..fold_cache import Conversations, retry_while_busy
 from .keys import FRAMEWORK, PROJECT, SESSION, SUBPATH, id_of, key_in, labels_of, main_of
@@ -43,6 +46,7 @@ from .transcript import ENTRY_TYPES, Transcript, entries_in, text_at
 _PAGE = 100_000
 """Pages are large, since a write can move a row to an earlier page, where a listing would miss it."""
 _LONGEST_CWD = 4096
+_MOST_REMEMBERED = 10_000
 
 
 class TurnlogSessionStore:
@@ -50,7 +54,8 @@ class TurnlogSessionStore:
 
     A new session is given `labels`, and only sessions that have them are listed. A read or a write raises
     `SessionExists` if the session has another value for one of them. A write waits up to `wait` seconds for another
-    to end, and then raises `SessionBusy`.
+    to end, and then raises `SessionBusy`. Once a transcript that it has used is deleted, other than by its own
+    `delete`, a write to it raises `SessionNotFound`.
     """
 
     def __init__(self, store: SessionStore, *, labels: Mapping[str, str] | None = None, wait: float = 30.0) -> None:
@@ -59,6 +64,9 @@ class TurnlogSessionStore:
             raise InvalidInput(f"the label {min(taken)!r} is set by the adapter itself. Give yours another name.")
         self._conversations = Conversations(store, Transcript)
         self._queues: WeakValueDictionary[tuple[int, str], anyio.Lock] = WeakValueDictionary()
+        self._lock = threading.Lock()
+        self._used: OrderedDict[str, SessionHeader] = OrderedDict()
+        """The headers of the main transcripts that were last used, by id. A run outlives its transcript's erasure."""
         self._summaries: dict[tuple[str, int, int], SessionSummaryEntry] = {}
         """This holds the summaries of the last listing, by each session's id, length and time of change."""
 
@@ -121,6 +129,25 @@ class TurnlogSessionStore:
         """Delete a transcript, and its sub-agents if it is a main one."""
         with suppress(SessionNotFound):
             await retry_while_busy(lambda: self.store.delete(id_of(key), labels=self._labels), self._wait, anyio.sleep)
+        with self._lock:
+            self._used.pop(id_of(key), None)
+
+    def _note_use(self, header: SessionHeader) -> None:
+        with self._lock:
+            self._used.setdefault(header.id, header)
+            self._used.move_to_end(header.id)
+            if len(self._used) > _MOST_REMEMBERED:
+                self._used.popitem(last=False)
+
+    @contextmanager
+    def _writing(self, key: SessionKey, cwd: str | None) -> Iterator[tuple[Session, Transcript]]:
+        """Own a transcript for a write. Only a main one that this adapter has not used yet is created."""
+        id, labels, is_main = id_of(key), self._labels | labels_of(key), not key.get("subpath")
+        writing = self._conversations.writing(id, labels=labels, cwd=cwd, create=is_main, same_as=self._used.get(id))
+        with writing as (session, transcript):
+            if is_main:
+                self._note_use(session.header)
+            yield session, transcript
 
     def _allows(self, labels: Mapping[str, str]) -> bool:
         """Return whether a session's labels have no other value for any of this adapter's."""
@@ -131,7 +158,7 @@ class TurnlogSessionStore:
         if key.get("subpath"):
             self._create_sub_agent(key, cwd)
 
-        with self._conversations.writing(id, labels=self._labels | labels_of(key), cwd=cwd) as (session, before):
+        with self._writing(key, cwd) as (session, before):
 
             def transcript() -> Transcript:
                 with self._conversations.cached(id, session) as current:
@@ -156,7 +183,7 @@ class TurnlogSessionStore:
         with suppress(SessionNotFound):
             self.store.read(id, labels=self._labels)
             return
-        with self.store.open_session(id_of(main), labels=self._labels | labels_of(main), cwd=cwd) as parent:
+        with self._writing(main, cwd) as (parent, _):
             header = parent.header
             # Only an import can give a session a `parent_call`, which has it deleted with its parent.
             header = replace(header, id=id, parent_session=parent.id, parent_call=id.rpartition(".")[2])
@@ -166,7 +193,9 @@ class TurnlogSessionStore:
             raise InvalidInput(f"the sub-agent {key['subpath']!r} could not be stored: {outcome.error}")
 
     def _load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
-        with self._conversations.reading(id_of(key), self._labels) as (_, transcript), collector_paused():
+        with self._conversations.reading(id_of(key), self._labels) as (view, transcript), collector_paused():
+            if view is not None and not key.get("subpath"):
+                self._note_use(view.header)
             # For JSON's types this is a deep copy, and many times quicker than `deepcopy`.
             entries: list[SessionStoreEntry] = msgspec.to_builtins(transcript.entries)
         return entries or None

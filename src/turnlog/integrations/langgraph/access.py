@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ...log.errors import TurnlogError
+from ...log.header import SessionHeader
 from ...sessions.session import Session
 from ..fold_cache import Conversations
 from .forks import store_cut_state
@@ -39,17 +40,17 @@ class ThreadAccess:
         with self.threads.reading(self.id, self.labels) as (view, thread):
             yield None if view is None else thread.attach(view, self.serde)
 
-    def write(self, change: Callable[[ThreadWriter], T], wait: float) -> T:
+    def write(self, change: Callable[[ThreadWriter], T], wait: float, same_as: SessionHeader | None = None) -> T:
         """Call `change` with a writer whose events make one commit, and again if that commit lost a race.
 
-        It waits up to `wait` seconds for another owner of the session.
+        It waits up to `wait` seconds for another owner of the session. `same_as` is as in `Conversations.writing`.
         """
         change_thread = partial(self._change, change)
         with self.threads.locked(self.id):
             if (recording := self.recordings.get(self.id)) is None:
-                return self.threads.write(self.id, change_thread, wait=wait, labels=self.labels)
-            with self.threads.writing(self.id, held=recording.session, labels=self.labels) as (session, thread):
-                return change_thread(session, thread)
+                return self.threads.write(self.id, change_thread, wait=wait, labels=self.labels, same_as=same_as)
+            with self.threads.writing(self.id, held=recording.session, labels=self.labels, same_as=same_as) as owned:
+                return change_thread(*owned)
 
     def _change(self, change: Callable[[ThreadWriter], T], session: Session, thread: Thread) -> T:
         with session.together():

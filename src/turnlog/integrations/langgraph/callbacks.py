@@ -18,6 +18,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
 
 from ..fold_cache import retry_while_busy
+from .conflicts import write_for
 from .convert import Spent, form_of
 from .model_calls import Request
 from .recording import Recording
@@ -53,7 +54,7 @@ async def _abefore_tool(loop: asyncio.AbstractEventLoop, *args: Any, **kwargs: A
 def _mark_running(run: Run, where: dict[str, Any], wait: float) -> None:
     id = where["checkpoint_map"].get("")
     if run.has_saved(id) and run.access.id not in run.access.recordings:
-        run.access.write(lambda writer: writer.mark_running(id), wait)
+        write_for(run, run.access, lambda writer: writer.mark_running(id), wait)
 
 
 class _Handler(BaseCallbackHandler):

@@ -4,22 +4,26 @@ Both store a checkpoint whose parent is not the thread's latest. The difference 
 that named a checkpoint asked for a branch, and one that asked for the latest expects to stay at the latest.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 
-from ...log.errors import TurnlogError
+from ...log.errors import SessionNotFound, TurnlogError
+from .access import ThreadAccess
 from .runs import Run
 from .thread import Record, Thread
+from .writing import ThreadWriter
+
+T = TypeVar("T")
 
 read_as_latest: ContextVar[str | None] = ContextVar("read_as_latest", default=None)
 """The id that the last read of a latest checkpoint found. `update_state` reads and stores in one context."""
 
 
 class ThreadConflict(TurnlogError):
-    """Another run, or a prune, changed the thread after this run had read it. This run's step was not stored."""
+    """Another run, a prune or a deletion changed the thread since this run read it. This run's step was not stored."""
 
 
 def from_graph(config: RunnableConfig) -> bool:
@@ -69,6 +73,22 @@ def pruned_meanwhile(thread_id: str) -> ThreadConflict:
         "its delta channels cannot be rebuilt without it, so this run's step was not stored. Invoke the graph again "
         "to continue from the latest state."
     )
+
+
+def write_for(run: Run, access: ThreadAccess, change: Callable[[ThreadWriter], T], wait: float) -> T:
+    """Make one of a run's commits. Raise `ThreadConflict` if the thread that it has used has been deleted."""
+
+    def noting_thread(writer: ThreadWriter) -> T:
+        run.header = writer.thread.cache.source.header
+        return change(writer)
+
+    try:
+        return access.write(noting_thread, wait, run.header)
+    except SessionNotFound:
+        raise ThreadConflict(
+            f"thread {access.id!r} was deleted while this run was under way, so this run's step was not stored. Invoke "
+            "the graph again to start a new thread."
+        ) from None
 
 
 def _has_rival_writes(thread: Thread, run: Run, parent: Record, metadata: Mapping[str, Any]) -> bool:

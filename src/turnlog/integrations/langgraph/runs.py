@@ -19,6 +19,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 
 from ...log.errors import StorageError
+from ...log.header import SessionHeader
 from .early_writes import TaskWrites
 from .model_calls import ModelCalls
 
@@ -49,6 +50,8 @@ class Run:
         """Whether the run named the checkpoint that it starts from."""
         self.start_seq = start_seq
         """The length of the log when the run read it."""
+        self.header: SessionHeader | None = None
+        """The header of the thread that the run has read or written to. It writes to no later one with that id."""
         self.write_seqs: list[int] = []
         self.calls = ModelCalls()
         self.unstored: list[NewCheckpoint] = []

@@ -317,6 +317,8 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         access, where = self._access(config), config["configurable"]
         with access.reading() as thread:
             run = join_run(access, config, thread.applied if thread else 0)
+            if run is not None and thread is not None:
+                run.header = run.header or thread.cache.source.header
             saved = None if thread is None else self._unstored(thread, where)
             if thread is not None and saved is None:
                 record = reading.addressed(thread, where)

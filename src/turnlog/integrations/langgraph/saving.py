@@ -1,6 +1,7 @@
 """Stores the checkpoints and writes that LangGraph hands over, which it does from the background and in any order."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -10,7 +11,7 @@ from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMet
 from ...log.errors import SessionBusy
 from . import reading, sub_agents
 from .access import ThreadAccess
-from .conflicts import ThreadConflict, check_ancestors, check_parent, from_graph
+from .conflicts import ThreadConflict, check_ancestors, check_parent, from_graph, write_for
 from .early_writes import EarlyWrites, TaskWrites
 from .items import Item
 from .runs import RUNTIME, Run, run_of
@@ -126,7 +127,7 @@ def _write(access: ThreadAccess, run: Run | None, change: Callable[[ThreadWriter
             return change(writer)
 
         try:
-            return access.write(attempt, wait)
+            return write_for(run, access, attempt, wait)
         except (SessionBusy, ThreadConflict):
             restore()
             raise
@@ -178,6 +179,13 @@ def _store_early_writes(access: ThreadAccess, early: EarlyWrites, run: Run | Non
 
 def _record_lost_replies(access: ThreadAccess, run: Run | None) -> None:
     """Count the model calls of a run that can store no more replies."""
-    with access.threads.locked(access.id):
-        if uncounted := [] if run is None else run.calls.take_uncounted(None):
-            access.write(lambda writer: writer.record_spent(uncounted if writer.thread.highest() else []), access.wait)
+    if run is None or run.header is None:
+        return
+    with access.threads.locked(access.id), suppress(ThreadConflict):
+        if uncounted := run.calls.take_uncounted(None):
+            write_for(
+                run,
+                access,
+                lambda writer: writer.record_spent(uncounted if writer.thread.highest() else []),
+                access.wait,
+            )

@@ -6,11 +6,13 @@ each is stored in the same commit as the rest of its step.
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
 from msgspec.structs import replace
 
+from ...log.errors import SessionNotFound
 from ...sessions.ownership.bulk_import import NewSession
 from .access import ThreadAccess
 from .history import History, items_in
@@ -40,8 +42,9 @@ def show(access: ThreadAccess, ns: str, metadata: Mapping[str, Any], conversatio
                 [NewSession(replace(own, parent_session=access.id, parent_call=key), ())]
             )
     with (
+        suppress(SessionNotFound),  # It has just been deleted with the thread.
         access.threads.locked(id),
-        access.threads.writing(id, wait=access.wait, labels=header.labels) as (session, thread),
+        access.threads.writing(id, wait=access.wait, labels=header.labels, create=False) as (session, thread),
         session.together(),
     ):
         thread.attach(session, access.serde)

@@ -12,6 +12,7 @@ from agents import RunHooks, SessionABC, SessionSettings, TResponseInputItem
 from agents.memory.session_settings import coerce_session_settings, resolve_session_limit
 
 from ...log.errors import SessionBusy, SessionNotFound
+from ...log.header import SessionHeader
 from ...runtime.sync_async import twin
 from ...sessions.read.views import SessionView
 from ...sessions.session import Session
@@ -37,7 +38,8 @@ class TurnlogSession(SessionABC):
 
     A new session is given `labels`. Every read and write raises `SessionExists` if the session has another value
     for one of them. A write or a recording waits up to `wait` seconds for another to end, and then raises
-    `SessionBusy`.
+    `SessionBusy`. If the session is deleted, writes raise `SessionNotFound` until the next `get_items`, which is how
+    every run begins.
     """
 
     _preserves_history_on_append = True
@@ -66,6 +68,8 @@ class TurnlogSession(SessionABC):
         self._labels = None if labels is None else dict(labels)
         self._wait = wait
         self._conversations = Conversations(store, History)
+        self._in_use: SessionHeader | None = None
+        """The header of the session that was last read or written to. Writes go to no later one with that id."""
         self._is_clearing_due = False
         """This is true from the SDK's clearing until its summary. Only this object sees the history as empty."""
 
@@ -136,6 +140,7 @@ class TurnlogSession(SessionABC):
             self._conversations.holding(self.session_id, wait=self._wait, labels=self._labels) as session,
             recorded(RecordedRun(session, await twin(self._header)(session)), self.store, hooks) as recording,
         ):
+            self._in_use = session.header
             yield recording
 
     async def _get_compaction_snapshot(
@@ -194,7 +199,8 @@ class TurnlogSession(SessionABC):
         return run.drafts if isinstance(run, RecordedRun) else None
 
     def _read(self, limit: int | None) -> list[Any]:
-        with self._repaired() as (_, history):
+        with self._repaired() as (view, history):
+            self._in_use = None if view is None else view.header
             return history.items(limit)
 
     def _last_item(self) -> list[Any]:
@@ -233,8 +239,10 @@ class TurnlogSession(SessionABC):
         held = None if run is None else run.session
 
         def write() -> T:
-            with self._conversations.writing(self.session_id, held=held, labels=self._labels) as owned:
-                return change(*owned)
+            writing = self._conversations.writing(self.session_id, held=held, labels=self._labels, same_as=self._in_use)
+            with writing as (session, history):
+                self._in_use = session.header
+                return change(session, history)
 
         return await retry_while_busy(write, self._wait)
 
