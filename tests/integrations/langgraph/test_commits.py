@@ -45,7 +45,8 @@ def test_a_write_is_repeated_whole_if_another_store_has_opened_the_session(path,
     with turnlog.open(path) as store, turnlog.open(path) as other:
         held = []
         before_each(monkeypatch, turnlog.Session, "reopened", lambda: held.append(other.resume("t")))
-        monkeypatch.setattr(store, "open_session", busy_once(store.open_session, held))
+        for name in ("open_session", "resume"):
+            monkeypatch.setattr(store, name, busy_once(getattr(store, name), held))
         graph, stock = AGENTS[kind](TurnlogSaver(store)), AGENTS[kind](stock_saver())
         for id in "ab":
             invoke(mode, graph, prompt("lookup", id), durability=durability)
