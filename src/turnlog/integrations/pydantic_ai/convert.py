@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from ...log.blocks import Block, File, Image, Text
 from ...log.events import Event
-from ...log.messages import message_of
+from ...log.messages import envelope, message_of
 from ..usage import usage_data
 
 EventData: TypeAlias = tuple[str, dict[str, Any]]
@@ -27,6 +27,19 @@ def events_of(message: ai.ModelMessage) -> list[EventData]:
         return [("assistant/message", _reply(message))]
     events = [event for part in message.parts if (event := _request_event(part))]
     return sorted(events, key=lambda event: event[0] != "tool/result")
+
+
+def mark_tool_content(events: Sequence[EventData]) -> None:
+    """Say that the prompts in a request from the middle of a run came from its tools, which hides them from end users.
+
+    Pydantic AI sends a `ToolReturn`'s `content` as a prompt beside the results. Only steering can be a user's there.
+    """
+    if any(event_type == "tool/result" for event_type, _ in events):
+        steering = envelope("steering", "user")[0]
+        for event_type, data in events:
+            opening = next((block.get("text", "") for block in data["content"]), "")
+            if event_type == "user/message" and not opening.startswith(steering):
+                data["source"] = {"kind": "tool"}
 
 
 def result_of(part: ai.ToolReturnPart[Any, Any]) -> EventData:

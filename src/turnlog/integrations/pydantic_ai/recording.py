@@ -105,6 +105,7 @@ class Recording(AbstractCapability[Any]):
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         if isinstance(node, ModelRequestNode):
+            node.request.run_id = node.request.run_id or ctx.run_id  # The run sets it only after the draft is made.
             self._note(node.request)
             await self._draft()
             if await self._run.next_step():

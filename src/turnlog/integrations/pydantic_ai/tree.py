@@ -40,6 +40,7 @@ class Node:
     """The latest instructions on the path to this entry."""
     fields: bytes
     """The message's fields, pickled because that is the quickest way to copy them. The pickle is never stored."""
+    run_id: str | None
 
 
 class Tree:
@@ -131,7 +132,8 @@ class Tree:
         events = [self._unsaved[event.seq + distance] for distance in data["shown"]]
         fields = unpack_fields(data["message"], [block for each in events for block in each.data["content"]], blob)
         instructions = fields.pop("instructions", None if parent is None else parent.instructions)
-        node = Node(data["id"], parent, event.seq, event.seq + data["position"], instructions, pickle.dumps(fields))
+        position = event.seq + data["position"]
+        node = Node(data["id"], parent, event.seq, position, instructions, pickle.dumps(fields), fields.get("run_id"))
         self.nodes[node.id] = node
         if fields["kind"] == "response":
             self.replies.add((fields.get("timestamp"), fields.get("provider_response_id")))
