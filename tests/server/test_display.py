@@ -113,6 +113,31 @@ def test_what_is_past_a_limit_is_kept_as_plain_text():
             assert text_in(markdown(opening * depth + "end", colourer)).endswith("end")
 
 
+@pytest.mark.parametrize(
+    "block",
+    [
+        Text("|a" * 100 + "|\n" + "|-" * 100 + "|\n" + "x\n" * 100),
+        Text(f"[a]: https://a.example/{'b' * 2000}\n\n" + "[a] " * 500),
+        ToolCall("c", "tool", '{"a":' + "[" * 100 + "1," * 20_000 + "1" + "]" * 100 + "}"),
+        ToolCall("c", "apply_patch", "*** Begin Patch\n" + "+\n" * 200_000 + "*** End Patch"),
+    ],
+    ids=["short rows", "one address", "deep JSON", "long patch"],
+)
+def test_a_block_that_would_grow_many_times_over_is_shown_as_it_is(block):
+    if isinstance(block, Text):
+        assert markdown(block.text, Colourer(0)) == [["p", [block.text]]]
+    else:
+        (section,) = sections(block, Colourer(0))
+        assert section.kind != "diff"
+        assert text_in(section.nodes) in block.arguments
+
+
+def test_only_so_much_of_one_message_is_parsed():
+    text = "**a** " + "b" * (MOST_PARSED - 10)
+    blocks = displays([Message("assistant", (Text(text),) * 6, 0)], [], Colourer(0))[0].blocks
+    assert [text_in(blocks[n].nodes)[:5] for n in (0, -1)] == ["a bbb", "**a**"]
+
+
 def test_each_apis_citations_are_sources():
     page = {"url": "https://a.example/", "title": "A"}
     forms = [

@@ -123,6 +123,7 @@ def test_the_request_of_each_step_is_the_one_that_was_built(store, get, name):
 
 def test_a_sub_agent_is_found_by_its_key_its_id_or_its_prompt(store, get):
     asks = [turnlog.ToolCall(id, "task", f'{{"prompt": "Do {id}."}}') for id in "abcd"]
+    asks.append(turnlog.ToolCall("e", "workflow", '{"script": "agent(`Compare all the hotels in Lisbon.`); Do c."}'))
     with store.create("s").turn("go") as turn, turn.step() as step:
         seq = step.reply(content=["On it.", *asks]).message.seq
         with step.tool("b") as run:
@@ -130,8 +131,10 @@ def test_a_sub_agent_is_found_by_its_key_its_id_or_its_prompt(store, get):
             run.result("started named-in-the-result")
         with store.create("by-prompt", parent="s") as child:
             child.user("Do c.")
+        with store.create("by-script", parent="s") as child:
+            child.user("Compare all the hotels in Lisbon.")
         store.fork("s").close()
         with step.tool("a") as run, run.child("by-key"):
             blocks = get("page", styled=True)["display"][str(seq)]["blocks"]
     found = [block.get("subAgents") for block in blocks[1:]]
-    assert found == [["by-key"], ["named-in-the-result"], ["by-prompt"], None]
+    assert found == [["by-key"], ["named-in-the-result"], ["by-prompt"], None, ["by-script"]]

@@ -14,6 +14,7 @@ from ..log.blocks import Attachment, Block, ToolCall, ToolResult, as_blocks
 from ..log.errors import BlobNotFound
 from ..log.messages import Message
 from ..log.values import thaw, to_json
+from ..runtime.gc_pause import collector_paused
 from ..store.store import SessionStore
 from .display.colouring import Colourer
 from .display.messages import displays, output, sections
@@ -22,7 +23,8 @@ from .transcript import marked_page, open_stream
 from .wire import MOST_ITEMS
 
 _STATIC = Path(__file__).with_name("static")
-_MOST_COLOURED = 500_000
+# Colouring is most of an export's time and size, so replies, calls and results each have a budget of characters.
+_MOST_COLOURED = 60_000
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.+)";\n', re.MULTILINE)
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -59,14 +61,14 @@ def export_html(store: SessionStore, id: str, *, at: int | None = None) -> str:
             blobs[digest] = view.blob(digest)
     values = store.projections.snapshot(view, ["title", "stats", "usage"]).values
     data = {"id": id, "createdAt": view.header.created_at, "values": values, "blobs": blobs}
-    colourer = Colourer(_MOST_COLOURED)
-    data |= {
-        "display": displays(messages, marks, colourer),
-        "cards": dict(_cards(messages, colourer)),
-        "messages": _without_provider_data(thaw(messages)),
-        "marks": _without_provider_data(thaw(marks)),
-        "stream": open_stream(view, styled=True),
-    }
+    with collector_paused():
+        data |= {
+            "display": displays(messages, marks, Colourer(_MOST_COLOURED)),
+            "cards": dict(_cards(messages)),
+            "messages": _without_provider_data(thaw(messages)),
+            "marks": _without_provider_data(thaw(marks)),
+            "stream": open_stream(view, styled=True),
+        }
     style = "".join(map(_read, ("theme.css", "transcript.css", "code.css", "standalone.css")))
     script = "".join(_modules("standalone.js", set()))
     return _PAGE.format(
@@ -79,16 +81,17 @@ def export_html(store: SessionStore, id: str, *, at: int | None = None) -> str:
     )
 
 
-def _cards(messages: list[Message], colourer: Colourer) -> Iterator[tuple[str, Card]]:
+def _cards(messages: list[Message]) -> Iterator[tuple[str, Card]]:
     """Yield the half of a card that each call and each result gives, under its seq and its block's position."""
     calls: dict[str, ToolCall] = {}
+    for_calls, for_results = Colourer(_MOST_COLOURED), Colourer(_MOST_COLOURED)
     for message in messages:
         for index, block in enumerate(message.content):
             if isinstance(block, ToolCall):
                 calls[block.id] = block
-                yield f"{message.seq}.{index}", Card(sections(block, colourer), [])
+                yield f"{message.seq}.{index}", Card(sections(block, for_calls), [])
             elif isinstance(block, ToolResult):
-                yield f"{message.seq}.{index}", Card([], output(calls.get(block.tool_call_id), block, colourer))
+                yield f"{message.seq}.{index}", Card([], output(calls.get(block.tool_call_id), block, for_results))
 
 
 def _without_provider_data(value: Any) -> Any:

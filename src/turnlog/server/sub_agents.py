@@ -1,7 +1,7 @@
 """Finding the sub-agent that each call on a page started, from the moment that its session exists.
 
 `run.child()` names the call's key in the child's header. Frameworks and other agents' logs do not, so such a child is
-known by a result that names it, or else by a first prompt that is one of the call's arguments.
+known by a result that names it, or else by a first prompt that is in one of the call's arguments.
 """
 
 from collections.abc import Iterator
@@ -24,6 +24,7 @@ from .wire import MOST_ITEMS, ListFilter
 
 _MOST_READ = 20
 _SHORTEST_ID = 16
+_SHORTEST_QUOTED = 30
 _SEARCHED = 2000
 
 
@@ -40,8 +41,12 @@ class _Delegation:
     children: list[str] = field(default_factory=list)
 
     @cached_property
-    def arguments(self) -> list[object]:
-        return list((json_object(self.block.arguments) or {}).values())
+    def arguments(self) -> list[str]:
+        return [value for value in (json_object(self.block.arguments) or {}).values() if isinstance(value, str)]
+
+    def quotes(self, prompt: str) -> bool:
+        """Return whether an argument, such as a script, holds `prompt`. A short one could be there by chance."""
+        return len(prompt) >= _SHORTEST_QUOTED and any(prompt in argument for argument in self.arguments)
 
     def was_running(self, time: int) -> bool:
         return self.asked.time <= time and (self.finished is None or time <= self.finished.time)
@@ -72,8 +77,10 @@ def sub_agents(
     # Those with the most candidates include the ones that began during a call on this page.
     unplaced.sort(key=lambda pair: (-len(pair[1]), pair[0].created_at))
     for child, possible in unplaced[:_MOST_READ]:
-        prompt = _prompt(call, child)
-        if asking := [each for each in possible if prompt and prompt in each.arguments]:
+        if not (prompt := _prompt(call, child)):
+            continue
+        given = [each for each in possible if prompt in each.arguments]
+        if asking := given or [each for each in possible if each.quotes(prompt)]:
             min(asking, key=lambda each: len(each.children)).children.append(child.id)
     return {(each.asked.seq, each.index): each.children for each in calls if each.children}
 

@@ -23,7 +23,7 @@ from .wire import MOST_ITEMS, StreamedBlock
 _MARKDOWN_WEIGHT = 10
 """Parsing a character of Markdown takes as long as sending many, so it fills a styled page this much sooner."""
 _MOST_STREAMED = 20_000
-"""A text in flight is parsed again and again, so a longer one stays plain until it is finished."""
+"""A reply in flight is parsed again and again, so its texts past this size stay plain until it is finished."""
 _MOST_AWAITED = 100
 """A page goes on for at most this many messages, besides results, to reach a result that may never come."""
 
@@ -93,10 +93,11 @@ def open_stream(view: SessionView, *, styled: bool = False) -> list[StreamedBloc
     blocks: dict[int, list[Any]] = {}
     for chunk in () if start is None else view.events.select(CHUNK, start=start):
         blocks.setdefault(chunk.data["index"], []).append(chunk.data)
-    found, colourer = [], Colourer(_MOST_STREAMED)
+    found, colourer, size = [], Colourer(_MOST_STREAMED), 0
     for index, chunks in sorted(blocks.items()):
         kind, text = chunks[0]["kind"], "".join([chunk["delta"] for chunk in chunks])
-        nodes = markdown(text, colourer) if styled and kind == "text" and len(text) <= _MOST_STREAMED else None
+        size += len(text) if kind == "text" else 0
+        nodes = markdown(text, colourer) if styled and kind == "text" and size <= _MOST_STREAMED else None
         found.append(StreamedBlock(index, kind, text, chunks[0].get("name"), nodes))
     return found
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from ...log.blocks import ToolCall
-from .colouring import Colourer, language_of
+from .colouring import Colourer, indented, language_of
 from .diffs import PATCH_END, PATCH_START, Change, diff_nodes, edit_change, patch_changes, unified_lines
 from .types import BlockDisplay, Section
 
@@ -21,6 +21,7 @@ _RUNS_COMMANDS = re.compile(r"bash|shell|exec|terminal|command|run|pwsh", re.IGN
 _SHELL = re.compile(r"(?:.*/)?(?:ba|z|da)?sh")
 _JAVASCRIPT = re.compile(r"^\s{0,40}(?:const|let) \w|\bawait tools\.", re.MULTILINE)
 _MOST_FIELDS = 100
+_MOST_READ = 300_000
 _PREVIEW = 800
 
 
@@ -64,6 +65,8 @@ class ReadCall(NamedTuple):
 
 
 def read_call(call: ToolCall) -> ReadCall:
+    if len(call.arguments) > _MOST_READ:
+        return ReadCall([_Text("code", None, call.arguments)], None)
     try:
         raw = msgspec.json.decode(call.arguments, type=dict[str, msgspec.Raw])
         values = {name: msgspec.json.decode(value) for name, value in raw.items()}
@@ -83,7 +86,7 @@ def read_call(call: ToolCall) -> ReadCall:
         if isinstance(values[name], str):
             parts.append(_Text("field", name, values[name]))
         else:  # The model's own digits are kept, since a parsed number may be another.
-            parts.append(_Text("field", name, msgspec.json.format(bytes(value)).decode(), "json"))
+            parts.append(_Text("field", name, indented(bytes(value).decode()), "json"))
     return ReadCall(parts, path)
 
 

@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import PureWindowsPath
 from typing import Any
 
+import msgspec
 from pygments import token
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
@@ -67,6 +68,14 @@ _CLASSES = (
 def language_of(path: str | None) -> str | None:
     """Return what names a file's language: its suffix, or else its whole name, such as `Makefile`."""
     return path and PureWindowsPath(path[-200:]).name.rpartition(".")[2]  # That class takes either kind of slash.
+
+
+def indented(json: str) -> str:
+    """Return valid JSON with its own digits, indented unless it is so long or so deep that this would be costly."""
+    if len(json) > MOST_COLOURED:
+        return json
+    formatted = msgspec.json.format(json)
+    return formatted if len(formatted) <= 4 * MOST_COLOURED else json
 
 
 class Colourer:

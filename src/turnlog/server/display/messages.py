@@ -1,6 +1,6 @@
 """The display of a page's messages, and the inside of a tool's card, which is made only when it is opened."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -16,6 +16,7 @@ from .terminal import has_codes, terminal
 from .types import BlockDisplay, Display, Node, Section
 
 _SAID = ("query", "url", "command", "code", "path", "pattern")
+_MOST_PARSED_IN_A_MESSAGE = 3 * MOST_PARSED
 
 
 def displays(messages: Iterable[Message], marks: Iterable[Event[Any]], colourer: Colourer) -> dict[int, Display]:
@@ -33,8 +34,7 @@ def displays(messages: Iterable[Message], marks: Iterable[Event[Any]], colourer:
 
 def markdown_size(message: Message) -> int:
     """Return how many characters of a message `displays` would parse, which is most of its cost."""
-    texts = [block.text for block in message.content if isinstance(block, Text | Reasoning)]
-    return sum(min(len(text), MOST_PARSED) for text in texts) if message.role == "assistant" else 0
+    return sum(map(_parsed_size, message.content)) if message.role == "assistant" else 0
 
 
 def sections(call: ToolCall, colourer: Colourer) -> list[Section]:
@@ -49,22 +49,38 @@ def output(call: ToolCall | None, result: ToolResult, colourer: Colourer) -> lis
 
 def _blocks(content: Sequence[Block], colourer: Colourer, *, as_markdown: bool) -> list[BlockDisplay | None]:
     found: list[BlockDisplay | None] = []
-    for _, group in groupby(content, type):
-        run = list(group)
-        texts = [block for block in run if isinstance(block, Text)]
-        if as_markdown and any(map(cites, texts)):
-            # An API starts a new block at each citation, in the middle of a sentence or a list.
-            whole = markdown("".join([block.text for block in texts]), colourer)
-            found += [BlockDisplay(whole), *[BlockDisplay([]) for _ in texts[1:]]]
+    parsed = 0
+    for block in _with_citations_joined(content) if as_markdown else content:
+        if as_markdown and isinstance(block, Text | Reasoning):
+            is_parsed = parsed < _MOST_PARSED_IN_A_MESSAGE or not block.text
+            found.append(BlockDisplay(markdown(block.text, colourer) if is_parsed else [["p", [block.text]]]))
         else:
-            found += [_block(block, colourer, as_markdown=as_markdown) for block in run]
+            found.append(_block(block, colourer))
+        parsed += _parsed_size(block)
     return found
 
 
-def _block(block: Block, colourer: Colourer, *, as_markdown: bool) -> BlockDisplay | None:
+def _with_citations_joined(content: Sequence[Block]) -> Iterator[Block]:
+    """Yield the blocks, with a run of texts that cites sources as one text followed by empty ones.
+
+    An API starts a new block at each citation, in the middle of a sentence or a list.
+    """
+    for _, group in groupby(content, type):
+        run = list(group)
+        texts = [block for block in run if isinstance(block, Text)]
+        if any(map(cites, texts)):
+            yield Text("".join([block.text for block in texts]))
+            yield from [Text("")] * (len(texts) - 1)
+        else:
+            yield from run
+
+
+def _parsed_size(block: Block) -> int:
+    return min(len(block.text), MOST_PARSED) if isinstance(block, Text | Reasoning) else 0
+
+
+def _block(block: Block, colourer: Colourer) -> BlockDisplay | None:
     match block:
-        case Text() | Reasoning() if as_markdown:
-            return BlockDisplay(markdown(block.text, colourer))
         case Text() if has_codes(block.text):
             return BlockDisplay([["p", terminal(block.text)]])
         case ToolCall():

@@ -7,7 +7,7 @@ from itertools import groupby
 import msgspec
 
 from ...log.blocks import Text, ToolResult
-from .colouring import MOST_COLOURED, Colourer, language_of
+from .colouring import MOST_COLOURED, Colourer, indented, language_of
 from .diffs import unified_diff
 from .terminal import has_codes, terminal, without_codes
 from .types import BlockDisplay, Node
@@ -20,6 +20,7 @@ _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,9})$"
 _DIFF = re.compile(r"diff --git |--- [^\n]*\n\+\+\+ ")
 _NUMBERED = re.compile(r" {0,8}\d{1,9}(?:→|\t|: )")
 _PREVIEW = 600
+_PREVIEW_LINES = 4
 
 
 def output_summary(result: ToolResult) -> BlockDisplay:
@@ -30,7 +31,8 @@ def output_summary(result: ToolResult) -> BlockDisplay:
             preamble, output = _parts(block.text[:MOST_COLOURED])
             if found := _EXIT_CODE.search(preamble):
                 shown.exit_code = int(found[1])
-            shown.preview = without_codes(output).lstrip("\n")[:_PREVIEW].rstrip()
+            lines = without_codes(output).lstrip("\n")[:_PREVIEW].split("\n")
+            shown.preview = "\n".join(lines[:_PREVIEW_LINES]).rstrip()
     return shown
 
 
@@ -53,8 +55,7 @@ def _styled(output: str, path: str | None, colourer: Colourer) -> list[Node] | N
         return unified_diff(output, colourer)
     if output.startswith(("{", "[")) and len(output) <= MOST_COLOURED:
         with suppress(msgspec.DecodeError, RecursionError):
-            indented = msgspec.json.format(output)
-            return colourer.code(indented if len(indented) <= 4 * MOST_COLOURED else output, "json")
+            return colourer.code(indented(output), "json")
     language = language_of(path)
     return _numbered(output, language, colourer) if colourer.can_colour(language) else None
 
