@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from agents import Agent, Runner, function_tool
+from agents import Agent, RunConfig, Runner, function_tool
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
@@ -85,7 +85,7 @@ def test_a_run_of_the_agents_sdk(url, store, reuse):
 
     def ask(*replies):
         agent = Agent("clerk", model=ScriptedModel([[reply] for reply in replies]), tools=[forget])
-        asyncio.run(Runner.run(agent, "Hello", session=session))
+        asyncio.run(Runner.run(agent, "Hello", session=session, run_config=RunConfig(tracing_disabled=True)))
 
     with pytest.raises(turnlog.SessionNotFound, match="was deleted"):
         ask(function_call("forget", {}, call_id="1"), assistant_message("Done."))
