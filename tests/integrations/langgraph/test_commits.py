@@ -1,8 +1,10 @@
 """A turn opens no session that the store wrote last, and shares commits, and neither loses or repeats anything."""
 
+import asyncio
 import threading
 
 import pytest
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 import turnlog
@@ -25,17 +27,68 @@ def test_a_thread_that_the_store_wrote_last_is_not_opened_again(store, monkeypat
     assert (len(opens), store.list()[0].status, shown(store)) == (1, "idle", said(graph))
 
 
-def test_checkpoints_that_queue_behind_a_slow_commit_share_the_next(store, monkeypatch):
+def graph_that_runs_ahead(saver, monkeypatch):
+    """Return a graph whose commits wait until its last node has run, and a list with an item for each commit."""
     finished, commits = threading.Event(), []
+
     nodes = [(f"n{n}", lambda _, n=n: {"messages": [("ai", str(n))]}) for n in range(12)]
-    builder = StateGraph(MessagesState).add_edge(START, "n0").add_sequence([*nodes, ("last", lambda _: finished.set())])
-    graph = builder.compile(checkpointer=TurnlogSaver(store))
+    nodes.append(("last", lambda _: finished.set()))
     before_each(monkeypatch, turnlog.Session, "together", lambda: commits.append(finished.wait(60)))
-    graph.invoke({"messages": ["go"]}, THREAD | {"max_concurrency": 40})
+    return StateGraph(MessagesState).add_edge(START, "n0").add_sequence(nodes).compile(checkpointer=saver), commits
+
+
+def run_ahead(mode, graph):
+    result = getattr(graph, mode)({"messages": ["go"]}, THREAD | {"max_concurrency": 40})
+    if mode == "ainvoke":
+        asyncio.run(result)
+
+
+@pytest.mark.parametrize("mode", ["invoke", "ainvoke"])
+def test_checkpoints_that_queue_behind_a_slow_commit_share_the_next(store, monkeypatch, mode):
+    graph, commits = graph_that_runs_ahead(TurnlogSaver(store), monkeypatch)
+    run_ahead(mode, graph)
     assert len(commits) <= 7  # One for each checkpoint would be 15.
     assert shown(store) == ["go", *map(str, range(12))]
     sizes = [len(state.values["messages"]) for state in graph.get_state_history(THREAD)]
     assert sizes == [13, *range(13, -1, -1)]
+
+
+class Quota(BaseCheckpointSaver):
+    """This wraps a saver, reads back each checkpoint that it has stored, and refuses the one of step 10."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.inner, self.read_back = inner, []
+        for name in ("get_tuple", "aget_tuple", "put_writes", "aput_writes", "get_next_version"):
+            setattr(self, name, getattr(inner, name))
+
+    def put(self, config, checkpoint, metadata, new_versions):
+        self.check(metadata)
+        self.read_back.append(self.inner.get_tuple(self.inner.put(config, checkpoint, metadata, new_versions)))
+
+    async def aput(self, config, checkpoint, metadata, new_versions):
+        self.check(metadata)
+        self.read_back.append(self.inner.get_tuple(await self.inner.aput(config, checkpoint, metadata, new_versions)))
+
+    def check(self, metadata):
+        if metadata["step"] == 10:
+            raise OSError("over quota")
+
+
+@pytest.mark.parametrize("mode", ["invoke", "ainvoke"])
+def test_a_checkpoint_that_a_wrapper_puts_is_durable_on_return(store, monkeypatch, mode):
+    saver = Quota(TurnlogSaver(store))
+    with pytest.raises(OSError, match="over quota"):
+        run_ahead(mode, graph_that_runs_ahead(saver, monkeypatch)[0])
+    assert [saved and saved.metadata["step"] for saved in saver.read_back] == list(range(-1, 10))
+    latest = saver.get_tuple(THREAD)
+    assert (latest.metadata["step"], latest.pending_writes[0][1]) == (9, "messages")
+
+
+def test_a_subclass_shares_no_commits_since_it_could_keep_the_next_checkpoint_from_coming(store, monkeypatch):
+    graph, commits = graph_that_runs_ahead(type("Subclass", (TurnlogSaver,), {})(store), monkeypatch)
+    run_ahead("invoke", graph)
+    assert len(commits) >= 15
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])

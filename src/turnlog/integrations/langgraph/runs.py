@@ -54,6 +54,8 @@ class Run:
         """The header of the thread that the run has read or written to. It writes to no later one with that id."""
         self.write_seqs: list[int] = []
         self.calls = ModelCalls()
+        self.shares_commits = False
+        """Whether a checkpoint may wait for the next, because nothing stands between the graph and the saver."""
         self.unstored: list[NewCheckpoint] = []
         """The root graph's checkpoints that wait for the commit of a later one."""
         self.with_writes_left: list[str] = []
@@ -102,9 +104,9 @@ class Run:
                 self._highest_unsaved = max(self._highest_unsaved, id)
             return "" not in self._errors
 
-    def is_ahead_of(self, id: str) -> bool:
-        """Return whether the root graph has handed over writes of a later checkpoint, whose save is then queued."""
-        return self._highest_unsaved > id
+    def is_about_to_save_after(self, id: str) -> bool:
+        """Return whether the save of a later root checkpoint is sure to come. It is queued before its writes are."""
+        return self.shares_commits and self._highest_unsaved > id
 
     @contextmanager
     def saving(self, config: RunnableConfig) -> Iterator[None]:

@@ -24,6 +24,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from ...log.errors import InvalidInput, SessionExists, SessionNotFound
 from ...runtime.sync_async import twin
 from ...store.store import SessionStore
+from ..callers import frames_of
 from ..fold_cache import Conversations, retry_while_busy
 from . import reading, saving
 from .access import ThreadAccess
@@ -46,7 +47,7 @@ G = TypeVar("G")
 class TurnlogSaver(BaseCheckpointSaver[str]):
     """A checkpointer for sync and async graphs.
 
-    A checkpoint is durable when `put` returns, unless the graph has already queued the next: those share a commit.
+    A checkpoint is durable when `put` returns, unless a graph is the caller and has already queued the next.
     It owns a session only while it writes. `channel` is the key of the state whose messages make the session's
     history. A write waits up to `wait` seconds for another process that has the session open. `serde` handles your
     own classes, as in any saver. New threads get `labels`, and a thread with another value for one of them raises
@@ -166,7 +167,7 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         """Store a checkpoint. Raises `ThreadConflict` if the graph's run has been overtaken by another."""
         access, run = self._access(config), run_of(config)
         new = saving.NewCheckpoint(config, checkpoint, metadata, new_versions)
-        if not saving.keep_for_next(run, new):
+        if not saving.keep_for_next(run, new, is_direct=self._is_called_directly()):
             with run.saving(config) if run else nullcontext():
                 if run is not None:
                     run.wait_for(_enclosing(config))
@@ -182,7 +183,7 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
     ) -> RunnableConfig:
         access, run = self._access(config), run_of(config)
         new = saving.NewCheckpoint(config, checkpoint, metadata, new_versions)
-        if not saving.keep_for_next(run, new):
+        if not saving.keep_for_next(run, new, is_direct=self._is_called_directly()):
             with run.saving(config) if run else nullcontext():
                 if run is not None:
                     await run.await_for(_enclosing(config))
@@ -309,6 +310,11 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         found = self.list(config, filter=filter, before=before, limit=limit)
         while saved := await twin(lambda: next(found, None))():
             yield saved
+
+    def _is_called_directly(self) -> bool:
+        """Return whether the `put` that asks was called by a graph, with no subclass or wrapper in between."""
+        callers = list(frames_of("langgraph", 3))  # The first two are this method and that `put`.
+        return type(self) is TurnlogSaver and any(".pregel." in frame.f_globals["__name__"] for frame in callers)
 
     def _access_to(self, thread_id: str) -> ThreadAccess:
         return self._access({"configurable": {"thread_id": thread_id}})

@@ -37,13 +37,18 @@ class NewCheckpoint(NamedTuple):
         return self.checkpoint["id"]
 
 
-def keep_for_next(run: Run | None, new: NewCheckpoint) -> bool:
+def keep_for_next(run: Run | None, new: NewCheckpoint, *, is_direct: bool) -> bool:
     """Keep a checkpoint for the commit of the next, if the graph has run ahead and that is about to follow.
 
     So a graph that is quicker than the disk shares commits. Nothing waits longer for it, since LangGraph hands over
     the next checkpoint as soon as this call returns, and a tool waits until its own is durable.
+
+    That holds only if the graph's call `is_direct`. A wrapper may act on the return, or never pass the next one on.
     """
-    if run is None or new.ns or not run.is_ahead_of(new.id):
+    if run is None or new.ns:
+        return False
+    run.shares_commits = is_direct
+    if not run.is_about_to_save_after(new.id):
         return False
     # The config holds the run's runtime, which would keep the run alive.
     where = {name: value for name, value in new.config["configurable"].items() if name != RUNTIME}
@@ -85,7 +90,7 @@ def put(access: ThreadAccess, early: EarlyWrites, run: Run | None, new: NewCheck
         sub_agents.show(access, new.ns, get_checkpoint_metadata(new.config, new.metadata), conversation)
     if run is not None and not new.ns:
         run.unstored = []
-        run.with_writes_left = [each.id for each in group] if run.is_ahead_of(new.id) else []
+        run.with_writes_left = [each.id for each in group] if run.is_about_to_save_after(new.id) else []
         if run.with_writes_left:
             return
     _store_early_writes(access, early, run, new.ns, taken)
