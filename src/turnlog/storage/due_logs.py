@@ -5,7 +5,7 @@ none of the job's work, and the job never has to search for what is new.
 """
 
 from .database import Database, Transaction
-from .schema import in_dialect
+from .schema import add_tables, in_dialect
 from .segment_table import Query
 
 _TABLE = "CREATE TABLE IF NOT EXISTS {job}_due (log BIGINT PRIMARY KEY){narrow}"
@@ -36,7 +36,6 @@ def is_kept(db: Database, job: str, query: Query | None = None) -> bool:
 
 def start(db: Database, tx: Transaction, job: str) -> None:
     """Start keeping a job's list. The caller holds the "set-up" lock, and adds the logs that are due already."""
-    for statement in in_dialect(_TABLE, db.dialect, job=job):
-        tx.execute(statement)
+    add_tables(tx, db.dialect, in_dialect(_TABLE, db.dialect, job=job))
     for trigger in _TRIGGERS[db.dialect]:
         tx.execute(trigger.format(job=job))

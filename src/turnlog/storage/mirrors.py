@@ -11,10 +11,14 @@ from typing import Literal, TypeAlias
 from .database import Database
 from .encryption.database import decrypt_text, encrypt_text
 from .logs import LogRow
+from .schema import add_tables
 
 MirrorState: TypeAlias = Literal["current", "rewritten", "deleted"]
 
-_CREATE = "CREATE TABLE IF NOT EXISTS mirrors (place TEXT PRIMARY KEY, log BIGINT NOT NULL, rewrites BIGINT NOT NULL)"
+_CREATE = (
+    "CREATE TABLE IF NOT EXISTS mirrors (place TEXT PRIMARY KEY, log BIGINT NOT NULL, rewrites BIGINT NOT NULL)",
+    "CREATE INDEX IF NOT EXISTS mirrors_by_log ON mirrors (log)",
+)
 _EXISTS = {
     "sqlite": "SELECT 1 FROM sqlite_master WHERE name = 'mirrors'",
     "postgresql": "SELECT 1 WHERE to_regclass('mirrors') IS NOT NULL",
@@ -35,8 +39,7 @@ def record(db: Database, rows: Mapping[str, LogRow]) -> None:
     with db.writing(repeatable=True) as tx:
         if is_first:
             tx.exclude("set-up")
-            tx.execute(_CREATE)
-            tx.execute("CREATE INDEX IF NOT EXISTS mirrors_by_log ON mirrors (log)")
+            add_tables(tx, db.dialect, _CREATE)
         for place, row in sorted(rows.items()):
             tx.execute(_RECORD, (encrypt_text(tx, place), row.log, row.rewrites))
 

@@ -1,6 +1,10 @@
 """The statements that create a store's tables. docs/storage-format.md says what is in each column."""
 
+import re
+from collections.abc import Iterable
+
 from ..log.errors import UnsupportedFormat
+from .database import Transaction
 
 FIRST_VERSION = 1
 """A new store starts at this format version, so that an older release can share it. See `upgrade.py`."""
@@ -69,14 +73,32 @@ _WORDS = {
         "terms_index": "; CREATE INDEX search_docs_by_term ON search_docs USING GIN (terms)",
     },
 }
+_GRANT_AS_ON_SEGMENTS = """
+DO $$ DECLARE privilege text; role text; BEGIN
+FOR privilege, role IN
+    SELECT a.privilege_type, CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
+    FROM pg_class c, aclexplode(coalesce(c.relacl, acldefault('r', c.relowner))) a WHERE c.oid = 'segments'::regclass
+LOOP EXECUTE format('GRANT %s ON {table} TO %s', privilege, role); END LOOP; END $$"""
 
 
 def statements(dialect: str) -> list[str]:
+    """Return the statements that make a new store's tables."""
     return in_dialect(_STATEMENTS, dialect)
 
 
 def version_2_statements(dialect: str) -> list[str]:
     return in_dialect(_VERSION_2_STATEMENTS, dialect)
+
+
+def add_tables(tx: Transaction, dialect: str, creating: Iterable[str]) -> None:
+    """Run statements that add tables to a store. On PostgreSQL, every role gets the rights that it has on the events.
+
+    Otherwise an administrator's search would make tables that the application's commits are not allowed to write.
+    """
+    for statement in creating:
+        tx.execute(statement)
+        if dialect == "postgresql" and (made := re.search(r"CREATE TABLE (?:IF NOT EXISTS )?(\w+)", statement)):
+            tx.execute(_GRANT_AS_ON_SEGMENTS.format(table=made[1]))
 
 
 def in_dialect(template: str, dialect: str, **words: str) -> list[str]:

@@ -75,5 +75,4 @@ def add_version_2(db: Database, tx: Transaction) -> None:
     """Record version 2 in a store of version 1, and make its tables."""
     if isinstance(db, Versioned):
         db.set_version(tx, schema.LATEST_VERSION)
-    for statement in schema.version_2_statements(db.dialect):
-        tx.execute(statement)
+    schema.add_tables(tx, db.dialect, schema.version_2_statements(db.dialect))

@@ -47,8 +47,7 @@ def set_up(db: Database) -> None:
         if due_logs.is_kept(db, "usage", query_in(tx)):
             return
         amounts = ", ".join(f"{column} BIGINT NOT NULL" for column in AMOUNTS)
-        for statement in schema.in_dialect(_TABLES, db.dialect, amounts=amounts):
-            tx.execute(statement)
+        schema.add_tables(tx, db.dialect, schema.in_dialect(_TABLES, db.dialect, amounts=amounts))
         due_logs.start(db, tx, "usage")
         for table in ("logs", "usage_progress"):
             # SQLite needs the WHERE to parse the rest.

@@ -94,6 +94,32 @@ def test_a_role_needs_only_an_empty_schema_of_its_own(cluster):
         assert store.read("s").seq == 0
 
 
+@pytest.mark.parametrize("role", ["owner", "guest"])
+def test_tables_that_an_administrator_adds_do_not_lock_the_application_out(cluster, role):
+    admin_url = f"{cluster.server_url()}?schema={role}"
+    app_url = admin_url.replace("turnlog:", f"{role}:")
+    with cluster.connect(admin_url) as admin:
+        admin.execute(f"CREATE ROLE {role} LOGIN PASSWORD '{cluster.password}'")
+        admin.execute(f"CREATE SCHEMA {role} AUTHORIZATION {role}")
+        turnlog.open(app_url if role == "owner" else admin_url).close()
+        if role == "guest":
+            admin.execute("GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA guest TO guest")
+            admin.execute("GRANT USAGE ON ALL SEQUENCES IN SCHEMA guest TO guest")
+    with turnlog.open(app_url) as app, turnlog.open(admin_url) as admin_store:
+        with app.create("s") as session:
+            session.user("first")
+        admin_store.search("first")
+        admin_store.usage()
+        admin_store.tag("s", add=["seen"])
+        admin_store.mirrors.record({"elsewhere": admin_store.read("s")})
+        with app.resume("s") as session:
+            session.user("second")
+        assert (len(app.search("second")), app.read("s").tags) == (1, ("seen",))
+        assert app.submit("s", "third").new
+        app.delete("s")
+        assert app.mirrors.outdated() == {"elsewhere": "deleted"}
+
+
 def test_a_schema_of_something_else_is_left_alone(cluster):
     with cluster.connect() as admin:
         admin.execute("CREATE SCHEMA shop CREATE TABLE logs (line text)")
