@@ -121,6 +121,15 @@ def test_large_values_do_not_pile_up_in_memory_before_they_are_sent(postgres_url
         assert first.count is not None
 
 
+def test_statements_that_ran_once_do_not_keep_later_ones_from_being_prepared(postgres_url):
+    with turnlog.open(f"{postgres_url}&connections=1") as store:
+        for number in range(300):  # Each question of `usage` has SQL of its own.
+            store._db.query(f"SELECT {number}")
+        prepared = [sql for (sql,) in store._db.query("SELECT statement FROM pg_prepared_statements")]
+        assert "SELECT 299" in prepared
+        assert len(prepared) <= 256
+
+
 def test_nothing_is_left_on_a_poolers_connections(cluster):
     with cluster.pgbouncer(pool_size=1) as port, turnlog.open(cluster.new_url(port)) as store:
         play_turn(store.create("s"))

@@ -35,6 +35,7 @@ _Shape: TypeAlias = tuple[str, tuple[int, ...]]
 _MOST_QUEUED = 256
 _MOST_QUEUED_BYTES = 8 * 1024 * 1024
 _MOST_PREPARED = 256
+_FORGET_PREPARED = "DEALLOCATE ALL"
 _ENCODINGS: dict[type, tuple[int, Callable[[Any], bytes | None]]] = {
     bytes: (17, bytes),
     int: (20, struct.Struct(">q").pack),
@@ -178,10 +179,16 @@ class Connection:
         return rows
 
     def reset(self) -> None:
-        """Forget what is queued, and roll back what is open."""
+        """Forget what is queued, roll back what is open, and make room to prepare statements if there is none."""
         self._queue, self._queued_bytes = [], 0
         if not self.broken and self._libpq.transaction_status != pq.TransactionStatus.IDLE:
             self.execute("ROLLBACK")
+            self.sync()
+        if not self.broken and len(self._prepared) >= _MOST_PREPARED:
+            # Most of them ran only once, and those that are in constant use are soon prepared again. They are
+            # forgotten first, so that an interrupt cannot leave a name here that the server lacks.
+            self._prepared = {}
+            self.execute(_FORGET_PREPARED)
             self.sync()
 
     def is_stale(self) -> bool:
@@ -209,7 +216,7 @@ class Connection:
             sql, types = shape
             binary = [1] * len(values)
             name = self._prepared.get(shape)
-            if name is None and self.direct and len(self._prepared) < _MOST_PREPARED:
+            if name is None and self.direct and len(self._prepared) < _MOST_PREPARED and sql != _FORGET_PREPARED:
                 name = self._prepared[shape] = b"t%d" % next(self._names)
                 libpq.send_prepare(name, _numbered(sql), types)
                 expected.append(shape)
