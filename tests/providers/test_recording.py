@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import suppress
 
 import pytest
 
@@ -78,6 +79,29 @@ def test_an_error_inside_a_stream_is_reported_and_closes_it(session, step, name,
     with pytest.raises(turnlog.IncompleteStream, match="Overloaded"):
         asyncio.run(PROVIDERS[name].arecord(step, events()))
     assert (closed, len(session.derive_messages())) == ([True], 1)
+
+
+def test_the_event_that_closes_a_failed_attempt_has_its_cause(store, session):
+    def breaking():
+        yield chunk(content="Half")
+        raise TimeoutError("no bytes from sk-secret-key")
+
+    with session.turn("go") as turn:
+        with pytest.raises(ValueError, match="overloaded"), turn.step():
+            raise ValueError("overloaded")
+        with suppress(KeyError), turn.step() as step:
+            with pytest.raises(TimeoutError):
+                openai_chat.record(step, breaking())
+            openai_chat.record(step, [chunk("stop", content="Whole")])
+            raise KeyError("after the reply")
+    session.close()
+    store.redact("sk-secret-key")
+
+    closing = store.read("s").events.select("step/retry", "step/end")
+    first, second, third = (event.data.get("error") for event in closing)
+    assert (first, third) == ("ValueError: overloaded", None)
+    assert second.startswith("TimeoutError: no bytes from")
+    assert "sk-secret-key" not in second
 
 
 def test_a_crash_during_a_retry_keeps_only_the_retrys_text(store, session, step):

@@ -1,7 +1,7 @@
 """A caller without internals sees the conversation, and nothing else. Every hidden text here holds `SECRET`."""
 
 import hashlib
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import msgspec
@@ -43,6 +43,8 @@ def converse(session):
         session.append("todo/write", {"todos": [{"content": "zebra todo", "status": "pending"}]})
         session.append("steering/message", {"content": "zebra nudge", "source": {"kind": "monitor"}})
         session.append("steering/message", {"content": "my correction", "source": {"kind": "user", "ip": "zebra"}})
+        with suppress(TimeoutError), turn.step():
+            raise TimeoutError("zebra outage")
         with turn.step() as step:
             session.append("assistant/chunk", {"index": 0, "kind": "reasoning", "delta": "zebra thought"})
             session.append("assistant/chunk", {"index": 1, "kind": "tool-call", "delta": "zebra", "name": "look"})

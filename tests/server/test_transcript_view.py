@@ -97,7 +97,7 @@ def test_failures_and_edits_say_what_happened(store, page, visit):
     events = [
         (0, "turn/start", {"turn": 1}),
         (0, "step/start", step),
-        (5000, "step/end", step),
+        (5000, "step/end", step | {"error": "Overloaded"}),
         (5000, "step/start", step),
         (5500, "assistant/message", {"content": [compaction]}),
         (5500, "step/end", step),
@@ -113,7 +113,7 @@ def test_failures_and_edits_say_what_happened(store, page, visit):
 
     expect(page.locator(".notice .line")).to_contain_text(
         [
-            "The call to the model failed after 5.0 s.",
+            "The call to the model failed after 5.0 s. Overloaded",
             "The provider summarised the conversation",
             "Out of credit.",
             "no longer sees an image in #7",

@@ -70,10 +70,12 @@ class _Recording:
         try:
             yield
         except Exception as error:
-            if not is_cancellation(error):
-                abandon_attempt(self._step)
             if isinstance(error, Unfinished):
-                raise self._incomplete(f"the provider reported: {error}") from None
+                incomplete = self._incomplete(f"the provider reported: {error}")
+                abandon_attempt(self._step, incomplete)
+                raise incomplete from None
+            if not is_cancellation(error):
+                abandon_attempt(self._step, error)
             if any(kind.__name__ in _CONNECTION_ERRORS for kind in type(error).__mro__):
                 raise self._incomplete(describe(error)) from error
             raise

@@ -13,6 +13,10 @@ const ENDINGS = new Map([
   ["max-tokens", ["warn", "alert", "Cut short", "The reply reached the token limit."]],
   ["forked", ["still", "fork", "Forked mid-turn", "The fork closed this turn."]],
 ]);
+const EDITS = new Map([
+  ["exclude", "Excluded"],
+  ["compaction", "Compacted"],
+]);
 const PARTS = new Map([
   ["image", "an image"],
   ["file", "a file"],
@@ -55,7 +59,8 @@ export const NOTICES = {
     if (data.reason === "settled") {
       return notice(["still", "back", "Run again", `The model no longer sees the unknown outcome at #${data.start}.`], mark, env);
     }
-    const title = data.reason === "exclude" ? "Excluded" : data.reason === "compaction" ? "Compacted" : "History replaced";
+    const isSystem = data.messages.length > 0 && data.messages.every(({ role }) => role === "system");
+    const title = EDITS.get(data.reason) ?? (isSystem ? "New system prompt" : "History replaced");
     const saved = data.tokenDelta < 0 ? `, which saves about ${short(-data.tokenDelta)} tokens` : "";
     const blocksOf = ({ content }) => (typeof content === "string" ? [{ type: "text", text: content }] : content);
     const blocks = data.messages.flatMap(blocksOf);
@@ -76,12 +81,15 @@ function replaced({ start, end, edits = [], part }) {
   return edits.length > 0 ? `${name(start)}, or what follows it up to ${name(end)}` : `#${start} to #${end}`;
 }
 
-/** Draw a call to the model that ended at `mark` with no reply. `began` is the mark at which it started. */
-export function noReplyNotice(mark, began, env) {
+/** Draw a call to the model that ended at `mark` with no reply. It started at the mark `began`, and `next` follows it. */
+export function noReplyNotice(mark, began, next, env) {
   const length = began && mark.time > began.time ? ` after ${duration(mark.time - began.time)}` : "";
-  const then = mark.type === "step/retry" ? ", and what had streamed was dropped" : "";
-  const actions = env.requestButton?.(mark.seq);
-  return notice(["warn", "alert", "No reply", `The call to the model failed${length}${then}.`], mark, env, { actions });
+  const error = errorOf(mark.data);
+  // A program may also drop a reply that it does not want, so a retry with no error is not called a failure.
+  const ending = mark.type === "step/retry" && !error ? "was abandoned" : "failed";
+  const isSaidNext = next?.type === "turn/end" && errorOf(next.data.reason) === error;
+  const detail = [`The call to the model ${ending}${length}.`, error && !isSaidNext && ` ${error}`];
+  return notice(["warn", "alert", "No reply", detail], mark, env, { actions: env.requestButton?.(mark.seq) });
 }
 
 /** Draw a reply in which the provider's servers compacted the conversation. */

@@ -49,7 +49,7 @@ export function transcriptRows({ messages, marks }, env) {
       // A step that was stopped, cut off or forked did not fail, and the turn's own notice says what happened.
       const wasEnded = next?.type === "turn/end" && !FAILED_BY_ITSELF.includes(next.data.reason.kind);
       const isEcho = began?.type === "step/retry" && marks[positionOf.get(mark) - 1] === began;
-      if (type === "step/retry" || (type === "step/end" && began && !wasEnded && !isEcho)) add(() => noReplyNotice(mark, began, env));
+      if (type === "step/retry" || (type === "step/end" && began && !wasEnded && !isEcho)) add(() => noReplyNotice(mark, began, next, env), () => next?.seq);
       attempt = type === "step/end" ? null : mark;
       continue;
     }

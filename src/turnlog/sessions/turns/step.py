@@ -21,7 +21,7 @@ from ..write.recorder import Recorder
 from .attempt_usage import UsageSource, attempt_usage
 from .call_lookup import find_call
 from .decisions import answer_calls, applying_decisions, deferral_fields, log_decisions
-from .scope import Scope, is_cancellation
+from .scope import Scope, describe, is_cancellation
 from .stream import Stream
 from .tool_run import ToolRun
 from .turn_state import TurnState
@@ -70,6 +70,8 @@ class Step(Scope):
         self._stream: Stream | None = None
         self._meter: UsageSource | None = None
         self._open = self._abandoned = False
+        self._failure: dict[str, str] = {}
+        """The `error` field of the event that closes the current attempt, once that has failed."""
 
     @property
     def session(self) -> "Session":
@@ -197,6 +199,8 @@ class Step(Scope):
             if not self._open:
                 return
             stream, self._stream = self._stream, None
+            if error is not None and not is_cancellation(error) and (stream is not None or self._abandoned):
+                self._failure = self._failure or {"error": describe(error)}
             if self._buffer.refusal is None and self._buffer.open_state.in_step:
                 if error is not None:
                     answer_open_calls(recorder)
@@ -206,7 +210,7 @@ class Step(Scope):
                     for message in interrupted_messages(texts):
                         recorder.record("assistant/message", message | spent)
                         spent = {}
-                recorder.record("step/end", self._numbers() | spent)
+                recorder.record("step/end", self._numbers() | spent | self._failure)
                 if error is None and stream is None and not self._abandoned and self._turn.on_progress is not None:
                     self._turn.on_progress()
             self._open, self._turn.end_step = False, None
@@ -230,8 +234,8 @@ class Step(Scope):
             with self._recorder.order:
                 spent = attempt_usage(self._meter)
                 if spent or self._buffer.open_state.stream_start is not None:
-                    self._recorder.record("step/retry", self._numbers() | spent)
-                self._stream, self._meter, self._abandoned = Stream(self._recorder), None, False
+                    self._recorder.record("step/retry", self._numbers() | spent | self._failure)
+                self._stream, self._meter, self._abandoned, self._failure = Stream(self._recorder), None, False, {}
         if self._stream is None:
             self._buffer.check_open()
             raise InvalidState("this step is not open, or already has its reply. Start another with turn.step().")
@@ -258,6 +262,8 @@ def bill_attempt(step: Step) -> None:
     step._open_stream().bill_now()  # noqa: SLF001
 
 
-def abandon_attempt(step: Step) -> None:
-    """Drop what a failed response streamed. Unlike `Step.discard`, this logs nothing and never raises."""
+def abandon_attempt(step: Step, error: BaseException) -> None:
+    """Drop what a failed response streamed. Unlike `Step.discard`, this logs nothing yet and never raises."""
     step._abandon_attempt()  # noqa: SLF001
+    if step._abandoned:  # noqa: SLF001
+        step._failure = {"error": describe(error)}  # noqa: SLF001
