@@ -75,7 +75,7 @@ class CopiedReplies:
             page = list_logs(self._db, _PAGE, folder.listed_to, Filter(tags))
             for (touched, log, name, *_), _ in page:
                 folder.listed_to = touched, log
-                if (id := name.decode()) not in folder.known:
+                if (id := name.decode(errors="replace")) not in folder.known:
                     with suppress(CorruptLog, SessionNotFound):
                         _note_replies(folder, StoredLog.find(self._db, id))
                 if touched < since:

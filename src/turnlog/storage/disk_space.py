@@ -2,6 +2,8 @@
 
 from . import search_index
 from .database import Database, Reclaiming, Transaction
+from .encryption.database import is_encrypted
+from .encryption.log_numbers import STEP
 from .upgrade import is_upgraded
 
 _BY_LOG = {
@@ -22,7 +24,7 @@ _OWN_BYTES = " + ".join(f"coalesce(({sql}), 0)" for sql in _SUMS)
 """The SQL for the size of a row of `logs`: what the log holds itself, and each blob that it names."""
 _SUBMITTED = "SELECT sum(length(body)) FROM submissions x"
 _REMOVALS = (
-    "SELECT coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'logs'), 0) - count(name), "
+    "SELECT coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'logs'), 0) / ? - count(name), "
     "coalesce(sum(rewrites % 4294967296), 0) FROM logs"
 )
 """The SQL for two numbers, of which one changes at every deletion and the other at every rewrite, by any release."""
@@ -89,7 +91,7 @@ def _unreclaimed(db: Database) -> tuple[int, int] | None:
     """
     if db.dialect != "sqlite":
         return None
-    ((deleted, rewrites),) = db.query(_REMOVALS)
+    ((deleted, rewrites),) = db.query(_REMOVALS, (STEP if is_encrypted(db) else 1,))
     last = dict(db.query("SELECT name, seq FROM sqlite_sequence WHERE name IN (?, ?)", _RECLAIMED))
     return None if [last.get(name, 0) for name in _RECLAIMED] == [deleted, rewrites] else (deleted, rewrites)
 

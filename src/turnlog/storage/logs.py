@@ -23,6 +23,7 @@ from ..log.open_state import OpenState
 from ..log.values import decode_frozen, to_json
 from .database import Database, Result, Transaction
 from .encoding.codec import pack, unpack
+from .encryption import log_numbers
 from .encryption.database import encrypt, is_encrypted
 from .encryption.values import Ciphertext, found_at
 from .owner_tokens import describe_owner
@@ -108,10 +109,8 @@ COLUMNS = ", ".join(LogRow._fields)
 STILL_THERE = "EXISTS (SELECT 1 FROM logs seen WHERE seen.log = ? AND seen.header = ?)"
 """`is_same_log` as a condition, for a read by log number. Its parameters are a row's `log` and `header`."""
 
-_INSERT = (
-    f"INSERT INTO logs ({COLUMNS.removeprefix('log, ')}) VALUES ({', '.join('?' * (len(LogRow._fields) - 1))}) "
-    "ON CONFLICT (name) DO NOTHING RETURNING log"
-)
+_UNNUMBERED = f"{', '.join('?' * (len(LogRow._fields) - 1))}) ON CONFLICT (name) DO NOTHING RETURNING log"
+_INSERT = f"INSERT INTO logs ({COLUMNS.removeprefix('log, ')}) VALUES ({_UNNUMBERED}"
 _HEADER = msgspec.json.Decoder(SessionHeader, dec_hook=decode_frozen)
 _HEAD = msgspec.json.Decoder(Head)
 
@@ -245,9 +244,14 @@ def ask_named(tx: Transaction, id: str, suffix: str) -> Result:
 def locked_row(asked: Result, id: str, check: Check = any_log) -> LogRow:
     """Do the second half of `lock_named`."""
     row = _checked_row(asked, id, check)
+    confirm_id(row, id)
+    return row
+
+
+def confirm_id(row: LogRow, id: str) -> None:
+    """In an encrypted store, raise unless the row that `id` has led to is that session's."""
     if type(row.header) is Ciphertext and unpack_header(row.header).id != id:
         raise CorruptLog(f"the id {id!r} leads to another session's log. Restore the store from a backup.")
-    return row
 
 
 def _named(tx: Transaction, id: str, check: Check, suffix: str = "") -> LogRow:
@@ -273,13 +277,18 @@ def insert(tx: Transaction, row: LogRow, header: SessionHeader) -> LogRow:
 
 def ask_insert(tx: Transaction, row: LogRow) -> Result:
     """Do the first half of `insert`, which waits for no answer. Its result is the number, unless the name is taken."""
+    if not is_encrypted(tx):
+        return tx.execute(_INSERT, row[1:])
     # An encrypted header is tied to the row's number, and so is stored once that is known.
-    return tx.execute(_INSERT, (row._replace(header=b"") if is_encrypted(tx) else row)[1:])
+    number, parameter = log_numbers.next_number(tx, row.header)
+    sql = f"INSERT INTO logs ({COLUMNS}) VALUES ({number}, {_UNNUMBERED}"
+    return tx.execute(sql, (parameter, *row[1:-2], b"", row.head))
 
 
 def finish_insert(tx: Transaction, row: LogRow, header: SessionHeader) -> LogRow:
     """Do the second half of `insert`, for a row that has its number."""
     if is_encrypted(tx):
+        log_numbers.check_number(tx, row.header, row.log)
         row = row._replace(header=save_header(tx, row, row.header))
     insert_tags(tx, row, header)
     return row
@@ -365,7 +374,7 @@ def release_named(tx: Transaction, id: str, owner: str) -> None:
 def owned_by(tx: Transaction, owner: str) -> list[str]:
     """Return the ids of the sessions that are recorded as `owner`'s. This reads the whole table."""
     rows = tx.execute("SELECT name FROM logs WHERE owner = ? AND name IS NOT NULL", (owner,)).fetchall()
-    return [bytes(name).decode() for (name,) in rows]
+    return [bytes(name).decode(errors="replace") for (name,) in rows]
 
 
 def locked_by_others(db: Database, tx: Transaction, wanted: list[int]) -> set[int]:

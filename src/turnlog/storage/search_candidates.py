@@ -3,13 +3,14 @@
 A batch takes a fixed number of round trips, however many candidates it holds.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+from .confirmation import confirmed_ids, really_descends
 from .database import Database, Transaction
 from .encoding.segments import Segment
-from .encryption.database import keyed_terms
+from .encryption.database import is_encrypted, keyed_terms
 from .logs import header_at
 from .search_index import GONE, as_array
 from .segment_table import NO_CHUNKS, query_in, segment_of
@@ -76,7 +77,7 @@ def batch(db: Database, terms: Collection[int], wanted: Filter, before: int, lim
             return Batch([], None)
         docs = _docs(db, tx, terms, wanted, before, limit)
         events = [(log, seq) for _, log, seq, _ in docs]
-        viewers = _viewers(tx, events, wanted, cache(partial(db.is_alive, tx)), has_queue=has_queue)
+        viewers = _viewers(db, tx, events, wanted, has_queue=has_queue)
         visible = [(doc, log, seq, start) for doc, log, seq, start in docs if (log, seq) in viewers]
         segments = _segments(tx, {(log, start) for _, log, _, start in visible if start is not None})
     candidates = [
@@ -105,7 +106,7 @@ def _docs(db: Database, tx: Transaction, terms: Collection[int], wanted: Filter,
 
 
 def _viewers(
-    tx: Transaction, events: list[tuple[int, int]], wanted: Filter, is_alive: Callable[[str], bool], *, has_queue: bool
+    db: Database, tx: Transaction, events: list[tuple[int, int]], wanted: Filter, *, has_queue: bool
 ) -> dict[tuple[int, int], str]:
     """Return, for each (log, seq), the id of the oldest session that has the event and matches. Some have none."""
     current_stage = CURRENT_STAGE if has_queue else "NULL"
@@ -114,15 +115,21 @@ def _viewers(
         "matches": f"l.name IS NOT NULL AND {has_tags(wanted.tags, 'l.log')}",
     }
     viewers: dict[tuple[int, int], str] = {}
+    is_alive, descends = cache(partial(db.is_alive, tx)), cache(partial(really_descends, tx))
     # A log is older than its forks, which are many at times. So they are walked only if the log itself will not do.
     for template, seqs in ((_ITSELF, 1), (_FORKS, 2)):
         sql = template.format(**words)
         left = [event for event in events if event not in viewers]
         results = [tx.execute(sql, (log, *[seq] * seqs, *wanted.tags)) for log, seq in left]
-        for event, result in zip(left, results, strict=True):
-            for name, header, log, base, base_count, state, owner, stage in result.fetchall():
-                if wanted.accepts(header_at(header, log, base, base_count), state, owner, stage, is_alive):
-                    viewers[event] = name.decode(errors="replace")
+        found, ids = [result.fetchall() for result in results], None
+        if is_encrypted(db):
+            ids = confirmed_ids(db, tx, {row[2]: header_at(*row[1:5]) for rows in found for row in rows}, wanted.tags)
+        for event, rows in zip(left, found, strict=True):
+            for name, header, log, _, _, state, owner, stage in rows:
+                if not wanted.accepts(header, state, owner, stage, is_alive):
+                    continue
+                if ids is None or (log in ids and descends(log, event[0])):
+                    viewers[event] = name.decode(errors="replace") if ids is None else ids[log]
                     break
     return viewers
 

@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ..log.errors import CorruptLog
 from . import session_tags, waiting_titles
-from .database import Database
+from .confirmation import confirmed_ids
+from .database import Database, Transaction
 from .encryption.database import is_encrypted
 from .encryption.values import found_at
 from .logs import IDLE, SUSPENDED, UNFINISHED, header_at, unpack_header
@@ -87,9 +88,8 @@ def list_logs(db: Database, limit: int, after: Position | None, wanted: Filter) 
         while len(found) < limit:
             query = _query(batch, after, wanted, by_tag=by_tag, has_queue=has_queue, encrypted=is_encrypted(db))
             rows = tx.execute(*query).fetchall()
-            if is_encrypted(db):
-                rows = [_with_places(row) for row in rows]
-            matching = [row for row in rows if wanted.accepts(row[3], row[5], row[6], row[-1], is_alive)]
+            sound = _confirmed(db, tx, rows, wanted.tags) if is_encrypted(db) else rows
+            matching = [row for row in sound if wanted.accepts(row[3], row[5], row[6], row[-1], is_alive)]
             found += [(row, status_of(row[5], row[6], row[-1], is_alive)) for row in matching]
             if len(rows) < batch:
                 break
@@ -101,10 +101,21 @@ def list_logs(db: Database, limit: int, after: Position | None, wanted: Filter) 
     return [(row[:9] + (packed_tags.get(row[1]), titles.get(row[1])), actual) for row, actual in found]  # noqa: RUF005
 
 
-def _with_places(row: Any) -> Any:
-    """Return a row of `_query` in which the header and the summary shelf can be decrypted."""
-    header, summary = header_at(row[3], row[1], row[9], row[10]), found_at(row[7], "checkpoints", row[1])
-    return (*row[:3], header, *row[4:7], summary, *row[8:])
+def _confirmed(db: Database, tx: Transaction, rows: list[Any], tags: list[bytes]) -> list[Any]:
+    """Return those of an encrypted store's rows that really have `tags`, each named after its header.
+
+    A session whose header is damaged could be anyone's. It passes no filter, and has only its `name` to show.
+    """
+    ids = confirmed_ids(db, tx, {row[1]: header_at(row[3], row[1], row[9], row[10]) for row in rows}, tags)
+    sound = []
+    for touched, log, _, header, count, state, owner, summary, format, _, _, mail, stage in rows:
+        if log in ids:
+            name, summary = ids[log].encode(), found_at(summary, "checkpoints", log)
+            sound.append((touched, log, name, header, count, state, owner, summary, format, mail, stage))
+        elif not tags:
+            (name,) = tx.execute("SELECT name FROM logs WHERE log = ?", (log,)).fetchone()
+            sound.append((touched, log, name, b"", count, state, owner, None, None, 0, stage))
+    return sound
 
 
 def _is_root(header: bytes) -> bool:
@@ -140,8 +151,8 @@ def _query(
         where += [f"({order}.touched, {order}.log) < (?, ?)"]
         values += after
     sql = (
-        "SELECT l.touched, l.log, l.name, l.header, l.count, l.state, l.owner, c.body, c.format, "
-        f"{'l.base, l.base_count, ' if encrypted else ''}l.mail, {stage} "
+        f"SELECT l.touched, l.log, {'NULL' if encrypted else 'l.name'}, l.header, l.count, l.state, l.owner, "
+        f"c.body, c.format, {'l.base, l.base_count, ' if encrypted else ''}l.mail, {stage} "
         f"FROM {source} LEFT JOIN checkpoints c ON c.log = l.log AND c.shelf = '' WHERE {' AND '.join(where)} "
         f"ORDER BY {order}.touched DESC, {order}.log DESC LIMIT ?"
     )

@@ -25,6 +25,7 @@ from .database import Database
 from .encoding.messages import decode_entries
 from .encoding.segments import MESSAGE_PART, OpenSegment, Segment
 from .encryption.database import encrypt_text
+from .encryption.values import Ciphertext
 from .logs import STILL_THERE, LogRow
 from .read_ahead import ReadAhead
 from .segment_table import ALL_PARTS, NO_CHUNKS, ONLY_MESSAGES, ONLY_OTHERS, START_OF_HOLDER, segment_of
@@ -88,6 +89,7 @@ class StoredLog:
         self.went_far_back = False
         """Whether some read has had to look beyond the log's parent."""
         self._ancestors: dict[int, LogRow] = {}
+        self._confirmed: set[int] = set()
         self._inherited_blobs: dict[str, Extent] | None = None
         self._recent: tuple[OpenSegment, int] | None = None
 
@@ -113,6 +115,10 @@ class StoredLog:
             base = self._ancestors.get(row.base)
             if base is None or base.log >= row.log > 0:
                 raise self._missing(0, count)
+            inherits = base.base is not None or base.base_count
+            if inherits and type(base.header) is Ciphertext and base.log not in self._confirmed:
+                self._header_of(base)  # Only its header proves that an ancestor's own pointer was not changed.
+                self._confirmed.add(base.log)
             self.went_far_back |= row is not self.row
             row = base
             yield row, count

@@ -36,7 +36,8 @@ def left_behind(query: Query, id: str) -> list[LogRow]:
     found = []
     for row in map(LogRow._make, query(_CHILDREN, (logs.tag_of("parent", id),))):
         with suppress(CorruptLog):
-            if logs.unpack_header(row.header).parent_call is not None:
+            header = logs.unpack_header(row.header)
+            if header.parent_call is not None and header.parent_session == id:
                 found.append(row)
     return found
 
@@ -60,5 +61,7 @@ def is_sub_agent_of(child: LogRow, parent: LogRow) -> bool:
 def _children(query: Query, parent: LogRow, belongs: Callable[[LogRow, LogRow], bool]) -> list[LogRow]:
     if parent.name is None:
         return []
-    rows = query(_CHILDREN, (logs.tag_of("parent", parent.name.decode(errors="replace")),))
-    return [child for child in map(LogRow._make, rows) if belongs(child, parent)]
+    id = parent.name.decode(errors="replace")
+    children = map(LogRow._make, query(_CHILDREN, (logs.tag_of("parent", id),)))
+    # The index can be changed without a key, and a header cannot.
+    return [each for each in children if belongs(each, parent) and logs.unpack_header(each.header).parent_session == id]

@@ -19,7 +19,7 @@ from .database import Database, Transaction
 from .encoding.codec import pack, unpack
 from .encoding.segments import Segment
 from .encryption.database import encrypt
-from .encryption.values import found_at
+from .encryption.values import DAMAGED, found_at
 from .logs import LogRow, tag_of
 from .segment_table import ONLY_MESSAGES, query_in, segment_of
 from .upgrade import is_upgraded
@@ -68,8 +68,10 @@ class SubmissionRow(_Columns):
     @classmethod
     def _make(cls, columns: Iterable[Any]) -> Self:  # type: ignore[override]
         """Return the row with these columns. In an encrypted store, its body is tied to its log and number."""
-        log, number, key, queue, seen, moves_on, body, *rest = columns
-        return cls(log, number, key, queue, seen, moves_on, found_at(body, "submissions", log, number), *rest)
+        log, number, key, queue, seen, moves_on, body, stage, *rest = columns
+        if body is None and stage is not None:  # Only a finished submission can lack its body.
+            body = DAMAGED
+        return cls(log, number, key, queue, seen, moves_on, found_at(body, "submissions", log, number), stage, *rest)
 
     @property
     def is_untouched(self) -> bool:
@@ -175,6 +177,8 @@ def ending_of(db: Database, id: str, key: str) -> Ending | None:
     *columns, number, outcome, reply, body, start, stop, messages = rows[0]
     log_row = LogRow._make(columns)
     error = unpack_body(found_at(body, "submissions", log_row.log, number)).error
+    if error is not None:
+        logs.confirm_id(log_row, id)
     segment = None if start is None else segment_of(db, log_row.log, (start, stop, None, messages, None), ONLY_MESSAGES)
     return Ending(log_row, outcome, error, reply, segment)
 
@@ -193,8 +197,9 @@ def not_started(tx: Transaction, log: int) -> list[SubmissionRow]:
 
 def bodies(tx: Transaction, log: int) -> list[tuple[int, bytes]]:
     """Return the number and the packed body of each of the log's submissions that still has one."""
-    rows = tx.execute("SELECT number, body FROM submissions WHERE log = ? AND body IS NOT NULL", (log,)).fetchall()
-    return [(number, found_at(body, "submissions", log, number)) for number, body in rows]
+    sql = "SELECT number, body FROM submissions WHERE log = ? AND (body IS NOT NULL OR stage IS NOT NULL)"
+    rows = tx.execute(sql, (log,)).fetchall()
+    return [(number, found_at(body or DAMAGED, "submissions", log, number)) for number, body in rows]
 
 
 def replace_body(tx: Transaction, log: int, number: int, body: Body) -> None:

@@ -5,8 +5,10 @@ from functools import cache, partial
 from typing import Literal, NamedTuple, TypeAlias
 
 from . import inbox, submissions
+from .confirmation import confirmed_ids
 from .database import Database, Transaction
-from .logs import LogRow
+from .encryption.database import is_encrypted
+from .logs import LogRow, header_at
 from .segment_table import query_in
 from .submissions import SubmissionRow
 from .tag_filters import has_tags
@@ -39,7 +41,8 @@ def list_work(db: Database, group: WorkGroup, tags: list[bytes], limit: int) -> 
     """Return the ids and the work of up to `limit` sessions that have every one of `tags`, the newest session first."""
     # CROSS JOIN fixes the order of the loops in SQLite, so that it starts from the submissions' index.
     sql = (
-        f"SELECT l.name, {_COLUMNS} FROM submissions s CROSS JOIN logs l WHERE l.log = s.log AND l.name IS NOT NULL "
+        f"SELECT l.name, l.header, l.base, l.base_count, {_COLUMNS} "
+        "FROM submissions s CROSS JOIN logs l WHERE l.log = s.log AND l.name IS NOT NULL "
         f"AND {_CONDITIONS[group]} AND {has_tags(tags, 's.log')} ORDER BY s.log DESC LIMIT ?"
     )
     with db.reading() as tx:
@@ -47,7 +50,11 @@ def list_work(db: Database, group: WorkGroup, tags: list[bytes], limit: int) -> 
             return []
         is_alive = cache(partial(db.is_alive, tx))
         rows = tx.execute(sql, [*tags, limit]).fetchall()
-        return [(name.decode(errors="replace"), _work(SubmissionRow._make(row), is_alive)) for name, *row in rows]
+        if is_encrypted(db):
+            ids = confirmed_ids(db, tx, {row[4]: header_at(row[1], row[4], row[2], row[3]) for row in rows}, tags)
+        else:
+            ids = {row[4]: row[0].decode(errors="replace") for row in rows}
+        return [(ids[row[4]], _work(SubmissionRow._make(row[4:]), is_alive)) for row in rows if row[4] in ids]
 
 
 def work_of(db: Database, tx: Transaction, log_row: LogRow) -> Work | None:

@@ -22,6 +22,7 @@ from ..sessions.read.pages import MAX_PAGE
 from ..sessions.read.prefix import Prefix
 from ..storage import approvals, inbox, logs, submissions
 from ..storage.approvals import Verdicts
+from ..storage.confirmation import really_has
 from ..storage.database import Database, Transaction
 from ..storage.stored_log import StoredLog
 from ..storage.upgrade import upgrade
@@ -156,7 +157,7 @@ def _queue(db: Database, tags: list[bytes], after: _Position, batch: int) -> Ite
         for row, verdicts in found:
             try:
                 stored = StoredLog(db, row)
-                calls = _undecided(_open_state(stored), verdicts)
+                calls = _undecided(_open_state(stored), verdicts) if really_has(db, row, tags) else []
             except SessionNotFound:
                 continue
             except CorruptLog as error:  # One damaged session must not hide every other approval.

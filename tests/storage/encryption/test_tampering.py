@@ -1,11 +1,18 @@
 """Someone who can write to the database, but has no key, changes and moves what is stored."""
 
+from contextlib import nullcontext
+
 import pytest
 
 import turnlog
 from tests.support.stores import PICTURE, log_of, picture, three_segments
 from turnlog.operations import copy, salvage, verify
+from turnlog.operations.datasets.choosing import Chosen, SessionFilter, family_of
+from turnlog.sessions.work.claiming import claim
+from turnlog.storage import logs, work_queue
 from turnlog.storage.encoding.codec import encode, pack
+from turnlog.storage.submissions import queue_tag
+from turnlog.storage.work_list import list_work
 
 KEY = turnlog.new_encryption_key()
 
@@ -186,3 +193,140 @@ def test_tags_and_derived_state_from_another_session_are_not_used(victim):
     (row,) = [row for row in victim.store.list() if row.id == "a"]
     assert (row.tags, row.values.get("title")) == ((), None)
     assert victim.store.projections.snapshot("a").values["title"] == "prompt 0"
+
+
+def test_a_forks_parent_cannot_be_pointed_at_another_session(url):
+    victim = Victim(url)
+    with victim.store as store:
+        store.fork("b", id="mine").close()
+        store.search("anything")
+        for change in ("base = {a}, base_count = count", f"base = NULL, base_count = {victim.ranges[1][0]}"):
+            victim.run(f"UPDATE logs SET {change} WHERE log = {{b}}")
+            for read in (lambda: list(store.read("mine").events), lambda: store.page("mine")):
+                with pytest.raises(turnlog.CorruptLog):
+                    read()
+
+
+@pytest.mark.parametrize("through", ["mine", "parent"])
+def test_a_search_does_not_follow_a_changed_fork_pointer(victim, through):
+    with victim.store.create("parent") as session:
+        for n in range(20):
+            session.user(f"note {n}")
+    victim.store.fork("parent", id="mine", labels={"user": "7"}).close()
+    assert len(victim.store.search("note", labels={"user": "7"}, limit=50)) == 20
+    victim.run("UPDATE logs SET base = {a}, base_count = 20 WHERE log = ?", log_of(victim.store, through))
+    assert victim.store.search("prompt", labels={"user": "7"}) == []
+
+
+def test_a_new_session_cannot_be_given_the_number_and_the_events_of_another(url):
+    victim = Victim(url)
+    with victim.store as store:
+        count = victim.get("SELECT count FROM logs WHERE log = {a}")
+        victim.run("UPDATE segments SET log = 0 WHERE log = {a}")
+        for table in ("logs", "segments", "tags", "checkpoints", "tag_names"):
+            victim.run(f"DELETE FROM {table} WHERE log > 0")
+        victim.run("SELECT setval('logs_log_seq', 1, false)" if "://" in url else "DELETE FROM sqlite_sequence")
+        store.create("mine").close()
+        victim.run("UPDATE segments SET log = ?", log_of(store, "mine"))
+        victim.run("UPDATE logs SET count = ?", count)
+        victim.assert_unreadable("mine")
+
+
+def test_a_number_that_the_database_chose_by_itself_is_refused(victim):
+    class Renumbering:
+        def __init__(self, tx):
+            self.tx = tx
+
+        def execute(self, sql, values=()):
+            return self.tx.execute(sql.replace("RETURNING log", "RETURNING log + 1"), values)
+
+    with pytest.raises(turnlog.CorruptLog, match="number"), victim.store._db.writing() as tx:  # noqa: PT012
+        row = logs.LogRow._make(tx.execute(f"SELECT {logs.COLUMNS} FROM logs").fetchone())
+        header, tx.backend = logs.unpack_header(row.header), Renumbering(tx.backend)
+        logs.insert(tx, row._replace(name=b"new", header=logs.pack_header(header), head=None), header)
+
+
+@pytest.mark.parametrize("header", ["header", "substr(header, 2)"], ids=["sound", "damaged"])
+def test_a_changed_index_shows_nothing_of_another_users_session(url, header):
+    victim = Victim(url)
+    with victim.store as store:
+        with store.resume("b") as session, session.turn("go") as turn, turn.step() as step:
+            step.tool_call_delta("call", "bash", "{}")
+            step.defer(step.reply().tool_calls[0])
+        store.submit("b", "more")
+        store.create("mine", labels={"user": "7"}).close()
+        store.tag("mine", add=["starred"])
+        store.search("anything")
+        victim.run("DELETE FROM tags WHERE log = {b}")
+        victim.run("INSERT INTO tags SELECT {b}, tag, touched FROM tags WHERE log = ?", log_of(store, "mine"))
+        victim.run(f"UPDATE logs SET header = {header} WHERE log = {{b}}")
+        for wanted in ({"labels": {"user": "7"}}, {"tags": ["starred"]}):
+            assert [row.id for row in store.list(**wanted)] == ["mine"]
+            assert store.search("prompt", **wanted) == []
+            with nullcontext() if header == "header" else pytest.raises(turnlog.CorruptLog):
+                assert [view.id for (view,) in Chosen(store, SessionFilter(**wanted)).families(None)] == ["mine"]
+        assert list(store.approvals(labels={"user": "7"})) == []
+        assert list_work(store._db, "queued", logs.tags_of(None, None, {"user": "7"}), 10) == []
+
+
+def test_a_session_cannot_be_made_another_sessions_sub_agent(victim):
+    for parent in "ab":
+        victim.store.create(f"child of {parent}", parent=parent, labels={"user": "42"}).close()
+    theirs, ours = (log_of(victim.store, f"child of {parent}") for parent in "ba")
+    victim.run("INSERT INTO tags SELECT ?, tag, touched FROM tags WHERE log = ? ON CONFLICT DO NOTHING", theirs, ours)
+    assert [view.id for view in family_of(victim.store, victim.store.read("a"))] == ["a", "child of a"]
+
+
+def test_exchanged_ids_show_nothing_under_the_wrong_one(victim):
+    def fail(turn):
+        raise RuntimeError("for b only")
+
+    store = victim.store
+    with store.resume("b") as session:
+        session.append("session/title", {"title": "the title of b"})
+    store.submit("b", "unusual", key="k")
+    turnlog.Worker(store, fail, attempts=1).run_one("b")
+    store.search("anything")
+    names = {id: victim.get(f"SELECT name FROM logs WHERE log = {{{id}}}") for id in "ab"}
+    victim.run("UPDATE logs SET name = NULL WHERE log IN ({a}, {b})")
+    victim.run("UPDATE logs SET name = ? WHERE log = {a}", names["b"])
+    victim.run("UPDATE logs SET name = ? WHERE log = {b}", names["a"])
+    for _ in ("sound", "damaged"):
+        assert [row.values.get("title") for row in store.list() if row.id == "a"] in (["prompt 0"], ["prompt 0", None])
+        assert "a" not in [hit.session_id for hit in store.search("unusual")]
+        with pytest.raises(turnlog.CorruptLog):
+            store.outcome(turnlog.Submission("a", "k"))
+        victim.run("UPDATE logs SET header = substr(header, 2) WHERE log = {b}")
+
+
+def test_a_session_with_a_damaged_header_can_be_deleted(victim):
+    victim.run("UPDATE logs SET header = substr(header, 2) WHERE log = {b}")
+    victim.store.delete("b")
+    assert verify(victim.store).ok
+
+
+def test_a_damaged_id_does_not_stop_the_queue(victim):
+    store, queue = victim.store, queue_tag("default")
+    for id in "ab":
+        store.submit(id, "hi")
+    victim.run("UPDATE logs SET name = ? WHERE log = {a}", b"\x03" + b"\xff" * 17)
+    candidates = work_queue.runnable(store._db, queue, 10)
+    assert len(candidates) == 2
+    assert [each.session.id for each in claim(store._live_sessions, candidates, 1, queue)] == ["b"]
+
+
+def test_an_emptied_prompt_is_not_run(victim):
+    submission, ran = victim.store.submit("a", "hi"), []
+    victim.run("UPDATE submissions SET body = NULL")
+    assert victim.findings() == {"inbox"}
+    turnlog.Worker(victim.store, ran.append, attempts=1).run_one("a")
+    assert (victim.store.outcome(submission).status, ran) == ("failed", [])
+
+
+@pytest.mark.parametrize("key", [KEY, False], ids=["with the key", "without"])
+def test_a_store_that_has_lost_its_data_key_is_not_taken_for_a_plain_one(url, key):
+    victim = Victim(url)
+    with victim.store:
+        victim.run("DELETE FROM settings WHERE name = 'encryption'")
+    with pytest.raises(turnlog.CorruptLog, match=r"data key .* is missing"):
+        turnlog.open(url, encryption_key=key)

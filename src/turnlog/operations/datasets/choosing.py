@@ -14,6 +14,7 @@ from ...log.header import MAX_TIME, checked_tags
 from ...sessions.read.pages import filter_tags
 from ...sessions.read.views import SessionView, stored_log_of
 from ...storage import logs, sub_agents
+from ...storage.confirmation import really_has
 from ...storage.logs import LogRow
 from ...storage.session_list import Status
 from ...storage.store_scans import Progress, SessionScan, id_of
@@ -64,10 +65,10 @@ class Chosen:
     """The sessions that a filter matches, each with its sub-agents, and none of them twice."""
 
     def __init__(self, store: SessionStore, wanted: SessionFilter) -> None:
-        hashes = filter_tags(None, None, wanted.labels, wanted.tags)
+        self._tags = filter_tags(None, None, wanted.labels, wanted.tags)
         self._store, self._status = store, wanted.status
         self._db = live_sessions_of(store).settle()
-        self._scan = SessionScan(self._db, hashes, *_span(wanted))
+        self._scan = SessionScan(self._db, self._tags, *_span(wanted))
 
     def families(self, progress: Progress | None) -> Iterator[list[SessionView]]:
         """Yield each session followed by its sub-agents, oldest first. One that is deleted meanwhile is left out."""
@@ -87,7 +88,9 @@ class Chosen:
 
     def _matching_view(self, row: LogRow) -> SessionView | None:
         view = _view_of(self._store, row)
-        return view if view is not None and self._status in (None, view.status) else None
+        if view is None or not really_has(self._db, row, self._tags):
+            return None
+        return view if self._status in (None, view.status) else None
 
     def _comes_with_a_later_parent(self, row: LogRow) -> bool:
         """Return whether a chosen session that was stored after this one, as by an import, has it as a sub-agent."""

@@ -144,9 +144,10 @@ class Dispatcher:
             job = jobs.get(holder.log)
             if holder.cancelled and job and job.turn.row.number == holder.number and job.turn.request_cancel():
                 self._interrupt(job)
-            if job is None and holder.owner == self._db.owner() and not self._live_sessions.get(holder.name.decode()):
+            id = holder.name.decode(errors="replace")
+            if job is None and holder.owner == self._db.owner() and not self._live_sessions.get(id):
                 # A restore can bring back a claim of ours that has ended. Nobody else would take it from a live owner.
-                self._live_sessions.release_retry.release_later(holder.name.decode())
+                self._live_sessions.release_retry.release_later(id)
         if holders:
             recover(self._db, holders)
 

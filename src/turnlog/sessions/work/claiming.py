@@ -11,6 +11,7 @@ from ...runtime.sync_async import run
 from ...storage import inbox, logs, submissions, work_queue
 from ...storage.database import Database, writing_unsynced
 from ...storage.logs import LogRow
+from ...storage.store_scans import id_of
 from ...storage.submissions import Body, SubmissionRow
 from ...storage.work_queue import Candidate, Holder
 from ..ownership.live_sessions import LiveSessions
@@ -46,7 +47,7 @@ def claim(
     with ExitStack() as stack:
         wanted = {}
         for candidate in candidates:
-            id = candidate.name.decode()
+            id = candidate.name.decode(errors="replace")
             stack.enter_context(live_sessions.release_retry.watching(id))
             try:
                 stack.enter_context(live_sessions.reserve(id, live_sessions.busy))
@@ -105,7 +106,7 @@ def recover(db: Database, holders: list[Holder]) -> None:
 
 def _record_failed_open(db: Database, log_row: LogRow, row: SubmissionRow, error: Exception, attempts: int) -> None:
     """Count a session that could not be opened as a failed try, so that a damaged one is not tried for ever."""
-    logger.error("session %r could not be opened for its submitted work: %s", (log_row.name or b"").decode(), error)
+    logger.error("session %r could not be opened for its submitted work: %s", id_of(log_row), error)
     row = row._replace(failures=row.failures + 1, crashes=0, last_try=0)
     try:
         with db.writing(repeatable=True) as tx:

@@ -14,10 +14,8 @@ from cryptography.hazmat.primitives import ciphers, hashes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM, AESSIV
 from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
-from .values import DAMAGED, Ciphertext, Decrypted, Place
+from .values import COMPARABLE, DAMAGED, PLACED, Ciphertext, Decrypted, Place
 
-_PLACED, _COMPARABLE = b"\x02", b"\x03"
-"""One of these is the first byte of each value. They follow the codec bytes of plain values."""
 _PREFIX = struct.Struct(">cI12s")
 """A placed value starts with its first byte, the hour of its key, and its nonce."""
 _REMEMBERED, _LONGEST_REMEMBERED = 4096, 256
@@ -42,7 +40,7 @@ class Cipher:
         """
         hour, nonce = int(time.time() // 3600), os.urandom(12)
         body = self._of_hour(hour).encrypt(nonce, value, msgspec.json.encode(place))
-        stored = Ciphertext(_PREFIX.pack(_PLACED, hour, nonce) + body)
+        stored = Ciphertext(_PREFIX.pack(PLACED, hour, nonce) + body)
         stored.cipher, stored.place = self, place
         return stored
 
@@ -53,7 +51,7 @@ class Cipher:
             value = self._of_hour(hour).decrypt(nonce, memoryview(stored)[_PREFIX.size :], msgspec.json.encode(place))
         except (InvalidTag, struct.error, TypeError):  # The place comes from columns, which may be damaged too.
             return DAMAGED
-        return value if first == _PLACED else DAMAGED
+        return value if first == PLACED else DAMAGED
 
     def encrypt_comparable(self, value: bytes) -> bytes:
         """Encrypt a value with AES-256-SIV, under which equal values stay equal, so that SQL can look them up."""
@@ -63,7 +61,7 @@ class Cipher:
 
     def read(self, stored: bytes) -> bytes:
         """Return what a query yields for a stored value: `Decrypted` if it is comparable, or else `Ciphertext`."""
-        if stored.startswith(_COMPARABLE):
+        if stored.startswith(COMPARABLE):
             decrypt = self._decrypt_comparable if len(stored) > _LONGEST_REMEMBERED else self._decrypt_short
             if (value := decrypt(stored)) is not None:
                 return value
@@ -86,7 +84,7 @@ class Cipher:
         return HKDFExpand(hashes.SHA256(), length, b"turnlog " + purpose).derive(self.data_key)
 
     def _encrypt_comparable(self, value: bytes) -> bytes:
-        return value and _COMPARABLE + self._siv.encrypt(value, None)  # Queries rely on b"" sorting first.
+        return value and COMPARABLE + self._siv.encrypt(value, None)  # Queries rely on b"" sorting first.
 
     def _decrypt_comparable(self, stored: bytes) -> Decrypted | None:
         try:

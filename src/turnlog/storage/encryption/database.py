@@ -27,8 +27,9 @@ _TEXT = "encrypted:"
 class _Encrypting:
     """This base class converts the parameters and the rows of statements."""
 
-    __slots__ = ("cipher",)
+    __slots__ = ("cipher", "dialect")
     cipher: "Cipher"
+    dialect: str
 
     def _parameters(self, parameters: Sequence[Any]) -> list[Any]:
         return [self._stored(value) if isinstance(value, bytes) else value for value in parameters]
@@ -61,17 +62,17 @@ class EncryptedDatabase(_Encrypting):
     @guarded
     def reading(self) -> Iterator[Transaction]:
         with self.backend.reading() as tx:
-            yield _EncryptedTransaction(tx, self.cipher)
+            yield _EncryptedTransaction(tx, self)
 
     @guarded
     def writing(self, *, timeout: float | None = None, repeatable: bool = False) -> Iterator[Transaction]:
         with self.backend.writing(timeout=timeout, repeatable=repeatable) as tx:
-            yield _EncryptedTransaction(tx, self.cipher)
+            yield _EncryptedTransaction(tx, self)
 
     @guarded
     def writing_unsynced(self) -> Iterator[Transaction]:
         with writing_unsynced(self.backend) as tx:
-            yield _EncryptedTransaction(tx, self.cipher)
+            yield _EncryptedTransaction(tx, self)
 
     def owner(self) -> str:
         return self.backend.owner()
@@ -91,8 +92,8 @@ class EncryptedDatabase(_Encrypting):
 class _EncryptedTransaction(_Encrypting):
     __slots__ = ("backend",)
 
-    def __init__(self, backend: Transaction, cipher: "Cipher") -> None:
-        self.backend, self.cipher = backend, cipher
+    def __init__(self, backend: Transaction, db: EncryptedDatabase) -> None:
+        self.backend, self.cipher, self.dialect = backend, db.cipher, db.dialect
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Result:
         return _EncryptedResult(self.backend.execute(sql, self._parameters(parameters)), self.cipher)
@@ -126,6 +127,12 @@ def _rows(cipher: "Cipher", rows: list[Any]) -> list[Any]:
 
 def is_encrypted(store: Database | Transaction) -> bool:
     return isinstance(store, _Encrypting)
+
+
+def dialect_of(tx: Transaction) -> str:
+    """Return the SQL dialect of an encrypted store's transaction."""
+    assert isinstance(tx, _Encrypting)
+    return tx.dialect
 
 
 def encrypt(store: Database | Transaction, value: Value, *place: str | int | None) -> Value:

@@ -5,6 +5,7 @@ process can have opened it as a plain one.
 """
 
 import os
+from typing import cast
 
 import msgspec
 
@@ -14,8 +15,12 @@ from ..encoding.codec import pack, unpack
 from ..upgrade import add_version_2, is_upgraded
 from .database import EncryptedDatabase
 from .secret import VARIABLE, Secret
+from .values import PLACED
 
 _SETTING = "encryption"
+_LOAD = (
+    "SELECT (SELECT value FROM settings WHERE name = ?), (SELECT substr(header, 1, 1) FROM logs ORDER BY log LIMIT 1)"
+)
 
 
 def require_library() -> None:
@@ -78,8 +83,11 @@ def change_key(db: Database, secret: Secret) -> None:
 
 
 def _load(db: Database) -> bytes | None:
-    found = db.query("SELECT value FROM settings WHERE name = ?", (_SETTING,))
-    return found[0][0] if found else None
+    """Return the row's value, or None if the store is plain. Raise if it is encrypted and the row is gone."""
+    ((stored, first_byte),) = db.query(_LOAD, (_SETTING,))
+    if stored is None and first_byte == PLACED:
+        raise CorruptLog(f"the data key of the encrypted store at {db.name} is missing. Restore it from a backup.")
+    return cast("bytes | None", stored)
 
 
 def _save(tx: Transaction, data_key: bytes, secret: Secret) -> None:

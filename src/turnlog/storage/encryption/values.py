@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 Place: TypeAlias = tuple[str | int | None, ...]
 Value = TypeVar("Value", bytes, bytes | None)
 
+PLACED, COMPARABLE = b"\x02", b"\x03"
+"""One of these is the first byte of each encrypted value. They follow the codec bytes of plain values."""
+
 DAMAGED = b""
 """This stands for a value that does not decrypt. It fails its checksum, and so is handled like any other damage."""
 
