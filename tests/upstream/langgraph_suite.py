@@ -5,9 +5,11 @@ distribution of the installed LangGraph. pytest then loads this same file as a p
 """
 
 import inspect
+import re
 import sys
 import tempfile
 from contextlib import asynccontextmanager, contextmanager
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
@@ -24,6 +26,7 @@ LEFT_OUT = ["*remote_graph*", "*postgres.py", "*tracing_interops.py", "*benchmar
 STOCK_FAILURES = {"test_imp_exception", "test_weather_subgraph", "test_counter_reset_after_supersteps_snapshot"}
 """`SqliteSaver` fails these too. The second expects the `langchain` package to be absent, and the third an
 earlier checkpoint's snapshot in the latest, which `InMemorySaver` gives because it stores values by version."""
+SAVER_INTERNALS = re.compile(r"[( ]\w*Saver\):|Saver\.|\.(storage|blobs|writes)\b")
 
 
 @contextmanager
@@ -47,17 +50,31 @@ def pytest_load_initial_conftests():
     vars(savers).update(_checkpointer_sqlite=checked_saver, _checkpointer_sqlite_aio=checked_async_saver)
 
 
-def makes_a_plain_memory_saver(item):
+source_of = cache(inspect.getsource)
+
+
+def with_helpers(function):
+    """Return a test's function, and the functions of its module that it calls, however indirectly."""
+    module, found = function.__globals__, [function]
+    for caller in found:
+        for name in re.findall(r"\w+", source_of(caller)):
+            helper = module.get(name)
+            if inspect.isfunction(helper) and helper.__globals__ is module and helper not in found:
+                found.append(helper)
+    return found
+
+
+@cache
+def makes_a_plain_memory_saver(function):
     """Return whether a test makes an `InMemorySaver`, and does not subclass it, patch it or look inside it."""
-    source = inspect.getsource(item.function)
-    is_inside = any(text in source for text in ("Saver)", "InMemorySaver.", ".storage", ".blobs", ".writes"))
-    return "InMemorySaver()" in source and not is_inside
+    source = "".join(map(source_of, with_helpers(inspect.unwrap(getattr(function, "__func__", function)))))
+    return "MemorySaver()" in source and not SAVER_INTERNALS.search(source)
 
 
 def uses_our_saver(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     saver = parameters.get("sync_checkpointer") or parameters.get("async_checkpointer")
-    return saver in ("sqlite", "sqlite_aio") if saver else makes_a_plain_memory_saver(item)
+    return saver in ("sqlite", "sqlite_aio") if saver else makes_a_plain_memory_saver(item.function)
 
 
 def pytest_collection_modifyitems(items):
@@ -71,8 +88,9 @@ def replace_memory_saver(request, monkeypatch):
         request.addfinalizer(lambda: block.__exit__(None, None, None))
         return block.__enter__()
 
-    if makes_a_plain_memory_saver(request.node):
-        monkeypatch.setattr(request.module, "InMemorySaver", make, raising=False)
+    if makes_a_plain_memory_saver(request.function):
+        for name in ("InMemorySaver", "MemorySaver"):
+            monkeypatch.setattr(request.module, name, make, raising=False)
 
 
 def main(arguments):
