@@ -4,7 +4,8 @@ import asyncio
 import threading
 
 import pytest
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langchain_core.messages import AIMessage
+from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
 from langgraph.graph import START, MessagesState, StateGraph
 
 import turnlog
@@ -134,3 +135,14 @@ def test_a_reply_that_no_node_returns_is_counted_once_when_its_write_is_repeated
     graph = StateGraph(MessagesState).add_node(think).add_edge(START, "think").compile(checkpointer=TurnlogSaver(store))
     graph.invoke({"messages": ["go"]}, THREAD, durability="sync")
     assert store.usage().total.total == sum(spent)
+
+
+def test_a_reply_is_counted_once_when_its_write_comes_after_the_next_checkpoint_to_a_cold_cache(path):
+    reply = AIMessage("Hi.", id="a", usage_metadata={"input_tokens": 10, "output_tokens": 3, "total_tokens": 13})
+    with turnlog.open(path) as store, turnlog.open(path) as cold:
+        saver = TurnlogSaver(store)
+        first = saver.put(THREAD, empty_checkpoint(), {"step": 0}, {})
+        saver.put(first, empty_checkpoint() | {"channel_values": {"messages": [reply]}}, {"step": 1}, {})
+        TurnlogSaver(cold).put_writes(first, [("messages", [reply])], "task")
+        assert saver.get_tuple(first).pending_writes == [("task", "messages", [reply])]
+        assert store.usage().total.total == 13

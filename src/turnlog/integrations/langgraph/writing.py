@@ -101,6 +101,8 @@ class ThreadWriter:
         thread, encoder = self.thread, Encoder(self.thread.cache, self._session)
         record = thread.find(ns, id)
         load_all(thread, record)
+        if record is not None and record is not (latest := thread.latest(ns)):
+            load_all(thread, latest)  # Writes can come after the next checkpoint, which has counted their replies.
         replace = all(channel in WRITES_IDX_MAP for channel, _ in task.writes)
         taken = {write.order[1:] for write in thread.writes(record)} if record and not replace else set()
         slots = [(WRITES_IDX_MAP.get(channel, at), channel, value) for at, (channel, value) in enumerate(task.writes)]
