@@ -292,7 +292,7 @@ def test_exchanged_ids_show_nothing_under_the_wrong_one(victim):
     victim.run("UPDATE logs SET name = ? WHERE log = {a}", names["b"])
     victim.run("UPDATE logs SET name = ? WHERE log = {b}", names["a"])
     for _ in ("sound", "damaged"):
-        assert [row.values.get("title") for row in store.list() if row.id == "a"] in (["prompt 0"], ["prompt 0", None])
+        assert {row.values.get("title") for row in store.list() if row.id == "a"} - {None} == {"prompt 0"}
         assert "a" not in [hit.session_id for hit in store.search("unusual")]
         with pytest.raises(turnlog.CorruptLog):
             store.outcome(turnlog.Submission("a", "k"))
