@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import Any, Self, TypeVar, overload
 
@@ -101,23 +102,14 @@ class Session(Reader, GuardedResource):
             finally:
                 buffer.held_by = outer
 
-    @guarded
-    def reopened(self) -> Iterator[None]:
+    def reopened(self) -> AbstractContextManager[None]:
         """Append to a closed session again, in one commit, without the cost of opening it.
 
         The block owns nothing, so its commit lands only if nobody has opened or changed the session since it closed.
         Otherwise nothing is stored, and `OwnershipLost` is raised: open the session and do the work again. That is
         also raised on entry whenever only a real opening will do. Do not flush or await inside the block.
         """
-        buffer = self._buffer
-        with self._recorder.order:
-            self._recorder.check_can_reopen()
-            try:
-                buffer.reopen()
-                yield
-            finally:
-                buffer.end_reopening()
-                self._recorder.release()
+        return self._recorder.reopening()
 
     def turn(self, prompt: Content | None = None) -> Turn:
         """Return a `with` block for one turn. With no prompt, the turn carries on from the history as it stands."""

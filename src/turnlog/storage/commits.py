@@ -48,6 +48,8 @@ class Commit:
     """The stored segments from `merge_from` on, if the writer has them."""
     read_from: int | None = None
     """Where that saves a round trip later, the receipt brings back the stored segments from this seq on."""
+    in_doubt: bool = False
+    """Whether the commit has been sent before, and may have landed without its writer knowing."""
 
     @property
     def only_releases(self) -> bool:

@@ -1,6 +1,6 @@
 """One transaction for everything that a store has waiting: the commits of several logs, and the openings of others."""
 
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from ..log.errors import StoreBusy
@@ -50,10 +50,13 @@ def _write_in_one_round_trip(db: Database, group: Group) -> None:
     with _transaction(db, group) as tx:
         read_answers = openings.send(db, tx, group.openings)
         readers = {each: plain_commits.send(tx, each) for each in group.commits}
-    with suppress(AnswerLost):
+    try:
         group.answers, group.openings = read_answers(), []
         group.receipts = {each: receipt for each, read in readers.items() if (receipt := read()) is not None}
         group.commits = [each for each in group.commits if each not in group.receipts]
+    except AnswerLost:
+        for each in group.commits:
+            each.commit.in_doubt = True
 
 
 def _write_together(db: Database, group: Group) -> None:

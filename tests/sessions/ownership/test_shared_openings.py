@@ -132,6 +132,29 @@ def test_an_opening_survives_an_interrupt_of_the_thread_that_carried_it(any_stor
     assert texts(any_store.read("s").derive_messages()) == ["kept"]
 
 
+def test_a_claim_that_has_landed_is_not_refused_because_a_stale_commit_failed_since(store, monkeypatch):
+    def failing(db, group):
+        raise turnlog.StorageError("The disk is full.")
+
+    async def main():
+        with store._live_sessions.committer._turn:
+            resuming = asyncio.create_task(store.aresume("s"))
+            await asyncio.sleep(0)
+            carrier.flush()
+            with monkeypatch.context() as patch:
+                patch.setattr(shared_writes, "write", failing)
+                with pytest.raises(turnlog.StorageError), closed.reopened():
+                    closed.user("stale")
+        await (await resuming).aclose()
+
+    carrier, closed = store.create("carrier"), store.create("s")
+    closed.close()
+    asyncio.run(main())
+    with pytest.raises(turnlog.OwnershipLost):
+        closed.close()
+    assert query(store, "SELECT owner, count FROM logs WHERE name = ?", b"s") == [(None, 0)]
+
+
 def test_an_opening_that_waits_too_long_does_not_land_later(url):
     with turnlog.open(url, timeout=0.1) as store, ThreadPoolExecutor() as threads:
         with store._live_sessions.committer._turn:

@@ -190,6 +190,8 @@ class LiveSessions:
                 with self._lock:
                     if self.closed:
                         raise SessionClosed(f"the store at {self.db.name} is closed. Open it again.")
+                    if self._opening.get(id) is token:
+                        break
                     self._draining = {key: buffer for key, buffer in self._draining.items() if not buffer.finished}
                     taken = id in self._draining or (id in self.recorders and not self.recorders[id].buffer.lost)
                     if not taken and self._opening.setdefault(id, token) is token:
@@ -293,7 +295,8 @@ class LiveSessions:
         deadline = time.monotonic() + self.db.timeout
         while self._opening and time.monotonic() < deadline:
             time.sleep(_POLL)
-        recorders, draining = list(self.recorders.values()), list(self._draining.values())
+        recorders = list(self.recorders.values())
+        draining = [buffer for buffer in self._draining.values() if not buffer.loss_reported]
         failures = run(preparing_to_close(self.committer, recorders))
         work: list[Callable[[], None]] = [partial(self.committer.commit, each, each.request()) for each in draining]
         self.committer.take_along(draining)

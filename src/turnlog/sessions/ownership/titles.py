@@ -8,7 +8,8 @@ from ...log.errors import TurnlogError
 from ...log.events import EVERYTHING
 from ...storage import commits, inbox, logs, waiting_titles
 from ...storage.stored_log import StoredLog
-from ..write.buffer import WriteBuffer, admit_sent_event
+from ..write.buffer import WriteBuffer
+from ..write.delivery import admit_sent_event
 
 if TYPE_CHECKING:
     from .live_sessions import LiveSessions

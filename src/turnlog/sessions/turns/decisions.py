@@ -13,7 +13,8 @@ from ...log.values import freeze
 from ...runtime.sync_async import Steps, Wait, run
 from ...storage import approvals, clock, inbox, logs
 from ...storage.database import Database
-from ..write.buffer import WriteBuffer, admit_sent_event
+from ..write.buffer import WriteBuffer
+from ..write.delivery import admit_sent_event
 from ..write.forked_calls import drop_held_approvals
 from ..write.recorder import Recorder
 

@@ -7,20 +7,17 @@ Meanwhile the committer takes a commit from `cut`, writes it, and reports the ou
 Events leave the buffer only when their commit has landed, and a commit that failed is sent again unchanged.
 """
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ...log.admission import Draft, admit
+from ...log.admission import Draft
 from ...log.chunks import BlockKey, Item, Run, end_of, pack_into
-from ...log.errors import BufferFull, InvalidEvent, InvalidState, OwnershipLost, SessionClosed, TurnlogError
+from ...log.errors import BufferFull, InvalidState, OwnershipLost, SessionClosed, TurnlogError
 from ...log.event_types import CHUNK, HISTORY_TYPES
 from ...log.events import Event, Selection, now_ms
 from ...log.header import SessionHeader
-from ...log.strict_json import MAX_STORED_SIZE
-from ...log.values import FrozenDict, to_json
 from ...projections.cells import Cells
 from ...projections.fold import Cell
 from ...projections.registry import changes_of
@@ -29,7 +26,7 @@ from ...storage import marks
 from ...storage.blobs import BlobUse
 from ...storage.commits import Commit, Receipt, Write
 from ...storage.encoding.segments import Segment, batches_of
-from ...storage.inbox import InboxEntry, SentEvent
+from ...storage.inbox import InboxEntry
 from ...storage.logs import Head, Tail, unpack_head
 from ...storage.stored_log import StoredLog
 from ..read.prefix import Prefix
@@ -46,10 +43,6 @@ from .policy import (
     touch,
 )
 
-logger = logging.getLogger("turnlog")
-
-UNDELIVERED = "turnlog/undelivered"
-
 _EVENT_SIZE, _CHUNK_SIZE = 48, 12
 """The bytes that an event and a chunk count for, on top of their data."""
 _LONGEST_COPY = 64
@@ -64,19 +57,6 @@ class _InFlight(NamedTuple):
     items: int
     marks: int
     size: int
-
-
-def admit_sent_event(sent: SentEvent) -> Draft:
-    """Validate an event from the inbox.
-
-    If it is no longer valid, return a `turnlog/undelivered` event that holds it, so that the session still opens.
-    """
-    try:
-        return admit(sent.event_type, sent.data, check_custom=False, limit=MAX_STORED_SIZE)
-    except InvalidEvent as error:
-        logger.error("a sent event cannot be delivered, and is logged as %r: %s", UNDELIVERED, error)
-        text = to_json(sent.data).decode()
-        return Draft(UNDELIVERED, FrozenDict(type=sent.event_type, reason=str(error), json=text), len(text), {})
 
 
 class WriteBuffer:
@@ -106,6 +86,8 @@ class WriteBuffer:
         """Whether the log has been released or lost."""
         self.loss_reported = False
         """Whether a caller has been given the `OwnershipLost` error."""
+        self.lost_in_doubt = False
+        """Whether the commit that found the log lost may have landed at an earlier try."""
         self.inherited = False
         """Whether this is a copy of the parent's buffer, in a child of `os.fork`."""
         self._schedule = schedule
@@ -340,6 +322,7 @@ class WriteBuffer:
         its time.
         """
         if self._in_flight is not None:
+            self._in_flight.commit.in_doubt = True
             return self._in_flight.commit
         with self.lock:
             if self.finished or self.held_by is not None:
@@ -396,6 +379,7 @@ class WriteBuffer:
         blobs, delivered, writes = len(commit.blobs), len(commit.delivered), len(commit.writes)
         with self.lock:
             if receipt is None:
+                self.lost_in_doubt = commit.in_doubt
                 self.abandon(
                     OwnershipLost(
                         f"session {self.header.id!r} was taken over or deleted by another writer, and the "

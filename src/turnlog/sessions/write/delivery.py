@@ -4,14 +4,23 @@ An owner may hold an entry in memory for a long time, and the sender may withdra
 *takes* the entry, under the lock of the log's row, which a withdrawal also needs. Whichever comes first wins.
 """
 
+import logging
 from collections.abc import Callable
 from functools import partial
 
+from ...log.admission import Draft, admit
+from ...log.errors import InvalidEvent
+from ...log.strict_json import MAX_STORED_SIZE
+from ...log.values import FrozenDict, to_json
 from ...runtime.sync_async import Steps, Wait
 from ...storage import inbox, logs
 from ...storage.inbox import InboxEntry, SentEvent
-from .buffer import WriteBuffer, admit_sent_event
+from .buffer import WriteBuffer
 from .recorder import Recorder
+
+logger = logging.getLogger("turnlog")
+
+UNDELIVERED = "turnlog/undelivered"
 
 
 def delivering(recorder: Recorder, entries: list[InboxEntry]) -> Steps[None]:
@@ -37,6 +46,19 @@ def deliver(buffer: WriteBuffer, entry: InboxEntry, append: Callable[..., object
         buffer.pass_over(entry)
     else:
         append(admit_sent_event(entry.body), inbox_entry=entry)
+
+
+def admit_sent_event(sent: SentEvent) -> Draft:
+    """Validate an event from the inbox.
+
+    If it is no longer valid, return a `turnlog/undelivered` event that holds it, so that the session still opens.
+    """
+    try:
+        return admit(sent.event_type, sent.data, check_custom=False, limit=MAX_STORED_SIZE)
+    except InvalidEvent as error:
+        logger.error("a sent event cannot be delivered, and is logged as %r: %s", UNDELIVERED, error)
+        text = to_json(sent.data).decode()
+        return Draft(UNDELIVERED, FrozenDict(type=sent.event_type, reason=str(error), json=text), len(text), {})
 
 
 def _take(buffer: WriteBuffer, entries: list[InboxEntry]) -> set[int]:

@@ -5,8 +5,9 @@ and one at a time, whichever threads append them.
 """
 
 import inspect
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ from ...log.errors import (
     InvalidState,
     OwnershipLost,
     SessionBusy,
+    StorageError,
     TurnlogError,
 )
 from ...log.event_types import CHUNK, EDIT_TYPES
@@ -26,7 +28,7 @@ from ...log.tokens import estimate_tokens
 from ...log.values import freeze
 from ...projections.registry import Registry
 from ...projections.snapshot import Change
-from ...runtime.interrupts import reraise_interrupt
+from ...runtime.interrupts import Finally, guarded, reraise_interrupt
 from ...runtime.reentry import from_a_listener, notifying
 from ...runtime.sync_async import Await, Steps, Wait, run
 from ...storage.inbox import InboxEntry
@@ -236,8 +238,37 @@ class Recorder:
             if not self.buffer.inherited:
                 self._on_closed(self)
 
-    def check_can_reopen(self) -> None:
-        """Raise `OwnershipLost` unless the session closed cleanly, and opening it would do no more than take it.
+    @guarded
+    def reopening(self) -> Iterator[None]:
+        """Accept appends to the closed session during the block, and then store them in one closing commit."""
+        # A forked child has its parent's epoch, so a commit by either would pass for a retry of the other's.
+        if self.committer.pid != os.getpid():
+            raise self._cannot_reopen()
+        with self.order:
+            if not self._can_reopen():
+                raise self._cannot_reopen()
+            with Finally(self._close_again):
+                self.buffer.reopen()
+                yield
+
+    def _close_again(self) -> None:
+        self.buffer.end_reopening()
+        try:
+            self.release()
+        except OwnershipLost as error:
+            if not self.buffer.lost_in_doubt:
+                raise
+            # `OwnershipLost` would tell the caller that nothing was stored, and to do the work again.
+            raise StorageError(
+                f"a commit to session {self.id!r} may have landed before another writer took the session. "
+                "Look before you repeat it."
+            ) from error
+
+    def _cannot_reopen(self) -> OwnershipLost:
+        return OwnershipLost(f"session {self.id!r} cannot be reopened as it is. Open it through the store.")
+
+    def _can_reopen(self) -> bool:
+        """Return whether the session closed cleanly, and opening it would do no more than take it.
 
         Listeners rule it out too, since they would hear of events that may never be stored.
         """
@@ -248,8 +279,7 @@ class Recorder:
         has_chores = buffer.open_state.unfinished or buffer.open_state.undecided or buffer.inbox_entries
         is_closed = buffer.finished and buffer.durable == buffer.count and not (buffer.lost or buffer.inherited)
         has_all_projections = buffer.cells.driven() == list(self._registry.table.projections.values())
-        if is_heard or self._registry.watched or has_chores or not (is_closed and has_all_projections):
-            raise OwnershipLost(f"session {self.id!r} cannot be reopened as it is. Open it through the store.")
+        return is_closed and has_all_projections and not (is_heard or self._registry.watched or has_chores)
 
     def disown(self, reason: TurnlogError) -> None:
         """In a child of `os.fork`, refuse every write with `reason`, since the parent is still the owner.

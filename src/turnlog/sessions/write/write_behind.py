@@ -6,6 +6,7 @@ flushes share a transaction, though each keeps its own outcome. Sessions that ar
 """
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable
@@ -80,6 +81,8 @@ class Committer:
 
     def __init__(self, db: Database, store_listeners: StoreListeners) -> None:
         self._db, self._store_listeners = db, store_listeners
+        self.pid = os.getpid()
+        """The process that this serves. A child of `os.fork` gets a committer of its own."""
         self._writing: int | None = None
         """The thread that is cutting and writing."""
         self._wake = threading.Event()
