@@ -185,7 +185,7 @@ def test_queued_retrying_and_failed_work_is_shown_and_can_be_tried_again(store, 
 
     monkeypatch.setattr(submitted_turn, "backoff", lambda tries: 3600)
     for id, attempts in (("failed", 1), ("retrying", 2)):
-        submitted = store.submit(id, f"The {id} one.")
+        submitted = store.submit(id, f"The {id} one.", data={"order": 1})
         with turnlog.Worker(store, fail, attempts=attempts):
             while not store.read(id).seq or store.read(id).status == "running":
                 store.outcome(submitted, wait=0.02)
@@ -196,7 +196,15 @@ def test_queued_retrying_and_failed_work_is_shown_and_can_be_tried_again(store, 
 
     page.locator(".job").first.click()
     button(page, "Try again").click()
+    page.get_by_label("Data, as JSON").fill('{"order": 9007199254740993}')
+    button(page.get_by_role("dialog"), "Submit").click()
     expect(page.locator(".pending")).to_have_text([re.compile("Queued")])
+    given = []
+    turnlog.Worker(store, lambda turn: given.append(turn.data)).run_one("failed")
+    assert given == [{"order": 9007199254740993}]
+
+    visit(id="retrying")
+    expect(page.locator(".pending")).to_have_text([re.compile("Retrying")])
     button(page, "Stop").click()
     expect(page.locator(".pending")).to_have_count(0)
 

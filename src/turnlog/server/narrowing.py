@@ -88,7 +88,7 @@ _REPLY_FIELDS: dict[type, str] = {
     work_wire.Inbox: "inbox total as_of_seq",
     work_wire.Withdrawn: "withdrawn",
     overview_wire.Caller: "actions limited internals",
-    overview_wire.PromptState: "number state started text tries due_at default_queue",
+    overview_wire.PromptState: "number state started text tries due_at had_data default_queue",
     overview_wire.SessionWork: "turn can_tie stopping takes_prompts unfinished prompt approvals inbox inbox_total",
     overview_wire.WorkList: "work more",
     overview_wire.WorkRow: "session_id title updated_at prompt",

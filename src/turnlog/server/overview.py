@@ -121,5 +121,6 @@ def _prompt_state(work: work_list.Work) -> PromptState:
         tries=row.failures + row.crashes,
         due_at=row.due,
         error=body.error if work.state == "failed" else None,
+        had_data=body.had_data,
         default_queue=row.queue == submissions.queue_tag("default"),
     )

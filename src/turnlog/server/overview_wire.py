@@ -44,7 +44,8 @@ class PromptState(Json):
     """How a submitted prompt stands. `number` is its place among all that the session was sent.
 
     It has `started` once it is in the log, and until then `text` is its beginning. `tries` counts those that have gone
-    wrong in a row, `dueAt` is when a worker may next take it, and `error` says why it failed.
+    wrong in a row, `dueAt` is when a worker may next take it, and `error` says why it failed. `hadData` says that
+    a failed one was submitted with `data`, which the store has dropped.
     """
 
     number: int
@@ -54,6 +55,7 @@ class PromptState(Json):
     tries: int
     due_at: int | None
     error: str | None
+    had_data: bool
     default_queue: bool
 
 

@@ -29,7 +29,7 @@ OutcomeStatus: TypeAlias = Literal["completed", "cancelled", "failed"]
 
 
 class Body(msgspec.Struct, omit_defaults=True):
-    """What was submitted, with any blobs inline. Once the submission has finished, only an `error` is kept."""
+    """What was submitted, with any blobs inline. Once it has finished, only `error` and `had_data` are set."""
 
     key: str = ""
     prompt: Any = None
@@ -38,6 +38,7 @@ class Body(msgspec.Struct, omit_defaults=True):
     time: int | None = None
     error: str | None = None
     trace: dict[str, str] | None = None
+    had_data: bool = msgspec.field(default=False, name="hadData")
 
 
 class _Columns(NamedTuple):
@@ -294,12 +295,14 @@ def finish(
     *,
     reply: int | None = None,
     error: str | None = None,
+    had_data: bool = False,
 ) -> None:
     """Store a submission's outcome, and let the next one go ahead. `reply` is the seq of its last reply.
 
     A cancel that was recorded first wins, even if the turn did not notice it in time.
     """
-    body = None if error is None else encrypt(tx, pack_body(Body(error=error)), "submissions", row.log, row.number)
+    failure = Body(error=error, had_data=had_data)
+    body = None if error is None else encrypt(tx, pack_body(failure), "submissions", row.log, row.number)
     tx.execute(
         "UPDATE submissions SET outcome = CASE WHEN cancelled = 1 THEN 'cancelled' ELSE ? END, reply = ?, body = ?, "
         f"stage = NULL, due = NULL, worker = NULL WHERE {_THIS}",

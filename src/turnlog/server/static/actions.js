@@ -1,9 +1,10 @@
 // The actions that a user can take on a session. Each reports its own failure.
 
 import { apiUrl, newKey, post, request, sessionUrl } from "./api.js";
-import { caller } from "./caller.js";
+import { caller, may } from "./caller.js";
 import { ask, complain, field, isSendKey, toast } from "./dialogs.js";
 import { h } from "./dom.js";
+import { parseJson } from "./format.js";
 import { go } from "./route.js";
 
 const changes = new EventTarget();
@@ -55,6 +56,22 @@ export async function withdraw(id, key) {
   return Boolean(reply?.withdrawn);
 }
 
+/** The store keeps neither a failed prompt's data nor its queue's name, and a limited caller may give neither. */
+const needsOptions = (prompt) => prompt.hadData || !prompt.defaultQueue;
+
+export const mayRetry = (prompt) => prompt.state === "failed" && prompt.started && may("submit") && !(caller.limited && needsOptions(prompt));
+
+/** Have a worker carry on from where a failed prompt stopped. */
+export function retry(id, prompt) {
+  const submit = (options) => change(id, "submit", { key: `retry-${prompt.number}`, ...options });
+  if (!needsOptions(prompt)) return submit().catch(complain);
+  const data = prompt.hadData && h("textarea.mono", { rows: 4, spellcheck: "false" });
+  const queue = !prompt.defaultQueue && h("input");
+  const act = () => submit({ data: data ? jsonIn(data, "the data") : null, queue: queue ? filledIn(queue, "the queue's name") : null });
+  const text = h("p", "The prompt was submitted with this, and the store does not keep it. Give it again.");
+  ask("Try again", [data && field("Data, as JSON", data), queue && field("Queue", queue), text], { confirm: "Submit", act });
+}
+
 export function newSession() {
   const onkeydown = (event) => {
     if (!isSendKey(event)) return;
@@ -76,6 +93,15 @@ export function newSession() {
 function filledIn(box, what) {
   if (!box.value.trim()) throw new Error(`Type ${what} first.`);
   return box.value.trim();
+}
+
+function jsonIn(box, what) {
+  const text = filledIn(box, what);
+  try {
+    return parseJson(text);
+  } catch (error) {
+    throw new Error(`Write ${what} as JSON. ${error.message}`);
+  }
 }
 
 function labelsIn(text) {

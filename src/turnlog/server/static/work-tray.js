@@ -1,11 +1,10 @@
 // What a session has in hand, below its transcript: how its prompt stands, its approvals, its inbox and the composer.
 
-import { change, withdraw } from "./actions.js";
+import { mayRetry, retry, withdraw } from "./actions.js";
 import { request, sessionUrl } from "./api.js";
 import { approvalCard } from "./approvals.js";
 import { caller, may } from "./caller.js";
 import { composer } from "./composer.js";
-import { complain } from "./dialogs.js";
 import { h, reconcile } from "./dom.js";
 import { counted } from "./format.js";
 import { stateBadge, stateWords } from "./work-states.js";
@@ -37,9 +36,7 @@ export function workTray(id) {
   }
 
   function promptView(prompt) {
-    const mayRetry = prompt.state === "failed" && prompt.started && may("submit") && prompt.defaultQueue;
-    const retry = () => change(id, "submit", { key: `retry-${prompt.number}` }).catch(complain);
-    const button = mayRetry && h("button.more", { type: "button", onclick: retry }, "Try again");
+    const button = mayRetry(prompt) && h("button.more", { type: "button", onclick: () => retry(id, prompt) }, "Try again");
     return h(".pending", stateBadge(prompt.state), h("span.words", stateWords(prompt)), button);
   }
 

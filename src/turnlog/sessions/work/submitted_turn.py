@@ -218,7 +218,10 @@ class SubmittedTurn(Turn):
             if outcome != "completed":
                 pass_over_waiting_calls(self._recorder)
             reply = next((message.seq for message in self._own_messages() if message.role == "assistant"), None)
-        return partial(submissions.finish, self._db, row=self.row, outcome=outcome, reply=reply, error=error)
+        had_data = self._body.data is not None
+        return partial(
+            submissions.finish, self._db, row=self.row, outcome=outcome, reply=reply, error=error, had_data=had_data
+        )
 
     def _own_messages(self) -> list[Message]:
         """Return the messages that the history has gained since the submission started, newest first."""
