@@ -23,10 +23,11 @@ def api(store: turnlog.SessionStore) -> Iterator[httpx.Client]:
 # Not for the whole run: while Playwright is open, this thread counts as being inside an event loop.
 @pytest.fixture(scope="module")
 def browser() -> Iterator[Browser]:
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    # The headless shell opens a tab with a quarter of the work, as it has no toolbar to draw.
+    chromium = next(filter(None, map(shutil.which, ["chromium-headless-shell", "chromium", "chromium-browser"])), None)
     if chromium is None:
         missing = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        missing("the browser tests need Chromium on PATH: apt-get install chromium")
+        missing("the browser tests need Chromium on PATH: apt-get install chromium-headless-shell")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
 
