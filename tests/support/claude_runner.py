@@ -4,17 +4,20 @@ The SDK hands its whole environment to the CLI. So it runs in a child process, w
 """
 
 import asyncio
-import json
 import os
-import subprocess
-import sys
+import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
+import claude_agent_sdk as sdk
+
+import turnlog
+from turnlog.integrations.claude_agent_sdk import TurnlogSessionStore
+
+from .children import Child, tell
 from .model_server import ModelServer
 
-ROOT = Path(__file__).parents[2]
 _TURNED_OFF = [
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
     "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL",
@@ -35,7 +38,7 @@ class ClaudeServer(ModelServer):
 
 @contextmanager
 def runner(folder, url, server, *prompts, **options):
-    """Start a process that sends each prompt, and prints each result as a line of JSON. It has a new, empty home."""
+    """Start a process that sends each prompt, and tells each result. It has a new, empty home."""
     home, project = folder / f"home-{uuid4().hex}", folder / "project"
     (home / "config").mkdir(parents=True)
     project.mkdir(exist_ok=True)
@@ -46,33 +49,31 @@ def runner(folder, url, server, *prompts, **options):
         "HOME": str(home),
         "TMPDIR": str(home),
         "PATH": os.defpath,
-        "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT)]),
     }
-    command = [sys.executable, "-m", __name__, json.dumps([str(url), prompts, options])]
-    with subprocess.Popen(
-        command, cwd=project, env=environment, stdout=subprocess.PIPE, text=True, start_new_session=True
-    ) as process:
+
+    def work():
+        os.setsid()
+        os.chdir(project)
+        os.environ.clear()
+        os.environ.update(environment)
+        tempfile.tempdir = None
+        asyncio.run(_main(str(url), prompts, options))
+
+    with Child(work) as child:
         try:
-            yield process
+            yield child
         finally:
             with suppress(ProcessLookupError):
-                os.killpg(process.pid, 9)
+                os.killpg(child.pid, 9)
 
 
 def run(folder, url, server, *prompts, **options):
     """Run the prompts to their end, and return the result of each."""
-    with runner(folder, url, server, *prompts, **options) as process:
-        results = [json.loads(line) for line in process.stdout]
-        assert process.wait() == 0
-    return results
+    with runner(folder, url, server, *prompts, **options) as child:
+        return child.join()
 
 
 async def _main(url, prompts, options):
-    import claude_agent_sdk as sdk
-
-    import turnlog
-    from turnlog.integrations.claude_agent_sdk import TurnlogSessionStore
-
     use_query = options.pop("use_query", False)
 
     @sdk.tool("refund", options.pop("description", "Refund an order."), {"order": str})
@@ -87,8 +88,7 @@ async def _main(url, prompts, options):
         async for message in messages:
             assert not isinstance(message, sdk.MirrorErrorMessage), message
             if isinstance(message, sdk.ResultMessage):
-                result = {"text": message.result, "id": message.session_id, "usage": message.model_usage}
-                print(json.dumps(result), flush=True)
+                tell({"text": message.result, "id": message.session_id, "usage": message.model_usage})
 
     async with await turnlog.aopen(url) as store:
         sessions = TurnlogSessionStore(store, labels={"user": "ann"})
@@ -108,7 +108,3 @@ async def _main(url, prompts, options):
             for prompt in prompts:
                 await client.query(prompt)
                 await report(client.receive_response())
-
-
-if __name__ == "__main__":
-    asyncio.run(_main(*json.loads(sys.argv[1])))

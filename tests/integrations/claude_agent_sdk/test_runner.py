@@ -43,7 +43,7 @@ def test_a_runner_that_is_killed_in_a_tool_carries_on_elsewhere(url, tmp_path):
     with ClaudeServer(*answers) as server, turnlog.open(url) as store:
         with runner(tmp_path, url, server, "Refund both", session_id=SESSION) as process:
             while "stuck" not in refunds(tmp_path) or not store.search("Refunded"):
-                assert process.poll() is None
+                assert not process.has_ended()
                 time.sleep(0.1)
         assert (store.read(id).status, endings(store, id)) == ("interrupted", [])
         (result,) = run(tmp_path, url, server, "Carry on", resume=SESSION, use_query=True)
@@ -95,7 +95,7 @@ def test_only_the_unchanged_agent_passes_under_replay(path, tmp_path):
             Replay(view) as replay,
             runner(tmp_path, ":memory:", replay, *replay.prompts, **options | changes) as process,
         ):
-            return [json.loads(line)["text"] for line in process.stdout]
+            return [result["text"] for result in process.join()]
 
     options = {"system_prompt": "Be brief."}
     with ClaudeServer(Answer("Refunding.", calls=[refund("a")]), Answer("Done."), Answer("Bye.")) as server:
