@@ -347,3 +347,18 @@ def test_a_frameworks_recording_has_spans_and_leaves_the_callers_context_alone(s
     collected.watch(store)
     asyncio.run(main())
     assert [line.split()[0] for line in collected.tree()] == ["request", "invoke_agent", "chat", "execute_tool", "chat"]
+
+
+def test_a_reply_inside_the_callers_own_span_leaves_later_spans_under_the_turn(store, collected):
+    collected.watch(store)
+    with store.create() as session, session.turn("Hello") as turn:
+        turns = trace.get_current_span().get_span_context()
+        with turn.step() as step:
+            with collected.tracer.start_as_current_span("ask") as ask:
+                step.reply(content="Hi.", model="m")
+                assert trace.get_current_span() is ask
+            later = collected.tracer.start_span("later")
+            later.end()
+    assert ask.parent != turns
+    assert later.parent == turns
+    assert not trace.get_current_span().get_span_context().is_valid

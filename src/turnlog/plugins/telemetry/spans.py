@@ -51,13 +51,18 @@ class OpenSpan:
         if self._outer is not None and self.encloses_caller:
             context.attach(self._outer)
 
+    def step_aside(self) -> None:
+        """Make the span that was current before this one current again, wherever this one is or will be.
+
+        The caller may be inside a span of their own, whose end restores the context that `make_current` attached. So
+        that context is changed in place, which its own methods do not allow.
+        """
+        if self._inner is not None:
+            dict.update(self._inner, trace.set_span_in_context(trace.get_current_span(self._outer), context.Context()))
+
     @property
     def encloses_caller(self) -> bool:
         return self in _enclosing()
-
-    @property
-    def is_innermost(self) -> bool:
-        return context.get_current() is self._inner
 
     def trace_parent(self) -> TraceParent | None:
         """Return what another process needs to refer to this span, or None if no tracer is set up."""

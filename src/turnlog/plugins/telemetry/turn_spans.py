@@ -119,8 +119,7 @@ class TurnSpans:
         span, self._call = self._call, None
         if span is None:
             return
-        if span.is_innermost:  # What the step does next, such as running tools, is not part of the call.
-            span.give_back()
+        span.step_aside()  # What the step does next, such as running tools, is not part of the call.
         header, data = header_in_use(self._recorder), {} if event is None else event.data
         span.attributes |= attributes_of_call(data, header)
         span.attributes |= conventions.setting_attributes(header.get("settings") or {})
