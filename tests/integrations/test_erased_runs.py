@@ -7,7 +7,7 @@ from agents import Agent, RunConfig, Runner, function_tool
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 from pydantic_ai.conversation_store import ConversationConflict
 
 import turnlog
@@ -121,3 +121,25 @@ def test_a_run_of_pydantic_ai(url, store):
 
     asyncio.run(run())
     assert not store.list()
+
+
+@pytest.mark.parametrize(("is_async", "reuse"), [(False, None), (True, None), (False, "chat")])
+def test_an_update_of_a_graphs_state(url, store, is_async, reuse):
+    def route(state):  # An update runs this between its read and its write.
+        if state["messages"][-1].text == "Forget me":
+            erase(url, reuse=reuse)
+        return END
+
+    builder = StateGraph(MessagesState).add_node("answer", lambda state: {}).add_edge(START, "answer")
+    graph = builder.add_conditional_edges("answer", route).compile(checkpointer=TurnlogSaver(store, labels=ANN))
+
+    def update(text):
+        arguments = THREAD, {"messages": [("user", text)]}, "answer"
+        return asyncio.run(graph.aupdate_state(*arguments)) if is_async else graph.update_state(*arguments)
+
+    graph.invoke({"messages": [("user", "private")]}, THREAD)
+    with pytest.raises(ThreadConflict, match="was deleted"):
+        update("Forget me")
+    assert (stored(store), len(store.list())) == ({}, reuse is not None)
+    update("Again")
+    assert [message.text for message in store.read("chat").derive_messages()] == ["Again"]

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from langchain_core.runnables import RunnableConfig
 
 from ...log.errors import SessionNotFound, TurnlogError
+from ...log.header import SessionHeader
 from .access import ThreadAccess
 from .runs import Run
 from .thread import Record, Thread
@@ -20,6 +21,8 @@ T = TypeVar("T")
 
 read_as_latest: ContextVar[str | None] = ContextVar("read_as_latest", default=None)
 """The id that the last read of a latest checkpoint found. `update_state` reads and stores in one context."""
+thread_read: ContextVar[tuple[int, SessionHeader] | None] = ContextVar("thread_read", default=None)
+"""The `id` of the store and the header of the thread that the last read found. An update has no run to keep them."""
 
 
 class ThreadConflict(TurnlogError):
@@ -82,8 +85,21 @@ def write_for(run: Run, access: ThreadAccess, change: Callable[[ThreadWriter], T
         run.header = writer.thread.cache.source.header
         return change(writer)
 
+    return _write_to_same(run.header, access, noting_thread, wait)
+
+
+def write_update(config: RunnableConfig, access: ThreadAccess, change: Callable[[ThreadWriter], T], wait: float) -> T:
+    """Make a commit outside a run. Raise `ThreadConflict` if a graph makes it, and the thread that it read is gone."""
+    store, header = thread_read.get() or (None, None)
+    has_read = header is not None and (store, header.id) == (id(access.threads.store), access.id)
+    return _write_to_same(header if has_read and from_graph(config) else None, access, change, wait)
+
+
+def _write_to_same(
+    header: SessionHeader | None, access: ThreadAccess, change: Callable[[ThreadWriter], T], wait: float
+) -> T:
     try:
-        return access.write(noting_thread, wait, run.header)
+        return access.write(change, wait, header)
     except SessionNotFound:
         raise ThreadConflict(
             f"thread {access.id!r} was deleted while this run was under way, so this run's step was not stored. Invoke "

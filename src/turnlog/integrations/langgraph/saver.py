@@ -28,7 +28,7 @@ from ..callers import frames_of
 from ..fold_cache import Conversations, retry_while_busy
 from . import reading, saving
 from .access import ThreadAccess
-from .conflicts import pruned_meanwhile, read_as_latest
+from .conflicts import pruned_meanwhile, read_as_latest, thread_read
 from .early_writes import EarlyWrites, TaskWrites
 from .exporting import export_thread
 from .forks import cut_state
@@ -273,7 +273,8 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         return reading.next_version(current)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        saved = await twin(self.get_tuple)(config)
+        saved, read = await twin(lambda: (self.get_tuple(config), thread_read.get()))()
+        thread_read.set(read)
         if (run := run_of(config)) is not None:
             run.loops[config["configurable"].get("checkpoint_ns") or ""] = asyncio.get_running_loop()
         return _noted(config, saved)
@@ -322,6 +323,7 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
     def _get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         access, where = self._access(config), config["configurable"]
         with access.reading() as thread:
+            thread_read.set(None if thread is None else (id(self.store), thread.cache.source.header))
             run = join_run(access, config, thread.applied if thread else 0)
             if run is not None and thread is not None:
                 run.header = run.header or thread.cache.source.header

@@ -11,7 +11,7 @@ from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMet
 from ...log.errors import SessionBusy
 from . import reading, sub_agents
 from .access import ThreadAccess
-from .conflicts import ThreadConflict, check_ancestors, check_parent, from_graph, write_for
+from .conflicts import ThreadConflict, check_ancestors, check_parent, from_graph, write_for, write_update
 from .early_writes import EarlyWrites, TaskWrites
 from .items import Item
 from .runs import RUNTIME, Run, run_of
@@ -73,7 +73,7 @@ def put(access: ThreadAccess, early: EarlyWrites, run: Run | None, new: NewCheck
         return conversation
 
     try:
-        conversation = _write(access, run, store, wait)
+        conversation = _write(access, run, store, wait) if run else write_update(new.config, access, store, wait)
     except SessionBusy:  # An async caller tries again.
         for id, tasks in taken.items():
             for task in tasks:
@@ -111,8 +111,10 @@ def put_writes(access: ThreadAccess, early: EarlyWrites, config: RunnableConfig,
     ns, id = where.get("checkpoint_ns") or "", str(where["checkpoint_id"])
     if run is not None and not run.has_saved(id):  # The run has failed.
         _record_lost_replies(access, run)
-    elif run is not None or not from_graph(config) or _is_stored(access, ns, id):
+    elif run is not None:
         _write(access, run, partial(_store_writes, run, ns, id, [task]), wait)
+    elif not from_graph(config) or _is_stored(access, ns, id):
+        write_update(config, access, partial(_store_writes, None, ns, id, [task]), wait)
     else:
         early.add((access.id, ns, id), task)
         if _is_stored(access, ns, id):  # The checkpoint may have been stored meanwhile, without these writes.
