@@ -23,7 +23,11 @@ from turnlog.operations import verify
 TEST_PACKAGES = ["pytest-mock", "pytest-repeat", "syrupy", "redis", "pycryptodome", "psycopg-pool"]
 LEFT_OUT = ["*remote_graph*", "*postgres.py", "*tracing_interops.py", "*benchmark.py", "*_transcript.py"]
 """These files need a server, time the stock savers, or use `TranscriptChannel`, which `SqliteSaver` lacks too."""
-STOCK_FAILURES = {"test_imp_exception", "test_weather_subgraph", "test_counter_reset_after_supersteps_snapshot"}
+STOCK_FAILURES = (
+    "test_pregel_async.py::test_imp_exception",
+    "::test_weather_subgraph",
+    "::test_counter_reset_after_supersteps_snapshot",
+)
 """`SqliteSaver` fails these too. The second expects the `langchain` package to be absent, and the third an
 earlier checkpoint's snapshot in the latest, which `InMemorySaver` gives because it stores values by version."""
 SAVER_INTERNALS = re.compile(r"[( ]\w*Saver\):|Saver\.|\.(storage|blobs|writes)\b")
@@ -78,7 +82,8 @@ def uses_our_saver(item):
 
 
 def pytest_collection_modifyitems(items):
-    items[:] = [item for item in items if uses_our_saver(item) and item.originalname not in STOCK_FAILURES]
+    passable = [item for item in items if not item.nodeid.partition("[")[0].endswith(STOCK_FAILURES)]
+    items[:] = filter(uses_our_saver, passable)
 
 
 @pytest.fixture(autouse=True)
