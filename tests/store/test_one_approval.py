@@ -72,3 +72,41 @@ def test_a_copy_holds_an_approval_until_it_is_released_or_given_again(store, tmp
         release_held_work(backup)
         assert approved_in(backup, "released") == (REFUND,)
     assert approved_in(store, "held") == (REFUND,)
+
+
+@pytest.mark.parametrize("way", ["copy", "released copy", "seed"])
+def test_an_approval_that_was_rewound_away_comes_back_only_where_it_was_given(store, tmp_path, way):
+    store.decide("s", waiting(store), approve=True)
+    with store.resume("s") as session:
+        approved_at = session.seq
+        session.rewind(before=0)
+
+    def after_going_back(opened):
+        with opened.resume("s") as session:
+            session.rewind(before=approved_at)
+            return session.pending_calls, session.approved_calls
+
+    with turnlog.open(tmp_path / "other.db") as other:
+        if way == "seed":
+            other.create("s", seed=store.read("s").events).close()
+        else:
+            copy(store, other)
+        if way == "released copy":
+            release_held_work(other)
+        assert after_going_back(other) == ((REFUND,), (REFUND,) if way == "released copy" else ())
+    assert after_going_back(store) == ((REFUND,), (REFUND,))
+
+
+def test_a_copy_holds_an_approval_without_the_sessions_head(store, tmp_path):
+    key = waiting(store)
+    store.decide("s", key, approve=True)
+    with store._db.writing() as tx:
+        tx.execute("UPDATE logs SET head = NULL")
+    with turnlog.open(tmp_path / "first.db") as first, turnlog.open(tmp_path / "second.db") as second:
+        for source, backup in ((store, first), (first, second)):
+            copy(source, backup)
+            with backup.resume("s") as session:
+                assert (session.pending_calls, session.approved_calls) == ((REFUND,), ())
+            assert backup.decide("s", key, approve=True)
+            with backup.resume("s") as session:
+                assert session.approved_calls == (REFUND,)

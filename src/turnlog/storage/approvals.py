@@ -3,16 +3,14 @@
 A waiting call is in its log's head. A decision is an inbox entry until the commit that logs it, which also puts it in
 the head. So whoever reads both at one moment sees every decision, and the lock on the log's row lets only one win.
 
-Three more facts about a call are kept as *flags*, which are inbox rows with a key and no body. That is what a delivered
+A few more facts about calls are kept as *flags*, which are inbox rows with a key and no body. That is what a delivered
 entry leaves behind, so release 0.1.0 passes over them, and they need no upgrade.
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from ..log.call_events import after_decisions
 from ..log.open_calls import OpenCall
-from ..log.open_state import OpenState
 from . import inbox
 from .clock import NOW_MS
 from .database import Database, Transaction
@@ -20,6 +18,8 @@ from .logs import SUSPENDED, UNFINISHED, LogRow, tag_of
 
 DECIDED = "tool/decided"
 _HAS_FLAG = "SELECT 1 FROM inbox WHERE log = ? AND key = ?"
+_DROP_FLAG = "DELETE FROM inbox WHERE log = ? AND key = ?"
+_HELD_FLAG = tag_of("held", "approvals")
 _COLUMNS = ", ".join(f"l.{column}" for column in LogRow._fields)
 
 
@@ -74,17 +74,32 @@ def is_shared_with_fork(db: Database, log: int, key: str) -> bool:
     return bool(db.query(_HAS_FLAG, (log, tag_of("shared", key))))
 
 
-def hold_approved(tx: Transaction, log: int, open_state: OpenState) -> None:
-    """Flag each approved call of a log that has just been copied, since the original may yet run it."""
-    for call in after_decisions(open_state, waiting_decisions(tx, log)).approved:
-        # A number below zero leaves `mail` as the original's, by which a later copy sees that nothing has changed.
-        sql = "INSERT INTO inbox (log, number, key) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-        tx.execute(sql, (log, -1 - _deferred_at(call), _held_flag(call)))
+def note_approval(tx: Transaction, log: int, key: str) -> None:
+    """Flag that the call with this key, in a locked log, has just been approved. An earlier such flag is replaced."""
+    flag = tag_of("approved", key)
+    tx.execute(_DROP_FLAG, (log, flag))
+    _set_flag(tx, log, flag)
 
 
-def is_held(db: Database, log: int, call: OpenCall) -> bool:
-    """Return whether a call's approval came with a copy, and has not been released."""
-    return bool(db.query(_HAS_FLAG, (log, _held_flag(call))))
+def hold(tx: Transaction, log: int, mail: int) -> None:
+    """Hold every approval that a log has had so far. It has just been copied, and the original may yet run them."""
+    tx.execute(_DROP_FLAG, (log, _HELD_FLAG))
+    # A number below zero leaves `mail` as the original's, by which a later copy sees that nothing has changed.
+    tx.execute("INSERT INTO inbox (log, number, key) VALUES (?, ?, ?)", (log, -1 - mail, _HELD_FLAG))
+
+
+def origin_of_approval(db: Database, log: int, key: str) -> Literal["here", "copy", "elsewhere"]:
+    """Return where the approval of the call with this key comes from.
+
+    It is "here" if `decide` gave it to this log, and "copy" if it came with a copy that has not been released.
+    Otherwise it was among the events of a seed or an import, or was appended by hand.
+    """
+    # The later of the two flags counts. Without its sign, the number of a hold says when it was made.
+    sql = "SELECT number FROM inbox WHERE log = ? AND key IN (?, ?) ORDER BY abs(number) DESC LIMIT 1"
+    latest = db.query(sql, (log, _HELD_FLAG, tag_of("approved", key)))
+    if not latest:
+        return "elsewhere"
+    return "copy" if latest[0][0] < 0 else "here"
 
 
 def release_held(tx: Transaction) -> None:
@@ -92,17 +107,9 @@ def release_held(tx: Transaction) -> None:
     tx.execute("DELETE FROM inbox WHERE number < 0")
 
 
-def _held_flag(call: OpenCall) -> bytes:
-    return tag_of("held", str(_deferred_at(call)))
-
-
-def _deferred_at(call: OpenCall) -> int:
-    assert call.deferral is not None
-    return call.deferral.seq
-
-
 def _closed_flag(row: LogRow, call: OpenCall) -> bytes:
-    return tag_of("closed", str(row.epoch), str(_deferred_at(call)))
+    assert call.deferral is not None
+    return tag_of("closed", str(row.epoch), str(call.deferral.seq))
 
 
 def _set_flag(tx: Transaction, log: int, flag: bytes) -> None:

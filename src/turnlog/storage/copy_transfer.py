@@ -16,7 +16,7 @@ from .database import Transaction
 from .encoding.segments import OpenSegment, Segment
 from .encryption.database import decrypt_text, encrypt, encrypt_text
 from .encryption.values import decrypt, found_at
-from .logs import COLUMNS, IDLE, LogRow, header_at, unpack_head
+from .logs import COLUMNS, IDLE, LogRow, header_at
 from .segment_table import delete_segment, holding, insert_segment, query_in
 from .store_scans import IN_USE
 from .submissions import SubmissionRow
@@ -135,8 +135,9 @@ class Transfer:
         if row.mail and self._source.is_upgraded:
             self._small_tables(_SMALL_VERSION_2_TABLES)
             self._submissions()
-        if row.state != IDLE and (unpacked := unpack_head(row.head)) is not None:
-            approvals.hold_approved(self._dest, self._ours, unpacked.open_state)
+        # Only a store of version 2 has decisions. An idle log may have one too, which a rewind could bring back.
+        if self._source.is_upgraded and (row.mail or row.state != IDLE):
+            approvals.hold(self._dest, self._ours, row.mail)
 
     def events(self, start: int, stop: int) -> None:
         """Copy the segments, marks and blobs of the log's own events, which are those from `start` up to `stop`."""

@@ -18,7 +18,7 @@ from ..log.open_state import OpenState
 from ..sessions.ownership.group_commit import has_more_than_chunks
 from ..sessions.ownership.live_sessions import LiveSessions
 from ..sessions.read.calls import still_waiting, with_keys
-from ..sessions.read.pages import MAX_PAGE
+from ..sessions.read.pages import MAX_PAGE, cursor_numbers
 from ..sessions.read.prefix import Prefix
 from ..storage import approvals, inbox, logs, submissions
 from ..storage.approvals import Verdicts
@@ -29,7 +29,7 @@ from ..storage.upgrade import upgrade
 
 logger = logging.getLogger("turnlog")
 
-_Position = tuple[int, int, int, int]
+_Position = tuple[int, ...]
 """A session's `touched` and `log`, and a call's `seq` and `index`. Together they order the queue."""
 
 
@@ -70,7 +70,7 @@ class ApprovalList(Sequence[Approval]):
 def list_approvals(live_sessions: LiveSessions, tags: list[bytes], limit: int, cursor: str | None) -> ApprovalList:
     """Return the page after `cursor` of the undecided calls in the sessions that have every one of `tags`."""
     check_range("limit", limit, 1, MAX_PAGE)
-    after = (-1, -1, -1, -1) if cursor is None else _position(cursor)
+    after = (-1, -1, -1, -1) if cursor is None else tuple(cursor_numbers(cursor, 4))
     db = live_sessions.settle(has_more_than_chunks)
     found = list(islice(_queue(db, tags, after, batch=max(limit + 2, 50)), limit + 1))
     next_cursor = ".".join(map(str, found[limit - 1][0])) if len(found) > limit else None
@@ -122,6 +122,8 @@ def decide(
                 return False
             address = {"callId": call.id, "callSeq": call.seq, "callIndex": call.index}
             inbox.post(tx, row, inbox.SentEvent(approvals.DECIDED, decision | address), None)
+            if approve:
+                approvals.note_approval(tx, row.log, key)
             submissions.wake(db, tx, row.log)
             return True
 
@@ -151,7 +153,7 @@ def _checked_decision(key: str, approve: bool, arguments: str | None, by: str | 
 
 def _queue(db: Database, tags: list[bytes], after: _Position, batch: int) -> Iterator[tuple[_Position, Approval]]:
     """Yield the undecided calls that come after `after`, in order, reading `batch` sessions at a time."""
-    start = after[:2]
+    start = after[0], after[1]
     while True:
         found = approvals.open_logs(db, tags, start, batch)
         for row, verdicts in found:
@@ -194,11 +196,3 @@ def _approval(stored: StoredLog, call: OpenCall) -> Approval:
     assert deferral is not None
     assert key is not None
     return Approval(stored.header.id, key, call.call, deferral.note, deferral.since, deferral.expires_at)
-
-
-def _position(cursor: object) -> _Position:
-    parts = cursor.split(".") if isinstance(cursor, str) else []
-    if len(parts) != 4 or not all(part.isdecimal() and len(part) <= 18 for part in parts):
-        raise InvalidInput(f"{cursor!r:.60} is not a cursor. Pass the next_cursor of the page of approvals before.")
-    touched, log, seq, index = map(int, parts)
-    return touched, log, seq, index

@@ -26,7 +26,7 @@ def check_rows(rows: LogSnapshot, header: SessionHeader) -> Iterator[Finding]:
             yield Finding("damage", "events", "a segment overlaps another or lies outside the log", (start, stop - 1))
         expected_start = stop
     for number, body in rows.inbox_entries:
-        if number < 0 and body is None:  # It flags an approval that came with a copy.
+        if number < 0 and body is None:  # It holds the approvals that came with a copy.
             continue
         if not 0 < number <= row.mail or (body is not None and not is_sound(body)):
             yield Finding("damage", "inbox", f"inbox entry {number} cannot be delivered")

@@ -1,6 +1,7 @@
 """Bringing back the calls that waited for approval at the point to which a session is rewound.
 
-A call comes back with any decision that it has had. One that has started since then never comes back.
+A call comes back with any decision that it has had, except an approval that another log or store may also act on.
+One that has started since then never comes back.
 """
 
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from ...log.events import Event, Selection
 from ...log.messages import Message, as_replacement
 from ...log.open_calls import OpenCall
 from ...log.open_state import OPEN_STATE_EVENTS, OpenState
+from ...storage.approvals import origin_of_approval
 from ..read.calls import key_of
 from ..write.recorder import Recorder
 from .decisions import log_decisions
@@ -97,6 +99,9 @@ def _restorable(recorder: Recorder, before: int) -> list[tuple[OpenCall, Data | 
         if not waited:
             return []
     restorable = own - {key_of(stored, call) for call in open_state.calls}
+    for key in restorable & waited.keys() & decisions.keys():
+        if decisions[key]["approve"] and origin_of_approval(stored.db, stored.row.log, key) != "here":
+            del decisions[key]
     return [(replace(call, logged_key=key), decisions.get(key)) for key, call in waited.items() if key in restorable]
 
 

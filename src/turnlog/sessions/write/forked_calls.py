@@ -66,9 +66,11 @@ def drop_approvals(buffer: WriteBuffer, time: int) -> None:
 
 def drop_held_approvals(buffer: WriteBuffer) -> None:
     """Make each call whose approval came with a copy of the store wait for a decision again."""
+    stored = buffer.stored
     for call in buffer.open_state.approved:
-        if approvals.is_held(buffer.stored.db, buffer.stored.row.log, call):
-            _defer_again(buffer, call, key_of(buffer.stored, call), now_ms())
+        key = key_of(stored, call)
+        if approvals.origin_of_approval(stored.db, stored.row.log, key) == "copy":
+            _defer_again(buffer, call, key, now_ms())
 
 
 def _defer_again(buffer: WriteBuffer, call: OpenCall, key: str, time: int) -> None:
