@@ -110,8 +110,9 @@ def _viewers(
 ) -> dict[tuple[int, int], str]:
     """Return, for each (log, seq), the id of the oldest session that has the event and matches. Some have none."""
     current_stage = CURRENT_STAGE if has_queue else "NULL"
+    name_column = "NULL" if is_encrypted(db) else "l.name"
     words = {
-        "columns": f"l.name, l.header, l.log, l.base, l.base_count, l.state, l.owner, {current_stage}",
+        "columns": f"{name_column}, l.header, l.log, l.base, l.base_count, l.state, l.owner, {current_stage}",
         "matches": f"l.name IS NOT NULL AND {has_tags(wanted.tags, 'l.log')}",
     }
     viewers: dict[tuple[int, int], str] = {}

@@ -34,12 +34,14 @@ def segment_of(store: Database | Transaction, log: int, columns: Sequence[Any], 
     """Return the segment in a row of `start`, `stop` and `parts`, which was read from `log`."""
     if not is_encrypted(store):
         return Segment._make(columns)
-    start, stop, *stored = columns
-    found = [
-        found_at(part or DAMAGED, name, log, start, stop) if name in parts else None
-        for name, part in zip(_NAMES, stored, strict=True)
-    ]
-    return Segment(start, stop, *found)
+    start, stop, others, messages, chunks = columns
+    return Segment(
+        start,
+        stop,
+        found_at(others or DAMAGED, "others", log, start, stop) if "others" in parts else None,
+        found_at(messages or DAMAGED, "messages", log, start, stop) if "messages" in parts else None,
+        found_at(chunks or DAMAGED, "chunks", log, start, stop) if "chunks" in parts else None,
+    )
 
 
 def segments_in(tx: Transaction, answer: Result, log: int, parts: str = ALL_PARTS) -> list[Segment]:

@@ -10,6 +10,7 @@ import msgspec
 from ..log.errors import CorruptLog
 from ..log.values import to_json
 from . import inbox, logs
+from .batched import all_rows, for_values
 from .database import Database, Transaction
 from .encoding.codec import pack, unpack
 from .encryption.database import encrypt
@@ -30,8 +31,8 @@ def load_packed(db: Database, tx: Transaction, wanted: Sequence[int]) -> dict[in
     """Return the packed tags of those of the `wanted` logs that have any."""
     if not wanted or not has_table(db, "tag_names", query_in(tx)):
         return {}
-    results = {log: tx.execute("SELECT body FROM tag_names WHERE log = ?", (log,)) for log in wanted}
-    return {log: found_at(body, "tag_names", log) for log, result in results.items() for (body,) in result.fetchall()}
+    rows = all_rows(for_values(tx, "SELECT log, body FROM tag_names WHERE log IN ({rows})", wanted))
+    return {log: found_at(body, "tag_names", log) for log, body in rows}
 
 
 def unpack_names(body: bytes | None) -> tuple[str, ...]:

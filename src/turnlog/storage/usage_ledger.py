@@ -16,12 +16,13 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 
+from .batched import all_rows, for_rows, for_values
 from .database import Transaction
 from .encoding.codec import pack, unpack
 from .encryption.database import encrypt, keyed_hash
 from .encryption.values import found_at
 from .logs import tag_of
-from .usage_tables import AMOUNTS, all_rows, for_rows, for_values
+from .usage_tables import AMOUNTS
 
 K = TypeVar("K")
 Amounts: TypeAlias = tuple[int, ...]

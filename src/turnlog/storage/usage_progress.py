@@ -7,12 +7,12 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from .batched import all_rows, for_rows, for_values
 from .database import Database, Transaction
 from .encoding.segments import Segment
 from .logs import LogRow
 from .segment_table import NO_CHUNKS, segment_of
 from .store_scans import IN_USE
-from .usage_tables import all_rows, for_rows, for_values
 
 _SEGMENTS_PER_QUERY = 128
 _COLUMNS = ", ".join(f"logs.{column}" for column in LogRow._fields)

@@ -3,11 +3,8 @@
 They are made when they are first needed. From then on, `usage_due` lists each log that changes (see `due_logs.py`).
 """
 
-from collections.abc import Iterable, Sequence
-from typing import Any
-
 from . import due_logs, schema
-from .database import Database, Result, Transaction
+from .database import Database, Transaction
 from .segment_table import query_in
 
 _TABLES = """
@@ -29,8 +26,6 @@ CREATE TABLE IF NOT EXISTS usage_kinds (kind BIGINT PRIMARY KEY, model {bytes} N
 """
 AMOUNTS = ("input", "output", "cache_read", "cache_write", "reasoning", "cache_write_1h", "unreported", "calls")
 """The columns that are summed. All but the last are in the order of the fields of `Tokens`."""
-
-_ROWS_PER_STATEMENT = 250
 
 
 def is_set_up(db: Database) -> bool:
@@ -57,22 +52,3 @@ def set_up(db: Database) -> None:
 def lock(tx: Transaction) -> None:
     """Become the only writer of the totals. Do this before locking any log's row, since a deletion needs both."""
     tx.exclude("usage")
-
-
-def for_rows(tx: Transaction, sql: str, rows: Iterable[Sequence[Any]]) -> list[Result]:
-    """Run a statement in which `{rows}` stands for a list of rows, as many times as it takes to pass them all."""
-    rows, results = list(rows), []
-    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
-        some = rows[start : start + _ROWS_PER_STATEMENT]
-        marks = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
-        results.append(tx.execute(sql.format(rows=marks), [value for row in some for value in row]))
-    return results
-
-
-def for_values(tx: Transaction, sql: str, values: Iterable[Any]) -> list[Result]:
-    """Do as `for_rows` does, for a statement with `IN ({rows})`."""
-    return for_rows(tx, sql, [(value,) for value in values])
-
-
-def all_rows(results: list[Result]) -> list[Any]:
-    return [row for result in results for row in result.fetchall()]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ..log.errors import CorruptLog
 from . import inbox
+from .batched import all_rows, for_values
 from .database import Transaction
 from .encryption.values import found_at
 from .logs import LogRow, tag_of
@@ -29,14 +30,13 @@ def drop(tx: Transaction, log: int) -> None:
 
 def load(tx: Transaction, wanted: Sequence[int]) -> dict[int, str]:
     """Return the waiting title of each of the `wanted` logs that has one."""
-    sql = "SELECT number, body FROM inbox WHERE log = ? AND key = ? AND body IS NOT NULL"
+    sql = "SELECT log, number, body FROM inbox WHERE log IN ({rows}) AND key = ? AND body IS NOT NULL"
     titles = {}
-    for log, result in [(log, tx.execute(sql, (log, _KEY))) for log in wanted]:
-        for number, body in result.fetchall():
-            try:
-                sent = inbox.unpack_body(found_at(body, "inbox", log, number))
-            except CorruptLog:  # The owner skips it too.
-                continue
-            if isinstance(sent, inbox.SentEvent):
-                titles[log] = sent.data["title"]
+    for log, number, body in all_rows(for_values(tx, sql, wanted, _KEY)):
+        try:
+            sent = inbox.unpack_body(found_at(body, "inbox", log, number))
+        except CorruptLog:  # The owner skips it too.
+            continue
+        if isinstance(sent, inbox.SentEvent):
+            titles[log] = sent.data["title"]
     return titles

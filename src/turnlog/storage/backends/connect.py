@@ -29,7 +29,7 @@ def connect(url: str | os.PathLike[str], *, create: bool, timeout: float, key: K
     backend = _backend(url, on_create, create=create, timeout=timeout)
     try:
         if secret is not None:
-            return keys.unlock(backend, secret)
+            return keys.unlock(backend, backend.version, secret)
         if backend.version > FIRST_VERSION:
             keys.refuse_encrypted(backend)
         return backend

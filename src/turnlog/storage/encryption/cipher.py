@@ -3,10 +3,11 @@
 import os
 import struct
 import sys
+import threading
 import time
 from array import array
 from collections.abc import Callable, Collection
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import msgspec
 from cryptography.exceptions import InvalidTag
@@ -28,6 +29,7 @@ class Cipher:
         self.data_key = data_key
         self._siv = AESSIV(self._derive(b"comparable", 64))
         self._of_hour = lru_cache(_REMEMBERED)(lambda hour: AESGCM(self._derive(b"hour %d" % hour)))
+        self._of_thread = threading.local()
         # The same few ids and hashes pass through most statements.
         self._encrypt_short = lru_cache(_REMEMBERED)(self._encrypt_comparable)
         self._decrypt_short = lru_cache(_REMEMBERED)(self._decrypt_comparable)
@@ -61,7 +63,7 @@ class Cipher:
 
     def read(self, stored: bytes) -> bytes:
         """Return what a query yields for a stored value: `Decrypted` if it is comparable, or else `Ciphertext`."""
-        if stored.startswith(COMPARABLE):
+        if stored[:1] == COMPARABLE:
             decrypt = self._decrypt_comparable if len(stored) > _LONGEST_REMEMBERED else self._decrypt_short
             if (value := decrypt(stored)) is not None:
                 return value
@@ -73,12 +75,16 @@ class Cipher:
         """Map 32-bit numbers to others in a way that only the key can repeat: to the start of one AES block each."""
         blocks = array("I", bytes(16 * len(numbers)))
         blocks[::4] = _little_endian(array("I", list(numbers)))
-        encrypted = array("I", self._block_cipher.encryptor().update(blocks.tobytes()))
+        encrypted = array("I", self._block_encryptor().update(blocks.tobytes()))
         return _little_endian(encrypted[::4]).tolist()
 
-    @cached_property
-    def _block_cipher(self) -> "ciphers.Cipher[ciphers.modes.ECB]":
-        return ciphers.Cipher(ciphers.algorithms.AES(self._derive(b"search")), ciphers.modes.ECB())
+    def _block_encryptor(self) -> ciphers.CipherContext:
+        """Return this thread's encryptor of whole blocks. It keeps nothing between calls, and is slow to make."""
+        if not hasattr(self._of_thread, "encryptor"):
+            key = ciphers.algorithms.AES(self._derive(b"search"))
+            self._of_thread.encryptor = ciphers.Cipher(key, ciphers.modes.ECB()).encryptor()
+        encryptor: ciphers.CipherContext = self._of_thread.encryptor
+        return encryptor
 
     def _derive(self, purpose: bytes, length: int = 32) -> bytes:
         return HKDFExpand(hashes.SHA256(), length, b"turnlog " + purpose).derive(self.data_key)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _TEXT = "encrypted:"
 """Encrypted text is this, followed by the ciphertext in hexadecimal."""
+_VISIBLE = frozenset([int, str, type(None)])
 
 
 class _Encrypting:
@@ -32,11 +33,11 @@ class _Encrypting:
     dialect: str
 
     def _parameters(self, parameters: Sequence[Any]) -> list[Any]:
-        return [self._stored(value) if isinstance(value, bytes) else value for value in parameters]
+        return [value if type(value) in _VISIBLE else self._stored(value) for value in parameters]
 
     def _stored(self, value: bytes) -> bytes:
         if type(value) is not Ciphertext:
-            return self.cipher.encrypt_comparable(value)
+            return self.cipher.encrypt_comparable(value) if isinstance(value, bytes) else value
         assert value.cipher is self.cipher, "a value of another store must be decrypted first"
         return bytes(value)
 
@@ -122,7 +123,7 @@ class _EncryptedResult:
 
 def _rows(cipher: "Cipher", rows: list[Any]) -> list[Any]:
     read = cipher.read
-    return [tuple([read(value) if type(value) is bytes else value for value in row]) for row in rows]
+    return rows and [tuple([read(value) if type(value) is bytes else value for value in row]) for row in rows]
 
 
 def is_encrypted(store: Database | Transaction) -> bool:

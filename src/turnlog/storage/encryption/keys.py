@@ -12,6 +12,7 @@ import msgspec
 from ...log.errors import CorruptLog, EncryptionKeyError, InvalidState, StorageError, UnsupportedFormat
 from ..database import Database, Transaction
 from ..encoding.codec import pack, unpack
+from ..schema import FIRST_VERSION
 from ..upgrade import add_version_2, is_upgraded
 from .database import EncryptedDatabase
 from .secret import VARIABLE, Secret
@@ -48,12 +49,12 @@ def refuse_encrypted(db: Database) -> None:
         )
 
 
-def unlock(db: Database, secret: Secret) -> EncryptedDatabase:
-    """Return the decrypted view of a backend. Raise `EncryptionKeyError` unless `secret` is its key."""
+def unlock(db: Database, version: int, secret: Secret) -> EncryptedDatabase:
+    """Return the decrypted view of a backend that was opened at this format version, if `secret` is its key."""
     from .cipher import Cipher
     from .wrapping import WrappedKey, unwrap
 
-    stored = _load(db) if is_upgraded(db) else None
+    stored = _load(db) if version > FIRST_VERSION or is_upgraded(db) else None
     if stored is None:
         raise EncryptionKeyError(
             f"the store at {db.name} is not encrypted, but a key was given. Leave out encryption_key= and unset "
