@@ -2,6 +2,8 @@
 
 from ..log.errors import InvalidInput
 from ..runtime.sync_async import run
+from ..sessions.ownership.going_live import resuming
+from ..sessions.ownership.taking import Wanted
 from ..sessions.read.views import SessionView
 from ..store.store import live_sessions_of
 from . import wire
@@ -17,7 +19,7 @@ def switch(call: Call, given: wire.Switch) -> wire.Switched:
     """Go back to the branch that starts with the message `seq`, as it last stood. Nobody may have the session open."""
     view = call.view()
     _branches(call, view, given.seq)  # Resuming repairs a session, which a request that is refused must not do.
-    with run(live_sessions_of(call.store).resuming(view.id, same_log(view))) as session:
+    with run(resuming(live_sessions_of(call.store), Wanted(view.id, None, same_log(view)))) as session:
         return wire.Switched(session.switch(given.seq) is not None)
 
 

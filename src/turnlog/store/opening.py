@@ -15,8 +15,10 @@ from ..log.event_types import SessionTitle
 from ..log.events import now_ms
 from ..log.header import SessionHeader, checked_labels, new_header
 from ..runtime.sync_async import Steps
-from ..sessions.ownership.acquisition import Wanted
+from ..sessions.ownership import going_live
+from ..sessions.ownership.acquisition import acquiring
 from ..sessions.ownership.live_sessions import LiveSessions
+from ..sessions.ownership.taking import Wanted
 from ..sessions.read.prefix import Prefix
 from ..sessions.read.views import Reader, SessionView, stored_log_of
 from ..sessions.session import Session, recorder_of
@@ -48,16 +50,18 @@ def creating(
             events, inherited = sized, len(sized)
         header = _header(_id_or_new(id), cwd, parent, labels, created_at, inherited)
         header = _with_parents_labels(live_sessions, header)
-        return live_sessions.create(header, events, dated=created_at is not None)
+        return going_live.create(live_sessions, header, events, dated=created_at is not None)
 
-    return live_sessions.acquiring(create)
+    return acquiring(live_sessions, create)
 
 
 def resuming(
     live_sessions: LiveSessions, id: str, wait: float, expect_seq: int | None, labels: Labels | None
 ) -> Steps[Session]:
     """Resume a session, unless it has another value for one of `labels`."""
-    return live_sessions.resuming(id, label_check(labels), wait=checked_seconds("wait", wait), expect_seq=expect_seq)
+    return going_live.resuming(
+        live_sessions, Wanted(id, expect_seq, label_check(labels)), checked_seconds("wait", wait)
+    )
 
 
 def opener(
@@ -75,11 +79,13 @@ def opener(
 
     def resume_or_create() -> Session:
         new = _with_parents_labels(live_sessions, header)
-        return live_sessions.resume_or_create(new, expect_seq, logs.labelled(new.labels), dated=created_at is not None)
+        return going_live.resume_or_create(
+            live_sessions, new, expect_seq, logs.labelled(new.labels), dated=created_at is not None
+        )
 
     # A parent's labels have to be read first.
     wanted = Wanted(header.id, expect_seq, logs.labelled(header.labels)) if parent is None else None
-    return partial(live_sessions.acquiring, resume_or_create, checked_seconds("wait", wait), wanted=wanted)
+    return partial(acquiring, live_sessions, resume_or_create, checked_seconds("wait", wait), wanted=wanted)
 
 
 def forking(
@@ -91,7 +97,7 @@ def forking(
     keep_pending: bool,
 ) -> Steps[Session]:
     """Create a session that shares the events of `source` through seq `at`."""
-    return live_sessions.acquiring(partial(_fork, live_sessions, source, at, id, labels, keep_pending), preload=False)
+    return acquiring(live_sessions, partial(_fork, live_sessions, source, at, id, labels, keep_pending), preload=False)
 
 
 def read(live_sessions: LiveSessions, id: str, at: int | None, labels: Labels | None) -> SessionView:
@@ -143,7 +149,7 @@ def _fork(
     if isinstance(source, Session) and source.incarnation == stored.incarnation:
         cached = recorder_of(source).history.export(parent.count)
     title = _waiting_title(stored) if parent.count == stored.row.count else None
-    fork = live_sessions.create(header, parent=parent, cached=cached, keep_pending=keep_pending)
+    fork = going_live.create(live_sessions, header, parent=parent, cached=cached, keep_pending=keep_pending)
     if title is not None:
         fork.append(SessionTitle(title))
     return fork

@@ -63,10 +63,10 @@ def test_what_is_remembered_is_bounded_in_number_and_in_bytes(store, monkeypatch
     for _ in range(10):
         with store.create() as session:
             fill(session)
-    assert len(store._live_sessions._history_cache._entries) == 8
+    assert len(store._live_sessions.history_cache._entries) == 8
     monkeypatch.setattr(history_cache, "_MOST_BYTES", 200_000)
     for _ in range(4):
         with store.create() as session:
             session.user([png(padding=bytes(40_000))])
             fill(session)
-    assert len(store._live_sessions._history_cache._entries) == 2
+    assert len(store._live_sessions.history_cache._entries) == 2

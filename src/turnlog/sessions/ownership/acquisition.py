@@ -4,34 +4,31 @@ Once a try has started it never waits for the event loop, so a loop that is bloc
 """
 
 import contextvars
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from ...runtime.sync_async import Done, Outcome, Wait, finish_together, run_in_pool
+from ...log.errors import SessionBusy
+from ...runtime.sync_async import Done, Outcome, Pause, Preload, Steps, Wait, finish_together, run_in_pool
 from ...storage import checkpoints, logs
 from ...storage.openings import Opened
-from ..session import Session
+from ..session import Session, recorder_of
+from ..turns.scope import unless_raising
 from ..write.recorder import Recorder
 from ..write.write_behind import Written
+from .taking import Wanted
 
 if TYPE_CHECKING:
     from .live_sessions import LiveSessions
 
 
-class Wanted(NamedTuple):
-    """A stored session to take, and what it must be like."""
-
-    id: str
-    expect_seq: int | None
-    check: logs.Check
-
-
 class Acquisition:
-    """What has happened so far in one call of `LiveSessions.acquiring`."""
+    """What has happened so far in one call of `acquiring`."""
 
     was_busy = False
+    """Whether a try has found the session busy. Later tries send no claim, which would cost a commit each."""
     claimed: Written | None = None
     """What came of a claim that was written before the try began, until the try has used it."""
     recorder: Recorder | None = None
@@ -49,7 +46,43 @@ class Acquisition:
 current: contextvars.ContextVar[Acquisition] = contextvars.ContextVar("acquisition")
 
 
-class Try(Wait):
+def acquiring(
+    live_sessions: "LiveSessions",
+    open: Callable[[], Session],
+    wait: float = 0,
+    *,
+    preload: bool = True,
+    wanted: Wanted | None = None,
+) -> Steps[Session]:
+    """Call `open` to get a session, and retry for `wait` seconds while the session has another owner.
+
+    A caller that is cancelled or interrupted is left owning nothing. With `preload`, an async caller also has the
+    history read off its event loop. Pass `wanted` if the first thing that `open` does is to resume that session.
+    """
+    acquisition = Acquisition()
+    session: Session | None = None
+    deadline, pause = time.monotonic() + wait, 0.002
+    try:
+        while session is None:
+            try:
+                session = yield _Try(live_sessions, acquisition, open, wanted)
+            except SessionBusy:
+                if time.monotonic() >= deadline:
+                    raise
+                acquisition.was_busy = True
+                yield Pause(min(pause, max(0.0, deadline - time.monotonic())))
+                pause = min(pause * 1.5, 0.05)
+        history = recorder_of(session).history
+        if preload and not history.loaded:
+            yield Preload(history.catch_up)
+    except BaseException as error:
+        if acquisition.recorder is not None:
+            yield from unless_raising(acquisition.recorder.closing(), error)
+        raise
+    return session
+
+
+class _Try(Wait):
     """The wait for one try. For an async caller who resumes a session, the committer's thread writes the claim.
 
     If nothing slow is left, that thread finishes the try as well, so any number of them can share a transaction.
@@ -71,7 +104,8 @@ class Try(Wait):
         def then(written: Written) -> Outcome | None:
             return context.run(self._after_claim, done, written)
 
-        if self._wanted is None or not self._live_sessions.claim_ahead(self._wanted, self._acquisition, then):
+        wanted, acquisition = self._wanted, self._acquisition
+        if wanted is None or acquisition.was_busy or not self._live_sessions.claim_ahead(wanted, acquisition, then):
             super().start(done)
 
     def _after_claim(self, done: Done, written: Written) -> Outcome | None:

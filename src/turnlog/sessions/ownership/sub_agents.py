@@ -13,6 +13,8 @@ from ...storage import logs
 from ...storage.upgrade import upgrade
 from ..session import Session, recorder_of
 from ..turns.turn_state import TurnState
+from . import going_live
+from .acquisition import acquiring
 from .lazy_session import LazySession
 
 if TYPE_CHECKING:
@@ -40,12 +42,12 @@ class SubAgents:
 
         def resume_or_create() -> Session:
             upgrade(live_sessions.db)  # Release 0.1 would delete the parent and leave its sub-agents.
-            session = live_sessions.resume_or_create(header, None, partial(_check_tie, header), dated=False)
+            session = going_live.resume_or_create(live_sessions, header, None, partial(_check_tie, header), dated=False)
             recorder_of(session).parent_turn = turn
             return session
 
         yield Wait(turn.raise_if_cancelled)
-        return (yield from live_sessions.acquiring(resume_or_create))
+        return (yield from acquiring(live_sessions, resume_or_create))
 
 
 def _check_tie(wanted: SessionHeader, row: logs.LogRow) -> None:

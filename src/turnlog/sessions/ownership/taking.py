@@ -3,6 +3,8 @@
 The usual cases share a transaction with whatever else the store is writing. The rest get one of their own.
 """
 
+from typing import NamedTuple
+
 from ...log.arguments import check_range
 from ...storage import inbox, logs
 from ...storage.database import Database
@@ -12,7 +14,14 @@ from ...storage.restore_detection import ask_generation
 from ..write.forked_calls import share_kept_calls
 from ..write.new_log import NewLog, Seed, check_blobs
 from ..write.write_behind import Committer
-from .acquisition import Wanted
+
+
+class Wanted(NamedTuple):
+    """A stored session to take, and what it must be like."""
+
+    id: str
+    expect_seq: int | None
+    check: logs.Check
 
 
 def claim_for(db: Database, wanted: Wanted, known: int) -> Claim | None:

@@ -14,6 +14,8 @@ from ...storage.logs import LogRow
 from ...storage.store_scans import id_of
 from ...storage.submissions import Body, SubmissionRow
 from ...storage.work_queue import Candidate, Holder
+from ..ownership.acquisition import acquiring
+from ..ownership.going_live import adopt
 from ..ownership.live_sessions import LiveSessions
 from ..session import Session
 from ..turns.scope import describe
@@ -53,7 +55,7 @@ def claim(
                 stack.enter_context(live_sessions.reserve(id, live_sessions.busy))
             except SessionBusy:
                 continue
-            wanted[candidate.name] = live_sessions.cached_count(id)
+            wanted[candidate.name] = live_sessions.history_cache.count(id)
         if not wanted:
             return []
         owner = db.owner()
@@ -71,7 +73,7 @@ def claim(
                 if row.crashes >= attempts + SPARE_CRASHES:
                     raise WorkerDied(f"the process died {row.crashes} times before this prompt's turn could start.")
                 body = submissions.unpack_body(row.body)
-                session = run(live_sessions.acquiring(partial(live_sessions.adopt, opened, inboxes.get(row.log, []))))
+                session = run(acquiring(live_sessions, partial(adopt, live_sessions, opened, inboxes.get(row.log, []))))
                 wake_waiters = partial(live_sessions.outcome_waiters.wake, (session.id, body.key))
                 claims.append(Claim(session, row, body, is_overtaken, wake_waiters))
             except Exception as error:

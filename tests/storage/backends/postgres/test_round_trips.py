@@ -48,7 +48,7 @@ def test_a_request_with_one_tool_takes_seven_round_trips(cluster, postgres_url, 
         for number in range(2, 10):
             store, trips = second if served_by == "two in turn" and number % 2 else first
             if served_by == "one that has never seen it":
-                store._live_sessions._history_cache._entries.clear()
+                store._live_sessions.history_cache._entries.clear()
             trips.clear()
             request_with_one_tool(store, number)
             counts.append(len(trips))
