@@ -1,13 +1,17 @@
 """No kind of async work can take the threads that another kind needs."""
 
 import asyncio
+import subprocess
+import sys
 import threading
 
+import anyio
 import pytest
 
 import turnlog
 from tests.support.sessions import play_turn
 from turnlog.operations import averify
+from turnlog.runtime.sync_async import _anyio_in_use
 
 
 async def flush_with_a_slow_listener(store, block):
@@ -52,3 +56,20 @@ def test_a_crowd_of_slow_calls_does_not_hold_up_a_request(url, crowd):
         with store.create("old") as old:
             play_turn(old)
         asyncio.run(main(store))
+
+
+def test_a_twin_does_not_load_the_backend_of_an_anyio_that_is_only_imported():
+    program = (
+        "import anyio, asyncio, sys, turnlog\n"
+        "asyncio.run(turnlog.open(':memory:').alist())\n"
+        "assert not [name for name in sys.modules if name.startswith('anyio._backends')]\n"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_anyio_has_its_backend_under_the_name_that_is_looked_for():
+    async def main():
+        with anyio.CancelScope():
+            return _anyio_in_use()
+
+    assert asyncio.run(main()) is anyio

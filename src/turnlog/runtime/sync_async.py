@@ -242,13 +242,21 @@ def _asyncio_loop() -> Any:
     return events and events._get_running_loop()  # noqa: SLF001
 
 
+def _anyio_in_use() -> Any:
+    """Return anyio, or None if it has never run on asyncio. Then no task is in one of its scopes.
+
+    Many programs import it without using it, and its first use takes 20 ms to load its backend.
+    """
+    return sys.modules["anyio"] if "anyio._backends._asyncio" in sys.modules else None
+
+
 async def _finish(wait: Wait, *, interruptible: bool) -> tuple[Any, BaseException | None, BaseException | None]:
     """Carry out one wait. Return its result, its error, and any cancellation that came meanwhile."""
     loop = _asyncio_loop()
     library: Any = sys.modules["asyncio" if loop else "trio"]
     cancellation = library.CancelledError if loop else library.Cancelled
     # anyio's and trio's scopes cancel at every await until they are left, unless shielded.
-    scopes: Any = sys.modules.get("anyio") if loop else library
+    scopes: Any = _anyio_in_use() if loop else library
     shield: AbstractContextManager[Any] = scopes.CancelScope(shield=True) if scopes else nullcontext()
     call_soon = loop.call_soon_threadsafe if loop else library.lowlevel.current_trio_token().run_sync_soon
     done = Done(call_soon, library.Event())
