@@ -31,6 +31,7 @@ _SHORTEST_SHARED_BY_PATH = 32
 _SURROGATE = re.compile("([\ud800-\udfff])")
 _MAIN_FIELDS = {"text": "text", "reasoning": "text", "tool-call": "arguments", "image": "url", "file": "url"}
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_SCALARS = frozenset((str, int, float, bool, type(None)))
 _TO_URL_SAFE = str.maketrans("+/", "-_")
 
 
@@ -173,20 +174,23 @@ class _Unpacker:
         if isinstance(value, dict):
             if "$" in value:
                 return self._marked(value["$"], value.get("of"))
-            return {key: item if type(item) is str else self.unpack(item) for key, item in value.items()}
-        return [self.unpack(item) for item in value] if isinstance(value, (list, tuple)) else value
+            copy = {**value}
+            for key, item in value.items():
+                if type(item) not in _SCALARS:
+                    copy[key] = self.unpack(item)
+            return copy
+        return list(map(self.unpack, value)) if isinstance(value, (list, tuple)) else value
 
     def _marked(self, kind: Any, of: Any) -> Any:
         if type(kind) is int:
-            return self._referred(self._all_blocks[kind], of)
+            block = self._all_blocks[kind]
+            return _main_string(block) if of is None else self._referred(block, of)
         value = self.unpack(of)
         if kind == "other":
             return value if self._other is None else self._other(value)
         return (_COLLECTIONS.get(kind) or _DECODERS[kind])(value)
 
     def _referred(self, block: Mapping[str, Any], of: Any) -> Any:
-        if of is None:
-            return _main_string(block)
         if of == "json":
             with suppress(msgspec.DecodeError):  # Redaction may have left text that is no longer JSON.
                 return msgspec.json.decode(_main_string(block))

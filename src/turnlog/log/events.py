@@ -47,11 +47,13 @@ class Selection(NamedTuple):
     """A selection names the events that a reader needs.
 
     `types=None` means every type. With `first_chunks`, the reader needs a block's chunks only up to the first that
-    is not empty. A reader never gets other types, but may get more chunks than it needs.
+    is not empty. A reader never gets other types, but may get more chunks than it needs. Without `frozen`, an
+    event's data may be plain dicts and lists, which are quicker to decode.
     """
 
     types: frozenset[str] | None = None
     first_chunks: bool = False
+    frozen: bool = True
 
     def includes(self, event_type: str) -> bool:
         return self.types is None or event_type in self.types

@@ -12,6 +12,7 @@ import msgspec
 
 from ...log.events import Event
 from ...log.values import to_json
+from ...sessions.read.events import select_unfrozen
 from ...sessions.read.views import SessionView
 from ...sessions.session import Session
 from ..appender import MESSAGE_TYPES
@@ -125,11 +126,17 @@ def _position_in(event: Event[Any]) -> Any:
 
 
 def read_head(source: Session | SessionView) -> Head:
+    return _head_of(newest_first(source, _TYPES), lambda base: source.events.select(STATE, start=base))
+
+
+def _head_of(newest: Iterable[Event[Any]], since: Callable[[int], Iterable[Event[Any]]]) -> Head:
+    """Build a head from a log's events, `newest` first. `since` gives at least the changes of state from a seq on."""
     head = Head()
-    for last in newest_first(source, _TYPES):
+    for last in newest:
         if (position := _position_in(last)) is not None:
-            for event in source.events.select(STATE, start=position["base"]):
-                head.apply(event)
+            for event in since(position["base"]):
+                if event.type == STATE and event.seq >= position["base"]:
+                    head.apply(event)
             head.position = msgspec.convert(position, Position)
             break
     return head
@@ -192,9 +199,10 @@ class Stored:
         return self._head
 
     def entries(self, source: Session | SessionView) -> list[Entry]:
+        """Return ADK's events. Reading them also yields the head, so a caller that needs both asks for these first."""
         if self._entries is None:
-            entries = _Entries()
-            for event in source.events.select(*_TYPES):
+            entries, events = _Entries(), list(select_unfrozen(source.events, _TYPES))
+            for event in events:
                 entries.apply(event, source.blob)
-            self._entries = entries
+            self._entries, self._head = entries, self._head or _head_of(reversed(events), lambda _: events)
         return self._entries.all

@@ -15,6 +15,7 @@ from ...log.errors import CorruptLog
 from ...log.events import Event
 from ...log.values import to_json
 from ...runtime.gc_pause import collector_paused
+from ...sessions.read.events import select_unfrozen
 from ...sessions.read.views import SessionView
 from ...sessions.session import Session
 from ..appender import MESSAGE_TYPES
@@ -183,7 +184,7 @@ class ValueCache:
         value = self.nodes[event.seq] = event.data["value"]
         self.size += len(encoded)
         ref = self._values.setdefault(sha256(encoded).digest(), {"$": event.seq})
-        if isinstance(value, tuple):
+        if isinstance(value, list | tuple):
             run: Any = tuple([self.nodes.get(part.get("$", -1)) if isinstance(part, dict) else None for part in value])
             if all(type(node) is Item for node in run):
                 self.runs[event.seq], self.encoded[run] = run, ref
@@ -191,7 +192,7 @@ class ValueCache:
 
     def _read(self, spans: list[range], *types: str) -> dict[int, Event[Any]]:
         """Return, by seq, the events of `types` in `spans`."""
-        found = (self.source.events.select(*types, start=span.start, stop=span.stop) for span in spans)
+        found = (select_unfrozen(self.source.events, types, span.start, span.stop) for span in spans)
         return {event.seq: event for events in found for event in events}
 
 
@@ -212,8 +213,8 @@ def refs_in(tree: Any) -> Iterator[int]:
     while stack:
         tree = stack.pop()
         if isinstance(tree, dict):
-            if type(tree.get("$")) is int:
-                yield tree["$"]
+            if type(seq := tree.get("$")) is int:
+                yield seq
             else:
                 stack += tree.values()
         elif isinstance(tree, list | tuple):

@@ -15,8 +15,9 @@ import msgspec
 
 from ...log.events import Event
 from ...log.messages import Message, message_of, replacements_of
-from ...log.values import to_json
+from ...log.values import freeze, to_json
 from ...runtime.gc_pause import collector_paused
+from ...sessions.read.events import select_unfrozen
 from ...sessions.read.views import SessionView
 from ...sessions.session import Session
 from ..appender import MESSAGE_TYPES, PASSED_OVER
@@ -27,6 +28,8 @@ from .convert import ITEMS, NATIVE_CALLS, field, items_of
 DRAFT = "draft"
 SAVED = "openai-agents/saved"
 """This event says that the SDK has saved the drafts. Its `order` lists their seqs in the order that the SDK gave."""
+_SHORT_LOG = 500
+"""A log of up to this many events is read in one pass. In a longer one, the last clearing is found first."""
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -71,14 +74,20 @@ class History:
 
     def load(self, source: Session | SessionView) -> Self:
         """Fold the log from where the history was last cleared, unless that has been done."""
-        if self._next is None:
-            stop = source.seq
-            edits = list(source.events.select("history/rewind", HEADER, stop=stop))
-            self.header = next((event.data for event in reversed(edits) if event.type == HEADER), UNSEEN)
-            self._empty(_last_clearing([event for event in edits if event.type != HEADER], stop), None)
-            for event in source.events.select(*set(self.types) - {HEADER}, start=self._start, stop=stop):
-                self._fold(event, source.blob)
-            self._next = stop
+        if self._next is not None:
+            return self
+        stop = source.seq
+        is_short = stop <= _SHORT_LOG
+        with collector_paused():
+            found = list(
+                select_unfrozen(source.events, self.types if is_short else ("history/rewind", HEADER), 0, stop)
+            )
+            self.header = next((freeze(event.data) for event in reversed(found) if event.type == HEADER), UNSEEN)
+            self._empty(_last_clearing([event for event in found if event.type == "history/rewind"], stop), None)
+            for event in found if is_short else select_unfrozen(source.events, self.types, self._start, stop):
+                if event.seq >= self._start and event.type != HEADER:
+                    self._fold(event, source.blob)
+        self._next = stop
         return self
 
     def apply(self, event: Event[Any], blob: Callable[[str], bytes]) -> None:
@@ -105,7 +114,9 @@ class History:
             node = node.parent
         if node is None:
             self._listed = []
-        self._listed += [item for each in reversed(unlisted) for item in each.items]
+        new = [item for each in reversed(unlisted) for item in each.items]
+        self._listed += new
+        self._all_json = self._all_json and _is_json(new)
         self._listed_through = head
         items = self._listed if limit is None else self._listed[max(len(self._listed) - limit, 0) :]
         with collector_paused():
@@ -157,7 +168,6 @@ class History:
         for item in items:
             if (kind := field(item, "type")) in NATIVE_CALLS or kind == "custom_tool_call":
                 self._call_types[field(item, "call_id")] = kind
-        self._all_json = self._all_json and _is_json(items)
         return items
 
     def _replaced(self, event: Event[Any], blob: Callable[[str], bytes]) -> Node | None:

@@ -1,7 +1,7 @@
 """`session.events`: a sequence that reads events when they are asked for, and keeps none in memory."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, overload
 
 from ...log.arguments import check_kind
@@ -80,6 +80,14 @@ class Events(Sequence[Event[Any]]):
 
     def __repr__(self) -> str:
         return f"<{len(self)} events>"
+
+
+def select_unfrozen(
+    events: Events, types: Iterable[str], start: int = 0, stop: int | None = None
+) -> Iterator[Event[Any]]:
+    """Do as `select` does, for a reader that takes copies of the data, and so does not need it made read-only."""
+    prefix = events._prefix()  # noqa: SLF001
+    return prefix.read(start, prefix.count if stop is None else stop, Selection(frozenset(types), frozen=False))
 
 
 def blob_of(events: Events, digest: str) -> bytes:

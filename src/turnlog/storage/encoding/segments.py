@@ -153,7 +153,7 @@ class OpenSegment:
         """Return the selected events and runs that overlap the range. A run may reach beyond it."""
         types = selection.types
         items: list[Item] = [
-            self._event(seq)
+            self._event(seq) if selection.frozen else Event(line.type, seq, line.time, _ANY.decode(line.data))
             for seq, line in self._lines.items()
             if start <= seq < stop and (types is None or line.type in types)
         ]
@@ -167,7 +167,8 @@ class OpenSegment:
 
     def events(self, start: int, stop: int, selection: Selection) -> Iterator[Event[Any]]:
         """Return the selected events in the range, with each run expanded into its chunks."""
-        return expand(self.items(start, stop, selection), start, stop, selection)
+        items: list[Any] = self.items(start, stop, selection)
+        return expand(items, start, stop, selection) if selection.includes(CHUNK) else iter(items)
 
     def _event(self, seq: int) -> Event[Any]:
         event = self._events.get(seq)
