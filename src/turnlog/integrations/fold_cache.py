@@ -16,11 +16,11 @@ from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 from ..log.errors import OwnershipLost, SessionBusy, SessionNotFound
-from ..log.events import Event
+from ..log.events import Event, Selection
 from ..log.header import SessionHeader
 from ..log.values import to_json
 from ..runtime.sync_async import twin
-from ..sessions.read.views import SessionView
+from ..sessions.read.views import SessionView, prefix_of
 from ..sessions.session import Session
 from ..store.store import SessionStore
 
@@ -35,7 +35,8 @@ class Fold(Protocol):
     """A fold is mutable state that is built with no arguments, and given each event of its `types` once, in order.
 
     A fold with `lazy = True` is given only the events after its first use, reads earlier ones for itself, and
-    counts its own bytes in `size`.
+    counts its own bytes in `size`. One with `frozen = False` takes copies of what it keeps, so the events' data may
+    be plain dicts and lists.
     """
 
     @property
@@ -56,6 +57,7 @@ class _Entry(Generic[F]):
         self.counted_size = 0
         """Its share of the cache's running total."""
         self.reset()
+        self._selection = Selection(frozenset(self.state.types), frozen=getattr(fold, "frozen", True))
 
     def reset(self, incarnation: str | None = None) -> None:
         self.state = self._fold()
@@ -84,7 +86,7 @@ class _Entry(Generic[F]):
             self.seq = stop if self._lazy else 0
         if stop > self.seq:
             with self.dropped_on_failure():
-                for event in source.events.select(*self.state.types, start=self.seq, stop=stop):
+                for event in prefix_of(source).read(self.seq, stop, self._selection):
                     self.state.apply(event, blob)
                     if not self._lazy:
                         self._bytes_folded += len(to_json(event.data))
@@ -250,6 +252,8 @@ class Conversations(Generic[F]):
         *,
         wait: float = 0,
         labels: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        create: bool = True,
         same_as: SessionHeader | None = None,
     ) -> T:
         """Call `change` as the block of `writing`, but do not open the session if this store was its last writer.
@@ -267,7 +271,7 @@ class Conversations(Generic[F]):
             ):
                 with suppress(OwnershipLost):
                     return entry.change_again(last, change)
-            with self.writing(id, wait=wait, labels=labels, same_as=same_as) as (session, fold):
+            with self.writing(id, wait=wait, labels=labels, cwd=cwd, create=create, same_as=same_as) as (session, fold):
                 result = change(session, fold)
             entry.closed = session if entry.incarnation == session.incarnation else None
             return result

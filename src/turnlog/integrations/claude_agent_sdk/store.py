@@ -5,7 +5,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 from weakref import WeakValueDictionary
@@ -33,6 +33,7 @@ from ...log.header import SessionHeader
 from ...runtime.gc_pause import collector_paused
 from ...runtime.sync_async import twin
 from ...sessions.ownership.bulk_import import NewSession
+from ...sessions.read.events import select_unfrozen
 from ...sessions.read.pages import SessionRow
 from ...sessions.session import Session
 from ...store.store import SessionStore
@@ -139,15 +140,10 @@ class TurnlogSessionStore:
             if len(self._used) > _MOST_REMEMBERED:
                 self._used.popitem(last=False)
 
-    @contextmanager
-    def _writing(self, key: SessionKey, cwd: str | None) -> Iterator[tuple[Session, Transcript]]:
-        """Own a transcript for a write. Only a main one that this adapter has not used yet is created."""
-        id, labels, is_main = id_of(key), self._labels | labels_of(key), not key.get("subpath")
-        writing = self._conversations.writing(id, labels=labels, cwd=cwd, create=is_main, same_as=self._used.get(id))
-        with writing as (session, transcript):
-            if is_main:
-                self._note_use(session.header)
-            yield session, transcript
+    def _write_options(self, key: SessionKey, cwd: str | None) -> dict[str, Any]:
+        """Return how to write a transcript. Only a main one that this adapter has not used yet is created."""
+        labels, is_main = self._labels | labels_of(key), not key.get("subpath")
+        return {"labels": labels, "cwd": cwd, "create": is_main, "same_as": self._used.get(id_of(key))}
 
     def _allows(self, labels: Mapping[str, str]) -> bool:
         """Return whether a session's labels have no other value for any of this adapter's."""
@@ -158,8 +154,7 @@ class TurnlogSessionStore:
         if key.get("subpath"):
             self._create_sub_agent(key, cwd)
 
-        with self._writing(key, cwd) as (session, before):
-
+        def append(session: Session, before: Transcript) -> SessionHeader:
             def transcript() -> Transcript:
                 with self._conversations.cached(id, session) as current:
                     return current
@@ -167,6 +162,11 @@ class TurnlogSessionStore:
             groups = groups_of(entries, before)
             with session.together():
                 Writer(session, key, transcript).write(groups)
+            return session.header
+
+        header = self._conversations.write(id, append, **self._write_options(key, cwd))
+        if not key.get("subpath"):
+            self._note_use(header)
 
     def _record_usage(self, result: ResultMessage, run: str) -> None:
         # A result names no project. If two have its session id, it belongs to the one that was written last.
@@ -183,8 +183,9 @@ class TurnlogSessionStore:
         with suppress(SessionNotFound):
             self.store.read(id, labels=self._labels)
             return
-        with self._writing(main, cwd) as (parent, _):
+        with self._conversations.writing(id_of(main), **self._write_options(main, cwd)) as (parent, _):
             header = parent.header
+            self._note_use(header)
             # Only an import can give a session a `parent_call`, which has it deleted with its parent.
             header = replace(header, id=id, parent_session=parent.id, parent_call=id.rpartition(".")[2])
             header = replace(header, created_at=time.time_ns() // 1_000_000, labels=header.labels | labels_of(key))
@@ -224,7 +225,9 @@ class TurnlogSessionStore:
 
     def _summary_of(self, row: SessionRow) -> SessionSummaryEntry:
         view = self.store.read(row.id, labels=self._labels)
-        entries = [entry for event in view.events.select(*ENTRY_TYPES) for entry in entries_in(event, view.blob)]
+        entries = [
+            entry for event in select_unfrozen(view.events, ENTRY_TYPES) for entry in entries_in(event, view.blob)
+        ]
         summary = fold_session_summary(None, main_of(key_in(row.header.labels)), entries)
         summary["mtime"] = row.updated_at
         return summary

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...log.events import Event
+from ...log.values import freeze
 from ..appender import MESSAGE_TYPES
 from ..lossless import unpack
 from ..request_header import HEADER, UNSEEN
@@ -69,6 +70,7 @@ class Transcript:
         STATUS,
         HEADER,
     )
+    frozen = False
 
     def __init__(self) -> None:
         self.entries: list[Any] = []
@@ -102,7 +104,7 @@ class Transcript:
         elif event.type == STATUS:
             self.is_running = data["status"] == "running"
         elif event.type == HEADER:
-            self.header = data
+            self.header = freeze(data)
         elif event.type == "session/title":
             self.title = data["title"]
         elif event.type == "history/rewind":

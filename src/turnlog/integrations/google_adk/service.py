@@ -19,6 +19,7 @@ from google.adk.sessions.base_session_service import GetSessionConfig, ListSessi
 
 from ...log.errors import SessionExists, SessionNotFound
 from ...runtime.gc_pause import collector_paused
+from ...sessions.session import Session as Log
 from ...store.store import SessionStore
 from ..fold_cache import Conversations, retry_while_busy
 from .convert import Draft, Scopes, merged, scopes_of
@@ -144,9 +145,11 @@ class TurnlogSessionService(BaseSessionService):
         at = self._address(app_name, user_id, session_id)
         with collector_paused():
             with self._logs.reading(at.id, at.labels) as (view, stored):
-                if view is None or (position := (head := stored.head(view)).position) is None:
+                if view is None:
                     return None
                 entries = [] if config.num_recent_events == 0 else _chosen(stored.entries(view), config)
+                if (position := (head := stored.head(view)).position) is None:
+                    return None
                 own_state = head.state()
             return Session(
                 id=session_id.strip(),
@@ -191,12 +194,23 @@ class TurnlogSessionService(BaseSessionService):
         of_app = {key: value for draft in drafts for key, value in draft.state.app.items()}
         of_user = {key: value for draft in drafts for key, value in draft.state.user.items()}
         changes = zip(self._owners(session.app_name, session.user_id), (of_app, of_user), strict=True)
+
+        def check(log: Log, stored: Stored) -> None:
+            if (position := stored.head(log).position) is None:
+                raise SessionNotFound(f"session {at.id!r} was not made by ADK.")
+            _refuse_stale(session, position)
+
+        def append(log: Log, stored: Stored) -> None:
+            check(log, stored)
+            append_drafts(self._logs, log, drafts)
+
         try:
+            if not (of_app or of_user):
+                self._logs.write(at.id, append, labels=at.labels, create=False)
+                return
             # The shared state is settled last, once the session's own commit has succeeded or failed.
             with ExitStack() as settling, self._logs.writing(at.id, labels=at.labels, create=False) as (log, stored):
-                if (position := stored.head(log).position) is None:
-                    raise SessionNotFound(f"session {at.id!r} was not made by ADK.")
-                _refuse_stale(session, position)
+                check(log, stored)
                 receipt = settling.enter_context(self._shared.changing(changes, at.id, log.seq))
                 with log.together():
                     append_drafts(self._logs, log, drafts)

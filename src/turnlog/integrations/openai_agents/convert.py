@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ...log.errors import InvalidInput
 from ...log.messages import Message
 from ...providers import openai_responses
+from ...providers.openai_responses.incoming import events_of
 from ..appender import MESSAGE_TYPES
 from ..lossless import pack
 
@@ -21,6 +22,9 @@ _PAIRED_BY_THE_SDK = frozenset(
     ["tool_search_call", "tool_search_output", "mcp_approval_request", "mcp_approval_response"]
 )
 """These items are not logged as calls and results, because the SDK accepts none that repair could write for them."""
+
+_ROLES = ("user", "assistant", "system", "developer")
+_CALL_FIELDS = {"function_call": ("call_id", "name", "arguments"), "function_call_output": ("call_id", "output")}
 
 
 class Group(NamedTuple):
@@ -80,6 +84,8 @@ def is_output(item: Any) -> bool:
 
 def _event_of(item: Any) -> tuple[str, dict[str, Any]]:
     """Return the type and data of the ordinary event for one item."""
+    if _is_only_text(item):  # `parse` would take as long to check it as `append` is about to.
+        return events_of(item)[0]
     kind, call_id = field(item, "type"), field(item, "call_id")
     if kind in NATIVE_CALLS and call_id:
         arguments = json.dumps(_plain(item.get("action") or item.get("operation") or {}), ensure_ascii=False)
@@ -94,6 +100,25 @@ def _event_of(item: Any) -> tuple[str, dict[str, Any]]:
             if event.type in MESSAGE_TYPES and (event.data["content"] or event.type != "assistant/message"):
                 return event.type, {**event.data, "content": list(event.data["content"])}
     return "assistant/message", {"content": [{"type": "native", "providerData": {"openai-agents": _plain(item)}}]}
+
+
+def _is_only_text(item: Any) -> bool:
+    """Return whether an item is a well-formed message, function call or output that holds nothing but text."""
+    kind = field(item, "type") or "message"
+    if kind != "message":
+        return kind in _CALL_FIELDS and _is_flat(item) and all(field(item, name) for name in _CALL_FIELDS[kind])
+    role = field(item, "role")
+    if role == "assistant" and type(parts := item.get("content")) is list:
+        are_text = all(_is_flat(part) and part.get("type") == "output_text" and field(part, "text") for part in parts)
+        return bool(parts) and are_text and _is_flat(item | {"content": ""})
+    return role in _ROLES and _is_flat(item) and bool(field(item, "content"))
+
+
+def _is_flat(value: Any) -> bool:
+    """Return whether a value is a dict of nothing but strings and empty lists."""
+    return type(value) is dict and all(
+        type(key) is str and (type(item) is str or (type(item) is list and not item)) for key, item in value.items()
+    )
 
 
 def _native_output(output: Any) -> Any:

@@ -215,7 +215,7 @@ class TurnlogSession(SessionABC):
     def _repaired(self) -> Iterator[tuple[SessionView | None, History]]:
         """Yield a view and the loaded history, after repairing the session if a crash cut it off."""
         with self._conversations.reading(self.session_id, self._labels) as (view, history):
-            if view is None or not view.closers:
+            if view is None or view.status == "idle" or not view.closers:
                 yield view, history if view is None else history.load(view)
                 return
         with suppress(SessionBusy, SessionNotFound):  # A busy session has a live run, and needs no repair.
@@ -236,13 +236,21 @@ class TurnlogSession(SessionABC):
     async def _write(self, change: Callable[[Session, History], T]) -> T:
         """Apply `change` in one write, to the session that this task is recording if there is one."""
         run = runs.current(self.store, self.session_id)
-        held = None if run is None else run.session
 
         def write() -> T:
-            writing = self._conversations.writing(self.session_id, held=held, labels=self._labels, same_as=self._in_use)
-            with writing as (session, history):
-                self._in_use = session.header
-                return change(session, history)
+            id, labels, same_as = self.session_id, self._labels, self._in_use
+            if run is None:
+                # The header is noted only afterwards, since a first attempt may be on a session that is gone.
+                self._in_use, result = self._conversations.write(
+                    id,
+                    lambda session, history: (session.header, change(session, history)),
+                    labels=labels,
+                    same_as=same_as,
+                )
+                return result
+            with self._conversations.writing(id, held=run.session, labels=labels, same_as=same_as) as owned:
+                self._in_use = run.session.header
+                return change(*owned)
 
         return await retry_while_busy(write, self._wait)
 

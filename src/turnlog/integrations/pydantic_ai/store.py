@@ -3,11 +3,11 @@
 import dataclasses
 import threading
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic_ai import AgentRunResult
 from pydantic_ai.conversation import Conversation
@@ -37,6 +37,8 @@ from .tree import RECORD, Tree, entries_of
 from .values import unpack_record
 
 _MAX_REMEMBERED_ENTRIES = 100_000
+
+T = TypeVar("T")
 
 
 class TurnlogConversationStore(ConversationStore):
@@ -129,14 +131,12 @@ class TurnlogConversationStore(ConversationStore):
         expected_revision: str,
         expected: ConversationDetails | None = None,
     ) -> ConversationRecord:
-        def write() -> ConversationRecord:
-            with self._replacing(conversation_id, expected_revision) as (session, tree, old):
-                if old is None or any(getattr(old, name) != value for name, value in (expected or {}).items()):
-                    raise ConversationConflict(conversation_id)
-                record = dataclasses.replace(old, **details)
-                return unpack_record(append_record(session, tree, record).data)
+        def write(session: Session, tree: Tree, old: ConversationRecord | None) -> ConversationRecord:
+            if old is None or any(getattr(old, name) != value for name, value in (expected or {}).items()):
+                raise ConversationConflict(conversation_id)
+            return unpack_record(append_record(session, tree, dataclasses.replace(old, **details)).data)
 
-        return await retry_while_busy(write, self._wait)
+        return await retry_while_busy(lambda: self._replace(conversation_id, expected_revision, write), self._wait)
 
     async def delete_record(self, conversation_id: str, *, expected_revision: str) -> None:
         """Delete the conversation's session. Its forks stay whole."""
@@ -253,11 +253,13 @@ class TurnlogConversationStore(ConversationStore):
             with self._fork(record, start) as fork, self._conversations.writing(id, held=fork) as (_, tree):
                 _save(fork, tree, record, entries, start, None)
             return
-        with self._replacing(id, expected, record.scope) as (session, tree, old):
-            if old is not None:
-                record = dataclasses.replace(record, title=old.title, metadata=old.metadata)
-            record = dataclasses.replace(record, scope=record.scope or session.header.labels.get("scope"))
-            _save(session, tree, record, entries, start, runs.current(self.store, id))
+
+        def save(session: Session, tree: Tree, old: ConversationRecord | None) -> None:
+            new = record if old is None else dataclasses.replace(record, title=old.title, metadata=old.metadata)
+            new = dataclasses.replace(new, scope=new.scope or session.header.labels.get("scope"))
+            _save(session, tree, new, entries, start, runs.current(self.store, id))
+
+        self._replace(id, expected, save, record.scope)
 
     def _fork(self, record: ConversationRecord, start: str) -> Session:
         """Create the session of a forked conversation, as a fork of its source at entry `start`."""
@@ -268,40 +270,48 @@ class TurnlogConversationStore(ConversationStore):
                 return self.store.fork(view, at=at, id=record.conversation_id, labels=labels_for(record.scope))
         raise ConversationConflict(record.conversation_id)
 
-    @contextmanager
-    def _replacing(
-        self, id: str, revision: str | None, scope: str | None = None
-    ) -> Iterator[tuple[Session, Tree, ConversationRecord | None]]:
-        """Own a conversation for a write. Raises `ConversationConflict` unless its revision is `revision`."""
+    def _replace(
+        self,
+        id: str,
+        revision: str | None,
+        change: Callable[[Session, Tree, ConversationRecord | None], T],
+        scope: str | None = None,
+    ) -> T:
+        """Call `change` in a write, with the old record. Raises `ConversationConflict` unless that has `revision`."""
         run = runs.current(self.store, id)
+
+        def checked(session: Session, tree: Tree) -> T:
+            _check_labels(session, scope)
+            if run is None:
+                _save_unrecorded(session, tree, keep=True)
+            with self._conversations.cached(id, session) as current:
+                if current.revision != revision:
+                    raise ConversationConflict(id)
+                return change(session, current, current.record())
+
         try:
-            owning = self._own(id, scope, create=revision is None) if run is None else nullcontext(run.session)
+            if run is None:
+                return self._conversations.write(id, checked, labels=labels_for(scope), create=revision is None)
+            with self._conversations.writing(id, held=run.session) as owned:
+                return checked(*owned)
         except SessionNotFound:
             raise ConversationConflict(id) from None
         except SessionExists:
             raise _out_of_scope(id) from None
-        with owning as session:
-            _check_labels(session, scope)
-            if run is None:
-                self._reconcile(id, session)
-            with self._conversations.writing(id, held=session) as (_, tree):
-                if tree.revision != revision:
-                    raise ConversationConflict(id)
-                yield session, tree, tree.record()
-
-    def _own(self, id: str, scope: str | None, *, create: bool) -> Session:
-        labels = labels_for(scope)
-        return self.store.open_session(id, labels=labels) if create else self.store.resume(id, labels=labels)
 
     def _reconcile(self, id: str, session: Session, *, keep: bool = True) -> Mapping[str, Any]:
         """Save what no record accounts for, and return the latest request's header."""
         with self._conversations.writing(id, held=session) as (_, tree):
-            if needs_reconciling(id, tree):
-                if _is_plain_child(session.header, tree):
-                    raise _out_of_scope(id)
-                with session.together():
-                    reconcile(session, tree, keep=keep)
+            _save_unrecorded(session, tree, keep=keep)
             return tree.header
+
+
+def _save_unrecorded(session: Session, tree: Tree, *, keep: bool) -> None:
+    if needs_reconciling(session.id, tree):
+        if _is_plain_child(session.header, tree):
+            raise _out_of_scope(session.id)
+        with session.together():
+            reconcile(session, tree, keep=keep)
 
 
 def _save(
