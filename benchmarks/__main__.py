@@ -9,6 +9,7 @@ NAMES = [
     *(
         "followers",
         "adapters",
+        "adapter_chats",
         "langgraph_saver",
         "langgraph_turns",
         "importing",

@@ -1,18 +1,19 @@
-"""Time the ADK session service beside ADK's own SQLite service. `make bench-adk` runs this in ADK's environment."""
+"""Time the ADK session service beside ADK's own, on SQLite and PostgreSQL. `make bench-adk` runs this."""
 
 import asyncio
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import turnlog
+from tests.support.postgres import Cluster
 
 from . import workload
+from .databases import new_database
 from .harness import Figures, in_fresh_process, interleaved, print_table, run_module
 
 MEASURES = {
@@ -70,8 +71,9 @@ async def _whole_run(service: Any, session_id: str, turn: dict[str, Any]) -> Non
     assert events[-1].content == answer.content
 
 
-async def _measure(contender: str, chats: int, length: int, folder: Path) -> Figures:
+async def _measure(contender: str, chats: int, length: int, url: str) -> Figures:
     from google.adk.events import Event
+    from google.adk.sessions import DatabaseSessionService
     from google.adk.sessions.sqlite_session_service import SqliteSessionService
 
     from turnlog.integrations.google_adk import TurnlogSessionService
@@ -84,17 +86,22 @@ async def _measure(contender: str, chats: int, length: int, folder: Path) -> Fig
         yield
         times[name].append((time.perf_counter() - start) * 1000)
 
-    @contextmanager
-    def connected() -> Iterator[Any]:
-        if contender == "stock":
-            yield SqliteSessionService(str(folder / "chats.db"))
-        else:
-            with turnlog.open(folder / "chats.db") as store:
+    is_postgres = url.startswith("postgresql")
+
+    @asynccontextmanager
+    async def connected() -> AsyncIterator[Any]:
+        if contender == "turnlog":
+            with turnlog.open(url) as store:
                 yield TurnlogSessionService(store)
+        elif is_postgres:
+            async with DatabaseSessionService(url.replace("postgresql", "postgresql+asyncpg", 1)) as service:
+                yield service
+        else:
+            yield SqliteSessionService(url)
 
     who, turns = {"app_name": "bench", "user_id": "ann"}, workload.turns(chats * (length + 1), 1)
     written = {}
-    with connected() as service:
+    async with connected() as service:
         await service.create_session(**who, session_id="warm-up")
         await _whole_run(service, "warm-up", turns[0])  # A framework's first run imports much of it.
         for n in range(chats):
@@ -112,8 +119,10 @@ async def _measure(contender: str, chats: int, length: int, folder: Path) -> Fig
             with timed("shared"):
                 await service.append_event(session, event)
             written[session.id] = session.events
-    disk = sum(file.stat().st_size for file in folder.iterdir() if file.is_file()) / 1e6
-    with connected() as service:
+    files = [] if is_postgres else [file for file in Path(url).parent.iterdir() if file.is_file()]
+    disk = {"disk": sum(file.stat().st_size for file in files) / 1e6} if files else {}
+    async with connected() as service:
+        await service.get_session(**who, session_id="warm-up")  # The stock services connect at their first use.
         for (id, events), turn in zip(written.items(), turns[-chats:], strict=True):
             with timed("cold"):
                 session = await service.get_session(**who, session_id=id)
@@ -122,26 +131,29 @@ async def _measure(contender: str, chats: int, length: int, folder: Path) -> Fig
                 await _whole_run(service, id, turn)
             with timed("list"):
                 await service.list_sessions(**who)
-    return {name: sum(each) / len(each) for name, each in times.items()} | {"disk": disk}
+    return {name: sum(each) / len(each) for name, each in times.items()} | disk
 
 
-def measure(contender: str, chats: str, length: str) -> Figures:
-    with tempfile.TemporaryDirectory() as folder:
-        return asyncio.run(_measure(contender, int(chats), int(length), Path(folder)))
+def measure(contender: str, chats: str, length: str, url: str) -> Figures:
+    return asyncio.run(_measure(contender, int(chats), int(length), url))
+
+
+def sample(contender: str, cluster: Cluster | None, chats: int, length: int) -> Figures:
+    with new_database(cluster) as url:
+        return in_fresh_process("benchmarks.google_adk", "measure", contender, chats, length, url)
 
 
 def main(quick: bool = False) -> None:
     chats, length, rounds = (5, 5, 1) if quick else (20, 5, 3)
-    contenders = {
-        key: partial(in_fresh_process, "benchmarks.google_adk", "measure", key, chats, length)
-        for key in ("stock", "turnlog")
-    }
-    theirs, ours = interleaved(contenders, rounds).values()
-    print_table(
-        f"Google ADK, with {chats} chats of {length} turns",
-        ["", "SqliteSessionService", "turnlog", "Ratio"],
-        [[name, theirs[key], ours[key], theirs[key] / ours[key]] for key, name in MEASURES.items()],
-    )
+    with Cluster(durable=True) as cluster:
+        for backend, stock in (None, "SqliteSessionService"), (cluster, "DatabaseSessionService"):
+            contenders = {key: partial(sample, key, backend, chats, length) for key in ("stock", "turnlog")}
+            theirs, ours = interleaved(contenders, rounds).values()
+            print_table(
+                f"Google ADK on {'PostgreSQL' if backend else 'SQLite'}, with {chats} chats of {length} turns",
+                ["", stock, "turnlog", "Ratio"],
+                [[MEASURES[key], theirs[key], ours[key], theirs[key] / ours[key]] for key in MEASURES if key in ours],
+            )
 
 
 if __name__ == "__main__":

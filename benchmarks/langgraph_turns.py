@@ -8,17 +8,15 @@ A first read is `get_state` on a newly opened saver. CPU time is that of the cli
 import asyncio
 import inspect
 import sqlite3
-import tempfile
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from functools import partial
-from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 from tests.support.postgres import Cluster
 
+from .databases import new_database
 from .harness import Figures, in_fresh_process, interleaved, print_table, run_module
 from .langgraph_saver import build
 from .workload import turns
@@ -91,17 +89,8 @@ def chat(contender: str, url: str, mode: str, chats: str, length: str) -> Figure
 
 
 def measure(contender: str, cluster: Cluster | None, mode: str, size: tuple[int, int]) -> Figures:
-    run = partial(in_fresh_process, __spec__.name, "chat", contender)
-    if cluster is None:
-        with tempfile.TemporaryDirectory() as folder:
-            return run(Path(folder, "store.db"), mode, *size)
-    database = f"race_{uuid4().hex}"
-    with cluster.connect() as connection:
-        connection.execute(f"CREATE DATABASE {database}")
-        try:
-            return run(cluster.server_url().removesuffix("postgres") + database, mode, *size)
-        finally:
-            connection.execute(f"DROP DATABASE {database} WITH (FORCE)")
+    with new_database(cluster) as url:
+        return in_fresh_process(__spec__.name, "chat", contender, url, mode, *size)
 
 
 def compare(cluster: Cluster | None, mode: str, size: tuple[int, int], rounds: int) -> None:

@@ -10,17 +10,22 @@ from pathlib import Path
 WORK = Path(os.environ.get("UPSTREAM_DIR", Path(__file__).parents[2] / "build" / "upstream"))
 
 
+def fetch(distribution, folder):
+    """Return the path of one folder of a distribution's source, which is downloaded only once."""
+    work, release = WORK / distribution, f"{distribution.replace('-', '_')}-{version(distribution)}"
+    if not (work / release / folder).exists():
+        _pip("download", "--no-binary", distribution, "--dest", work, f"{distribution}=={version(distribution)}")
+        with tarfile.open(work / f"{release}.tar.gz") as archive:
+            archive.extractall(work, [file for file in archive if f"{release}/{folder}/" in file.name], filter="data")
+    return work / release / folder
+
+
 class Suite:
     """The tests of one distribution. They and the `packages` that they need are downloaded only once."""
 
     def __init__(self, distribution, packages):
-        work, release = WORK / distribution, f"{distribution.replace('-', '_')}-{version(distribution)}"
-        self.source, self._packages = work / release, work / "packages"
-        if not self.source.exists():
-            _pip("download", "--no-binary", distribution, "--dest", work, f"{distribution}=={version(distribution)}")
-            with tarfile.open(work / f"{release}.tar.gz") as archive:
-                archive.extractall(work, [file for file in archive if f"{release}/tests/" in file.name], filter="data")
-            (self.source / "pytest.ini").write_text("[pytest]\nfilterwarnings = ignore\n")
+        self.source, self._packages = fetch(distribution, "tests").parent, WORK / distribution / "packages"
+        (self.source / "pytest.ini").write_text("[pytest]\nfilterwarnings = ignore\n")
         if not self._packages.exists():
             _pip("install", "--target", self._packages, *packages)
 
