@@ -92,3 +92,30 @@ def test_more_waiters_than_worker_threads_all_get_their_turn(store):
 
     asyncio.run(main())
     assert sorted(state(store, "s").notes) == list(range(40))
+
+
+def test_a_listed_session_is_read_again_only_if_it_has_changed(url):
+    looked_at = []
+
+    def look(view, fold):
+        looked_at.append(view.id)
+        return tuple(fold.notes)
+
+    def listed():
+        looked_at.clear()
+        return Conversations(store, Notes).read_listed(store.list(), look), sorted(looked_at)
+
+    with turnlog.open(url) as store, turnlog.open(url) as other:
+        for id in "abcd":
+            write(other, id, {"text": f"secret of {id}"})
+        other.delete("d")  # The first deletion adds tables, which changes every incarnation.
+        first, _ = listed()
+        assert listed() == (first, [])
+        write(other, "a", 2)
+        other.delete("b")
+        write(other, "b", {"text": "new"})
+        assert listed() == (first | {"a": (*first["a"], 2), "b": ({"text": "new"},)}, ["a", "b"])
+        other.redact("secret of c")
+        found, read = listed()
+        assert "c" in read
+        assert "secret" not in str(found["c"])

@@ -10,17 +10,18 @@ import threading
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 from ..log.errors import OwnershipLost, SessionBusy, SessionNotFound
-from ..log.events import Event, Selection
+from ..log.events import Event
 from ..log.header import SessionHeader
 from ..log.values import to_json
 from ..runtime.sync_async import twin
-from ..sessions.read.views import SessionView, prefix_of
+from ..sessions.read.pages import SessionRow
+from ..sessions.read.views import SessionView
 from ..sessions.session import Session
 from ..store.store import SessionStore
 
@@ -53,11 +54,10 @@ class _Entry(Generic[F]):
 
     def __init__(self, fold: type[F]) -> None:
         self.lock = threading.RLock()
-        self._fold, self._lazy = fold, getattr(fold, "lazy", False)
+        self._fold, self._lazy, self._frozen = fold, getattr(fold, "lazy", False), getattr(fold, "frozen", True)
         self.counted_size = 0
         """Its share of the cache's running total."""
         self.reset()
-        self._selection = Selection(frozenset(self.state.types), frozen=getattr(fold, "frozen", True))
 
     def reset(self, incarnation: str | None = None) -> None:
         self.state = self._fold()
@@ -66,6 +66,8 @@ class _Entry(Generic[F]):
         self._bytes_folded = 0
         self.closed: Session | None = None
         """The session that the last `write` closed."""
+        self.seen: tuple[tuple[str, int], Any] | None = None
+        """The incarnation and the length at which `read_listed` last read the session, and what it made of it."""
 
     @property
     def size(self) -> int:
@@ -86,7 +88,7 @@ class _Entry(Generic[F]):
             self.seq = stop if self._lazy else 0
         if stop > self.seq:
             with self.dropped_on_failure():
-                for event in prefix_of(source).read(self.seq, stop, self._selection):
+                for event in source.events.select(*self.state.types, start=self.seq, stop=stop, frozen=self._frozen):
                     self.state.apply(event, blob)
                     if not self._lazy:
                         self._bytes_folded += len(to_json(event.data))
@@ -199,6 +201,25 @@ class Conversations(Generic[F]):
                 view = None
                 entry.reset()
             yield view, entry.state
+
+    def read_listed(self, rows: Sequence[SessionRow], look: Callable[[SessionView, F], T]) -> dict[str, T]:
+        """Return, by id, what `look` makes of each listed session that still exists.
+
+        The results are cached, and a session is read only if it has changed since. So give every call for one kind
+        of fold the same `look`, and do not change what it returns.
+        """
+        incarnations = self.store.incarnations(rows)
+        found = {}
+        for row in rows:
+            with self._cache.locked(row.id, self._fold) as entry:
+                version = incarnations.get(row.id), row.seq
+                if entry.seen is None or entry.seen[0] != version:
+                    with self.reading(row.id, row.header.labels) as (view, fold):
+                        if view is None:
+                            continue
+                        entry.seen = (view.incarnation, view.seq), look(view, fold)
+                found[row.id] = entry.seen[1]
+        return found
 
     @contextmanager
     def writing(

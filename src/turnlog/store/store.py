@@ -46,6 +46,7 @@ from ..storage.database import Database
 from ..storage.encryption.database import is_encrypted
 from ..storage.encryption.keys import change_key
 from ..storage.encryption.secret import KeyArgument, checked_secret
+from ..storage.incarnations import incarnations_of
 from ..storage.session_list import Status
 from ..storage.store_scans import Progress
 from . import naming, opening
@@ -210,6 +211,11 @@ class SessionStore:
         Raises `SessionExists` if the session has another value for one of `labels`.
         """
         return opening.read(self._live_sessions, id, at, labels)
+
+    def incarnations(self, rows: Iterable[pages.SessionRow]) -> dict[str, str]:
+        """Return, by id, the `incarnation` of each listed session. One that is gone since may be left out."""
+        listed = {row.id: pages.stored_row_of(row) for row in rows}
+        return incarnations_of(self._live_sessions.db, listed)
 
     def get_live(self, id: str) -> Session | None:
         """Return the session if this store has it open, and otherwise None."""
@@ -514,6 +520,7 @@ class SessionStore:
         await arun(self._live_sessions.closing(), interruptible=False)
 
     aread = twin(read)
+    aincarnations = twin(incarnations)
     adelete = twin(delete)
     alist = twin(list)
     aset_title = twin(set_title)

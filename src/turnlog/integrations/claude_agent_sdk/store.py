@@ -33,7 +33,6 @@ from ...log.header import SessionHeader
 from ...runtime.gc_pause import collector_paused
 from ...runtime.sync_async import twin
 from ...sessions.ownership.bulk_import import NewSession
-from ...sessions.read.events import select_unfrozen
 from ...sessions.read.pages import SessionRow
 from ...sessions.session import Session
 from ...store.store import SessionStore
@@ -226,7 +225,7 @@ class TurnlogSessionStore:
     def _summary_of(self, row: SessionRow) -> SessionSummaryEntry:
         view = self.store.read(row.id, labels=self._labels)
         entries = [
-            entry for event in select_unfrozen(view.events, ENTRY_TYPES) for entry in entries_in(event, view.blob)
+            entry for event in view.events.select(*ENTRY_TYPES, frozen=False) for entry in entries_in(event, view.blob)
         ]
         summary = fold_session_summary(None, main_of(key_in(row.header.labels)), entries)
         summary["mtime"] = row.updated_at

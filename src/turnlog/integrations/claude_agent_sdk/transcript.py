@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 from ...log.events import Event
-from ...log.values import freeze
 from ..appender import MESSAGE_TYPES
 from ..lossless import unpack
 from ..request_header import HEADER, UNSEEN
@@ -104,7 +103,7 @@ class Transcript:
         elif event.type == STATUS:
             self.is_running = data["status"] == "running"
         elif event.type == HEADER:
-            self.header = freeze(data)
+            self.header = data
         elif event.type == "session/title":
             self.title = data["title"]
         elif event.type == "history/rewind":

@@ -19,6 +19,7 @@ from google.adk.sessions.base_session_service import GetSessionConfig, ListSessi
 
 from ...log.errors import SessionExists, SessionNotFound
 from ...runtime.gc_pause import collector_paused
+from ...sessions.read.views import SessionView
 from ...sessions.session import Session as Log
 from ...store.store import SessionStore
 from ..fold_cache import Conversations, retry_while_busy
@@ -162,22 +163,23 @@ class TurnlogSessionService(BaseSessionService):
 
     def _list(self, app_name: str, user_id: str | None) -> list[Session]:
         wanted = [app_name] if user_id is None else [app_name, user_id]
-        shared: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {}
-        sessions = []
+        listed = []
         for row in rows(self.store, address(*wanted, labels=self._labels).labels):
             names = names_in(row.id, self._labels)
             if len(names) != 3 or names[: len(wanted)] != wanted:  # It holds state or a sub-agent, or is a fork.
                 continue
-            _, user, id = names
-            if row.header.labels.get("user") != user:  # It is a fork of another user's session.
+            if row.header.labels.get("user") == names[1]:  # Otherwise it is a fork of another user's session.
+                listed.append((row, names))
+        heads = self._listed.read_listed([row for row, _ in listed], _state_and_time)
+        shared: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {}
+        sessions = []
+        for row, (_, user, id) in listed:
+            if (head := heads.get(row.id)) is None:
                 continue
-            with self._listed.reading(row.id, row.header.labels) as (view, stored):
-                if view is None or (position := (head := stored.head(view)).position) is None:
-                    continue
-                own_state, time = head.state(), position.time
             if user not in shared:
                 shared[user] = self._shared_state(app_name, user)
-            state = merged(Scopes(*deepcopy(shared[user]), own_state))
+            own_state, time = head
+            state = deepcopy(merged(Scopes(*shared[user], own_state)))
             sessions.append(Session(id=id, app_name=app_name, user_id=user, state=state, last_update_time=time))
         return sorted(sessions, key=lambda session: (session.last_update_time, session.user_id, session.id))
 
@@ -218,6 +220,12 @@ class TurnlogSessionService(BaseSessionService):
                         log.append(RECEIPT, receipt)
         except SessionNotFound:
             raise SessionNotFoundError(f"Session {session.id} not found. Create it first.") from None
+
+
+def _state_and_time(view: SessionView, stored: Stored) -> tuple[dict[str, Any], float] | None:
+    """Return a session's own state and the time of its last update, or None if ADK has never written to it."""
+    head = stored.head(view)
+    return None if head.position is None else (head.state(), head.position.time)
 
 
 def _chosen(entries: list[Entry], config: GetSessionConfig) -> list[Entry]:

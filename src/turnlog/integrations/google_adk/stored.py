@@ -12,7 +12,6 @@ import msgspec
 
 from ...log.events import Event
 from ...log.values import to_json
-from ...sessions.read.events import select_unfrozen
 from ...sessions.read.views import SessionView
 from ...sessions.session import Session
 from ..appender import MESSAGE_TYPES
@@ -201,7 +200,7 @@ class Stored:
     def entries(self, source: Session | SessionView) -> list[Entry]:
         """Return ADK's events. Reading them also yields the head, so a caller that needs both asks for these first."""
         if self._entries is None:
-            entries, events = _Entries(), list(select_unfrozen(source.events, _TYPES))
+            entries, events = _Entries(), list(source.events.select(*_TYPES, frozen=False))
             for event in events:
                 entries.apply(event, source.blob)
             self._entries, self._head = entries, self._head or _head_of(reversed(events), lambda _: events)

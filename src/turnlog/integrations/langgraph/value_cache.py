@@ -15,7 +15,6 @@ from ...log.errors import CorruptLog
 from ...log.events import Event
 from ...log.values import to_json
 from ...runtime.gc_pause import collector_paused
-from ...sessions.read.events import select_unfrozen
 from ...sessions.read.views import SessionView
 from ...sessions.session import Session
 from ..appender import MESSAGE_TYPES
@@ -192,7 +191,7 @@ class ValueCache:
 
     def _read(self, spans: list[range], *types: str) -> dict[int, Event[Any]]:
         """Return, by seq, the events of `types` in `spans`."""
-        found = (select_unfrozen(self.source.events, types, span.start, span.stop) for span in spans)
+        found = (self.source.events.select(*types, start=span.start, stop=span.stop, frozen=False) for span in spans)
         return {event.seq: event for events in found for event in events}
 
 

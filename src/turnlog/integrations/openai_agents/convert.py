@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from ...log.errors import InvalidInput
 from ...log.messages import Message
 from ...providers import openai_responses
-from ...providers.openai_responses.incoming import events_of
 from ..appender import MESSAGE_TYPES
 from ..lossless import pack
 
@@ -85,7 +84,7 @@ def is_output(item: Any) -> bool:
 def _event_of(item: Any) -> tuple[str, dict[str, Any]]:
     """Return the type and data of the ordinary event for one item."""
     if _is_only_text(item):  # `parse` would take as long to check it as `append` is about to.
-        return events_of(item)[0]
+        return openai_responses.events_of(item)[0]
     kind, call_id = field(item, "type"), field(item, "call_id")
     if kind in NATIVE_CALLS and call_id:
         arguments = json.dumps(_plain(item.get("action") or item.get("operation") or {}), ensure_ascii=False)

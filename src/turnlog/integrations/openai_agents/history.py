@@ -9,15 +9,15 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import msgspec
 
 from ...log.events import Event
 from ...log.messages import Message, message_of, replacements_of
-from ...log.values import freeze, to_json
+from ...log.values import to_json
 from ...runtime.gc_pause import collector_paused
-from ...sessions.read.events import select_unfrozen
 from ...sessions.read.views import SessionView
 from ...sessions.session import Session
 from ..appender import MESSAGE_TYPES, PASSED_OVER
@@ -77,14 +77,12 @@ class History:
         if self._next is not None:
             return self
         stop = source.seq
-        is_short = stop <= _SHORT_LOG
+        is_short, select = stop <= _SHORT_LOG, partial(source.events.select, stop=stop, frozen=False)
         with collector_paused():
-            found = list(
-                select_unfrozen(source.events, self.types if is_short else ("history/rewind", HEADER), 0, stop)
-            )
-            self.header = next((freeze(event.data) for event in reversed(found) if event.type == HEADER), UNSEEN)
+            found = list(select(*self.types) if is_short else select("history/rewind", HEADER))
+            self.header = next((event.data for event in reversed(found) if event.type == HEADER), UNSEEN)
             self._empty(_last_clearing([event for event in found if event.type == "history/rewind"], stop), None)
-            for event in found if is_short else select_unfrozen(source.events, self.types, self._start, stop):
+            for event in found if is_short else select(*self.types, start=self._start):
                 if event.seq >= self._start and event.type != HEADER:
                     self._fold(event, source.blob)
         self._next = stop

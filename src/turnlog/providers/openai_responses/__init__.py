@@ -8,11 +8,23 @@ from ...runtime.sync_async import twin
 from ..recording import Verbs
 from ..requesting import Source, build
 from ..rules import RulesArgument
-from .incoming import ResponsesDecoder, parse
+from .incoming import ResponsesDecoder, events_of, parse
 from .outgoing import ResponsesEncoder, encode
 from .usage import ResponsesMeter
 
-__all__ = ["Request", "arecord", "arequest", "astream", "encode", "parse", "record", "request", "stream", "usage_of"]
+__all__ = [
+    "Request",
+    "arecord",
+    "arequest",
+    "astream",
+    "encode",
+    "events_of",
+    "parse",
+    "record",
+    "request",
+    "stream",
+    "usage_of",
+]
 
 
 class Request(TypedDict):

@@ -1,7 +1,7 @@
 """`session.events`: a sequence that reads events when they are asked for, and keeps none in memory."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, overload
 
 from ...log.arguments import check_kind
@@ -53,20 +53,33 @@ class Events(Sequence[Event[Any]]):
             yield from reversed(self[max(stop - _BLOCK, 0) : stop])
 
     def select(
-        self, *types: str | type[Payload], start: int = 0, stop: int | None = None, chunks: bool = True
+        self,
+        *types: str | type[Payload],
+        start: int = 0,
+        stop: int | None = None,
+        chunks: bool = True,
+        frozen: bool = True,
     ) -> Iterator[Event[Any]]:
-        """Yield the events of `types`, or of any type, from seq `start` up to `stop`. No others are decoded."""
+        """Yield the events of `types`, or of any type, from seq `start` up to `stop`. No others are decoded.
+
+        With `frozen=False`, the data may be plain dicts and lists. That is quicker for a reader that takes copies.
+        """
         check_kind("start", start, int, "a seq")
         check_kind("stop", stop, int | None, "a seq or None")
         prefix = self._prefix()
-        selection = Selection(frozenset(map(type_name, types)) or None, first_chunks=not chunks)
+        selection = Selection(frozenset(map(type_name, types)) or None, first_chunks=not chunks, frozen=frozen)
         events = prefix.read(max(start, 0), prefix.count if stop is None else stop, selection)
         return events if chunks else (event for event in events if event.type != CHUNK)
 
     async def aselect(
-        self, *types: str | type[Payload], start: int = 0, stop: int | None = None, chunks: bool = True
+        self,
+        *types: str | type[Payload],
+        start: int = 0,
+        stop: int | None = None,
+        chunks: bool = True,
+        frozen: bool = True,
     ) -> list[Event[Any]]:
-        return await twin(lambda: list(self.select(*types, start=start, stop=stop, chunks=chunks)))()
+        return await twin(lambda: list(self.select(*types, start=start, stop=stop, chunks=chunks, frozen=frozen)))()
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Events | list | tuple):
@@ -80,14 +93,6 @@ class Events(Sequence[Event[Any]]):
 
     def __repr__(self) -> str:
         return f"<{len(self)} events>"
-
-
-def select_unfrozen(
-    events: Events, types: Iterable[str], start: int = 0, stop: int | None = None
-) -> Iterator[Event[Any]]:
-    """Do as `select` does, for a reader that takes copies of the data, and so does not need it made read-only."""
-    prefix = events._prefix()  # noqa: SLF001
-    return prefix.read(start, prefix.count if stop is None else stop, Selection(frozenset(types), frozen=False))
 
 
 def blob_of(events: Events, digest: str) -> bytes:
