@@ -15,12 +15,21 @@ def look_up() -> ToolReturn:
     return ToolReturn("found", content=["the internal file"])
 
 
-def refund() -> str:
-    return "refunded"
+def prompts_shown(store, id):
+    return [event.data["content"][0].text for event in narrow(list(store.read(id).events.select("user/message")))]
 
 
-@pytest.mark.parametrize("is_recorded", [False, True])
-def test_a_tools_content_is_hidden_and_a_prompt_beside_an_approval_is_not(is_recorded):
+@pytest.mark.parametrize(
+    ("is_recorded", "approve", "prompt", "is_shown"),
+    [
+        (True, True, "And thanks", True),
+        (True, True, None, False),
+        (False, True, "And thanks", False),  # Without a recording, it could as well be a tool's.
+        (False, True, None, False),
+        (False, False, "Never mind", True),
+    ],
+)
+def test_a_tools_content_is_hidden_even_after_an_approval(is_recorded, approve, prompt, is_shown):
     async def ask(agent, id, prompt, **options):
         if is_recorded:
             async with conversations.recording(id) as recording:
@@ -34,16 +43,28 @@ def test_a_tools_content_is_hidden_and_a_prompt_beside_an_approval_is_not(is_rec
         result = await ask(Agent("test", tools=[look_up]), "content", "Find it")
         assert (await conversations.load("content")).messages == result.all_messages()
         careful = Agent("test", output_type=[str, DeferredToolRequests])
-        careful.tool_plain(requires_approval=True)(refund)
-        (call,) = (await ask(careful, "approval", "Refund it")).output.approvals
-        approved = DeferredToolResults(approvals={call.tool_call_id: True})
-        await ask(careful, "approval", "And thanks", deferred_tool_results=approved)
-
-    def prompts_shown(id):
-        return [event.data["content"][0].text for event in narrow(list(store.read(id).events.select("user/message")))]
+        careful.tool_plain(requires_approval=True)(look_up)
+        (call,) = (await ask(careful, "approval", "Find it")).output.approvals
+        decided = DeferredToolResults(approvals={call.tool_call_id: approve})
+        result = await ask(careful, "approval", prompt, deferred_tool_results=decided)
+        assert (await conversations.load("approval")).messages == result.all_messages()
 
     with turnlog.open(":memory:") as store:
         conversations = TurnlogConversationStore(store)
         asyncio.run(chat())
-        assert (prompts_shown("content"), prompts_shown("approval")) == (["Find it"], ["Refund it", "And thanks"])
+        assert prompts_shown(store, "content") == ["Find it"]
+        assert prompts_shown(store, "approval") == (["Find it", prompt] if is_shown else ["Find it"])
         assert "the internal file" in [message.text for message in store.read("content").derive_messages()]
+
+
+def test_prompts_that_were_merged_with_an_output_tools_result_are_shown():
+    async def chat():
+        agent, history = Agent("test", output_type=list[int]), []
+        for prompt in ("One", "Two", "Three"):
+            history = (await agent.run(prompt, message_history=history)).all_messages()
+        assert any(len(message.parts) == 2 for message in history)
+        await TurnlogConversationStore(store).save(Conversation(conversation_id="chat", messages=history))
+
+    with turnlog.open(":memory:") as store:
+        asyncio.run(chat())
+        assert prompts_shown(store, "chat") == ["One", "Two", "Three"]

@@ -19,6 +19,10 @@ from ..usage import usage_data
 
 EventData: TypeAlias = tuple[str, dict[str, Any]]
 """An event's type and data."""
+Prompt: TypeAlias = str | Sequence[ai.UserContent] | None
+
+_OUTPUT_RESULT = "Final result processed."
+"""What Pydantic AI answers to the call that carries a run's output. No content comes with it."""
 
 
 def events_of(message: ai.ModelMessage) -> list[EventData]:
@@ -29,17 +33,24 @@ def events_of(message: ai.ModelMessage) -> list[EventData]:
     return sorted(events, key=lambda event: event[0] != "tool/result")
 
 
-def mark_tool_content(events: Sequence[EventData]) -> None:
-    """Say that the prompts in a request from the middle of a run came from its tools, which hides them from end users.
+def mark_tool_content(events: Sequence[EventData], *, is_mid_run: bool, prompt: Prompt) -> None:
+    """Say which of a request's prompts may have come from its tools, which hides them from end users.
 
-    Pydantic AI sends a `ToolReturn`'s `content` as a prompt beside the results. Only steering can be a user's there.
+    Pydantic AI sends a `ToolReturn`'s `content` as a prompt beside the results. In the middle of a run, only steering
+    can be a user's there. A run's first request can hold the results of approved calls, and then also its `prompt`,
+    which only a recording knows.
     """
-    if any(event_type == "tool/result" for event_type, _ in events):
-        steering = envelope("steering", "user")[0]
-        for event_type, data in events:
-            opening = next((block.get("text", "") for block in data["content"]), "")
-            if event_type == "user/message" and not opening.startswith(steering):
-                data["source"] = {"kind": "tool"}
+    results = [data for event_type, data in events if event_type == "tool/result"]
+    if not is_mid_run:
+        results = [data for data in results if not data["isError"] and data["content"] != [_text(_OUTPUT_RESULT)]]
+    if not results:
+        return
+    steering = envelope("steering", "user")[0]
+    own = None if is_mid_run or prompt is None else _prompt_content(prompt)
+    for event_type, data in events:
+        opening = next((block.get("text", "") for block in data["content"]), "")
+        if event_type == "user/message" and not opening.startswith(steering) and data["content"] != own:
+            data["source"] = {"kind": "tool"}
 
 
 def result_of(part: ai.ToolReturnPart[Any, Any]) -> EventData:
@@ -111,13 +122,17 @@ def _request_event(part: ai.ModelRequestPart) -> EventData | None:
     if isinstance(part, ai.SystemPromptPart):
         return "system/message", {"content": [_text(part.content)]}
     if isinstance(part, ai.UserPromptPart):
-        return "user/message", {"content": _content([part.content] if isinstance(part.content, str) else part.content)}
+        return "user/message", {"content": _prompt_content(part.content)}
     if part.part_kind == "retry-prompt" or part.part_kind == "retry-feedback":
         content = [_text(part.model_response())]
         if part.part_kind == "retry-prompt" and part.tool_name is not None:
             return "tool/result", {"callId": part.tool_call_id, "content": content, "isError": True}
         return "context/message", {"content": content, "source": {"kind": "retry"}}
     return None
+
+
+def _prompt_content(prompt: str | Sequence[ai.UserContent]) -> list[dict[str, Any]]:
+    return _content([prompt] if isinstance(prompt, str) else prompt)
 
 
 def _content(items: Iterable[Any]) -> list[dict[str, Any]]:

@@ -22,7 +22,7 @@ from ..fold_cache import Conversations
 from ..request_header import function_tool, header_of, log_header
 from ..runs import Run
 from ..usage import Spent, log_by_model
-from .convert import arguments_of, counts_of, result_of
+from .convert import Prompt, arguments_of, counts_of, result_of
 from .model_calls import watching
 from .saving import Saver
 from .tree import RETRY, Tree
@@ -67,6 +67,7 @@ class Recording(AbstractCapability[Any]):
         self._calls_before_tools = 0
         self._tools: object = None
         """The model and the tools that the header was last made from."""
+        self._prompt: Prompt = None
         self._asked: set[str] = set()
         self._given: list[ai.ModelMessage] = []
         self._waiting: list[ai.ModelMessage] = []
@@ -93,6 +94,7 @@ class Recording(AbstractCapability[Any]):
         if self._first or self._run.saved:
             self._waiting = conversation.messages[conversation.new_message_index or 0 :] if self._first else []
         self._first, self._given, self._total = False, ctx.messages[-4:], ctx.usage
+        self._prompt = ctx.prompt
         self.result, self._run.outcome, self._run.saved = None, None, False
         try:
             with watching(ctx.usage, self._run.calls):
@@ -198,7 +200,7 @@ class Recording(AbstractCapability[Any]):
     def _write(self, messages: list[ai.ModelMessage]) -> None:
         with self._saving() as saver:
             for message in messages:
-                saver.add(message)
+                saver.add(message, prompt=self._prompt)
 
     def _take_sent_parts(self) -> list[ai.ModelRequestPart]:
         """Give entries to the messages that came from the inbox, and return their parts for the next request."""

@@ -15,7 +15,7 @@ from ...log.events import Event
 from ...sessions.session import Session
 from ..appender import Appender
 from ..usage import Spent, log_by_model
-from .convert import EventData, counts_of, events_of, mark_tool_content, messages_of
+from .convert import EventData, Prompt, counts_of, events_of, mark_tool_content, messages_of
 from .tree import ENTRY, RECORD, Node, Tree, entries_of, position_of
 from .values import pack_message, pack_record, reference
 
@@ -42,11 +42,14 @@ class Saver:
         self._run_id = parent.run_id if parent else None
         self._counted = tree.counted.copy()
 
-    def add(self, message: ModelMessage, id: str | None = None) -> None:
-        """Append an entry for `message`. Events that a recorded run has appended for it are reused if they match."""
+    def add(self, message: ModelMessage, id: str | None = None, *, prompt: Prompt = None) -> None:
+        """Append an entry for `message`. Events that a recorded run has appended for it are reused if they match.
+
+        `prompt` is what the user gave the message's run, if that is known.
+        """
         wanted = events_of(message)
-        if message.run_id is not None and message.run_id == self._run_id:
-            mark_tool_content(wanted)
+        is_mid_run = message.run_id is not None and message.run_id == self._run_id
+        mark_tool_content(wanted, is_mid_run=is_mid_run, prompt=prompt)
         self._run_id = message.run_id
         node, drafted = self._tree.drafts.get(self._position, (None, []))
         found = _match(wanted, drafted)
