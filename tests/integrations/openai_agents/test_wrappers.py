@@ -117,6 +117,16 @@ def test_a_kill_while_a_subclass_or_an_encrypted_session_is_compacted_keeps_the_
     assert kind == "encrypted" or session.clearings == 1
 
 
+def test_a_compaction_that_can_neither_be_stored_nor_undone_leaves_the_history(store):
+    session = EncryptedSession("chat", TurnlogSession("chat", store, wait=0), "key")
+    asyncio.run(session.add_items(OLD))
+    with store.resume("chat"), pytest.raises(turnlog.SessionBusy):
+        asyncio.run(compacting(session).run_compaction())
+    later = {"role": "user", "content": "later"}
+    asyncio.run(session.add_items([later]))
+    assert asyncio.run(session.get_items()) == [*OLD, later]
+
+
 def test_a_clearing_through_the_wrappers_is_not_put_off(store):
     session = compacting(WRAPPED["encrypted"](store))
     asyncio.run(session.add_items(OLD))

@@ -103,6 +103,7 @@ class TurnlogSession(SessionABC):
                     replace_items(session, seq, kept)
 
         if self._is_clearing_due:
+            self._is_clearing_due = False  # If the summary cannot be stored, the history stands.
             await self._replace(items)
         elif items:
             await self._write(add)
@@ -176,11 +177,9 @@ class TurnlogSession(SessionABC):
             with all_or_nothing(session, session.seq):
                 session.rewind(before=0)
                 append_items(session, items)
-            self._is_clearing_due = False
             return True
 
         if not await self._edit(replace):
-            self._is_clearing_due = False
             await TurnlogSession.add_items(self, items)
 
     def _header(self, session: Session) -> Mapping[str, Any]:
