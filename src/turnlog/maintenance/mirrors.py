@@ -29,9 +29,7 @@ class Mirrors:
         self._db = db
 
     def record(self, copies: Mapping[str, Reader]) -> None:
-        """Note, durably, that each place holds the events of the given session or view, which must be from this
-        store.
-        """
+        """Note, durably, that each place holds the events of the given session or view of this store."""
         if not isinstance(copies, Mapping) or not all(isinstance(source, Reader) for source in copies.values()):
             raise InvalidInput("record takes a dict from each copy's place to the session or view that it is of.")
         rows = {}

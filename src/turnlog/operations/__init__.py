@@ -5,8 +5,7 @@ from ..maintenance.salvage.run import Salvaged
 from ..maintenance.verify.findings import Finding, Verified
 from .datasets.choosing import SessionFilter
 from .exporting import aexport, aexport_file, export, export_file
-from .maintaining import acopy, asalvage, averify, copy, salvage, verify
-from .worker.worker import arelease_held_work, release_held_work
+from .maintaining import acopy, arelease_held_work, asalvage, averify, copy, release_held_work, salvage, verify
 
 __all__ = [
     "Copied",

@@ -9,7 +9,9 @@ from ..maintenance.salvage.run import Salvaged
 from ..maintenance.verify import run as verifying
 from ..maintenance.verify.findings import Verified
 from ..runtime.sync_async import upkeep_twin
+from ..storage import approvals, work_queue
 from ..storage.store_scans import Progress
+from ..storage.upgrade import is_upgraded
 from ..store.store import SessionStore, live_sessions_of
 
 
@@ -38,6 +40,21 @@ def copy(source: SessionStore, dest: SessionStore, *, mirror: bool = False, prog
     return copying.copy(live_sessions_of(source), live_sessions_of(dest), mirror=mirror, progress=progress)
 
 
+def release_held_work(store: SessionStore) -> int:
+    """Let workers run the prompts that a copy left held in this store, and return how many there were.
+
+    The approvals that it held stand again too. Do this only once the store that they were copied from will never
+    run them.
+    """
+    db = live_sessions_of(store).db
+    if not is_upgraded(db):
+        return 0
+    with db.writing() as tx:
+        approvals.release_held(tx)
+        return work_queue.release_held(db, tx)
+
+
 averify = upkeep_twin(verify)
 asalvage = upkeep_twin(salvage)
 acopy = upkeep_twin(copy)
+arelease_held_work = upkeep_twin(release_held_work)

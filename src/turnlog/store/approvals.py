@@ -176,7 +176,7 @@ def _queue(db: Database, tags: list[bytes], after: _Position, batch: int) -> Ite
 
 
 def _open_state(stored: StoredLog) -> OpenState:
-    """Return a log's open state with its keys. The log is read only if release 0.1.0 left calls waiting in it."""
+    """Return a log's open state with its keys. Events are read only if it has no head, or 0.1.0 left calls waiting."""
     head = logs.unpack_head(stored.row.head)
     if head is not None and (_has_keys(head.open_state) or not head.open_state.deferred):
         return head.open_state

@@ -97,12 +97,13 @@ def _store(live_sessions: LiveSessions, header: SessionHeader, queue: str, body:
     if body.before is not None:
         live_sessions.settle(lambda buffer: buffer.header.id == header.id)
 
-    def upgrade_and_store() -> Submission:
-        upgrade(live_sessions.db)
-        return store()
+    write = partial(_write, live_sessions, header, queue, body, check)
 
-    store = partial(_write, live_sessions, header, queue, body, check)
-    submission = live_sessions.known_upgrade.run(store, otherwise=upgrade_and_store)
+    def upgrade_and_write() -> Submission:
+        upgrade(live_sessions.db)
+        return write()
+
+    submission = live_sessions.known_upgrade.run(write, otherwise=upgrade_and_write)
     live_sessions.work_listeners.notify()
     return submission
 

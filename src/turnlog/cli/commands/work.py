@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from ...log.errors import InvalidInput
-from ...operations.worker.worker import Handler, Worker, release_held_work
+from ...operations.maintaining import release_held_work
+from ...operations.worker.worker import Handler, Worker
 from ...store.store import live_sessions_of
 from ..options import json_option, open_store
 from ..terminal import print_json, safe

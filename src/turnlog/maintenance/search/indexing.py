@@ -24,6 +24,8 @@ logger = logging.getLogger("turnlog")
 
 SEARCHED = Selection(SEARCHED_TYPES)
 _TERMS_PER_WRITE = 200_000
+_TERMS_PER_EXTENSION = 100
+"""An extension counts for this many terms besides its own, so that one write never locks too many logs."""
 _DOCS_PER_READ = 2000
 
 
@@ -44,7 +46,7 @@ def catch_up(db: Database, progress: Progress | None) -> None:
             for extension in _extensions(db, logs.get(db, log), start):
                 pending.append(extension)
                 done += extension.stop - extension.start
-                terms += 100 + sum(len(doc[1]) for doc in extension.docs)
+                terms += _TERMS_PER_EXTENSION + sum(len(doc[1]) for doc in extension.docs)
                 if terms >= _TERMS_PER_WRITE:
                     search_index.extend(db, pending)
                     pending, terms = [], 0

@@ -32,6 +32,7 @@ from ...storage.stored_log import StoredLog
 from .findings import Check, Finding
 
 _ALWAYS = Selection.union([OPEN_STATE_EVENTS, Selection(HISTORY_TYPES, first_chunks=True)])
+_ABSENT = "is not in the store"
 
 
 @dataclass
@@ -85,7 +86,7 @@ class EventCheck:
     def _plan(self) -> None:
         """Schedule a comparison for the head and for each mark and checkpoint. Report those that cannot be decoded."""
         row = self._rows.row
-        if row.head:  # A deletion or a rewrite leaves none.
+        if row.head:  # There is none after a deletion or a rewrite, or while large calls run.
             if (head := logs.unpack_head(row.head)) is None:
                 self._wrong("head", "its head fails its checksum")
             else:
@@ -152,7 +153,8 @@ class EventCheck:
 
     def _compare_open_state(self, check: Check, count: int, open_state: OpenState) -> None:
         folded = self._open_state
-        if open_state != folded if open_state.is_detailed else open_state.outline() != folded.outline():
+        agrees = open_state == folded if open_state.is_detailed else open_state.outline() == folded.outline()
+        if not agrees:
             self._wrong(check, f"a {check} is wrong about the turn or the calls that are open", count)
 
     def _compare_row(self, check: Check, key: str, row: Any) -> None:
@@ -224,9 +226,6 @@ class EventCheck:
 
     def _note(self, message: str, seq: int) -> None:
         self._findings.append(Finding("note", "pairing", message, (seq, seq)))
-
-
-_ABSENT = "is not in the store"
 
 
 def _seqs(messages: list[Message]) -> list[int]:

@@ -134,7 +134,5 @@ class _Run:
 
 
 def _shrank(before: LogRow, now: LogRow) -> bool:
-    """Return whether a deleted parent has been cut shorter, as happens when the fork that needed the most of it
-    goes.
-    """
+    """Return whether a deleted parent has been cut shorter, as happens when one of its forks is deleted."""
     return now.name is None and now.count != before.count

@@ -39,6 +39,7 @@ class Job:
     started: bool = False
     interrupt: Callable[[], object] | None = None
     """Cancels the task of an async handler, from any thread. A sync handler cannot be interrupted."""
+    interrupted: bool = False
 
     @property
     def needs_solitude(self) -> bool:
@@ -211,9 +212,9 @@ class Dispatcher:
 
     def _interrupt(self, job: Job) -> None:
         """Cancel an async handler's task. It is done only once, so that the handler can clean up."""
-        interrupt, job.interrupt = job.interrupt, job.interrupt and (lambda: None)
-        if interrupt is not None:
-            interrupt()
+        if job.interrupt is not None and not job.interrupted:
+            job.interrupted = True
+            job.interrupt()
 
     def _hand_on(self, jobs: list[Job]) -> None:
         for job in jobs:

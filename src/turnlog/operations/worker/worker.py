@@ -12,13 +12,11 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from ...log.arguments import check_kind, check_range, checked_seconds
 from ...log.errors import InvalidInput, InvalidState
-from ...runtime.sync_async import arun, in_event_loop, run, twin, upkeep_twin
+from ...runtime.sync_async import Steps, arun, in_event_loop, run, twin
 from ...sessions.turns.turn import Turn
 from ...sessions.work.one_session import claiming_next
 from ...sessions.work.submitted_turn import SubmittedTurn
-from ...storage import approvals, work_queue
 from ...storage.submissions import queue_tag
-from ...storage.upgrade import is_upgraded
 from ...store.store import SessionStore, live_sessions_of
 from ...store.submit import checked_name
 from .dispatcher import Dispatcher, Job, Settings
@@ -30,6 +28,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("turnlog")
 
 Handler: TypeAlias = Callable[[Turn], object]
+
+_ALREADY_RUNNING = "this worker is already running. Make another, or raise its concurrency."
 
 
 class Worker:
@@ -83,7 +83,7 @@ class Worker:
         import asyncio
 
         if self._dispatcher is not None:
-            raise InvalidState("this worker is already running. Make another, or raise its concurrency.")
+            raise InvalidState(_ALREADY_RUNNING)
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
         self._dispatcher = dispatcher = Dispatcher(
             self._live_sessions, self._settings, lambda job: self._start(dispatcher, job, loop, context.copy())
@@ -118,14 +118,14 @@ class Worker:
             _refuse_event_loop("run_one")
             asyncio.run(self.arun_one(id))
             return
-        while (turn := run(claiming_next(self._live_sessions, id, *self._queue_and_attempts))) is not None:
+        while (turn := run(self._claiming_next(id))) is not None:
             self._run_sync(turn, lambda result: asyncio.run(_awaited(result)))
 
     async def arun_one(self, id: str) -> None:
         import asyncio
 
         loop = asyncio.get_running_loop()
-        while (turn := await arun(claiming_next(self._live_sessions, id, *self._queue_and_attempts))) is not None:
+        while (turn := await arun(self._claiming_next(id))) is not None:
             if self._is_async:
                 await self._run_async(turn)
                 continue
@@ -137,7 +137,7 @@ class Worker:
 
     def __enter__(self) -> Self:
         if self._background_thread is not None or self._dispatcher is not None:
-            raise InvalidState("this worker is already running. Make another, or raise its concurrency.")
+            raise InvalidState(_ALREADY_RUNNING)
         context = contextvars.copy_context()
         self._background_thread = threading.Thread(
             target=context.run, args=(self.run,), name="turnlog-worker", daemon=True
@@ -156,7 +156,7 @@ class Worker:
         import asyncio
 
         if self._background_task is not None or self._dispatcher is not None:
-            raise InvalidState("this worker is already running. Make another, or raise its concurrency.")
+            raise InvalidState(_ALREADY_RUNNING)
         self._background_task = asyncio.create_task(self.arun())
         return self
 
@@ -167,9 +167,8 @@ class Worker:
             await task
             self._stop_requested = False
 
-    @property
-    def _queue_and_attempts(self) -> tuple[bytes, int]:
-        return self._settings.queue, self._settings.attempts
+    def _claiming_next(self, id: str) -> Steps[SubmittedTurn | None]:
+        return claiming_next(self._live_sessions, id, self._settings.queue, self._settings.attempts)
 
     def _start(
         self, dispatcher: Dispatcher, job: Job, loop: "asyncio.AbstractEventLoop", context: contextvars.Context
@@ -233,23 +232,6 @@ class Worker:
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
-
-
-def release_held_work(store: SessionStore) -> int:
-    """Let workers run the prompts that a copy left held in this store, and return how many there were.
-
-    The approvals that it held stand again too. Do this only once the store that they were copied from will never
-    run them.
-    """
-    db = live_sessions_of(store).db
-    if not is_upgraded(db):
-        return 0
-    with db.writing() as tx:
-        approvals.release_held(tx)
-        return work_queue.release_held(db, tx)
-
-
-arelease_held_work = upkeep_twin(release_held_work)
 
 
 @contextmanager

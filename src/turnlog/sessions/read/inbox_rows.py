@@ -76,6 +76,6 @@ def read_inbox(stored: StoredLog) -> tuple[StoredLog, list[InboxRow]]:
 
 
 def open_state_at_end(db: Database, row: LogRow) -> OpenState:
-    """Return what is open at the end of a stored log. Events are read only if its head is damaged."""
+    """Return what is open at the end of a stored log. Events are read only if it has no sound head."""
     head = logs.unpack_head(row.head)
     return Prefix(StoredLog(db, row), row.count).open_state() if head is None else head.open_state
