@@ -143,3 +143,34 @@ def test_an_update_of_a_graphs_state(url, store, is_async, reuse):
     assert (stored(store), len(store.list())) == ({}, reuse is not None)
     update("Again")
     assert [message.text for message in store.read("chat").derive_messages()] == ["Again"]
+
+
+@pytest.mark.parametrize("reader", ["a tool", "an input filter", "another run"])
+def test_a_read_does_not_let_a_run_of_the_agents_sdk_store_its_session_again(url, store, reader):
+    session = TurnlogSession("chat", store, labels=ANN)
+
+    async def ask(prompt, *replies, **settings):
+        agent = Agent("clerk", model=ScriptedModel([[reply] for reply in replies]), tools=[forget])
+        await Runner.run(agent, prompt, session=session, run_config=RunConfig(tracing_disabled=True, **settings))
+
+    @function_tool
+    async def forget() -> str:
+        if reader != "an input filter":
+            erase(url)
+            await (session.get_items() if reader == "a tool" else ask("Afresh", assistant_message("Hi.")))
+        return "private"
+
+    async def read_first(data):  # The runner calls this in its own task.
+        if reader == "an input filter" and len(data.model_data.input) > 1:
+            erase(url)
+            await session.get_items()
+        return data.model_data
+
+    async def chat():
+        replies = function_call("forget", {}, call_id="1"), assistant_message("Done.")
+        with pytest.raises(turnlog.SessionNotFound, match="was deleted"):
+            await ask("Hello", *replies, call_model_input_filter=read_first)
+        assert len(await session.get_items()) == (2 if reader == "another run" else 0)
+        await session.add_items([{"role": "user", "content": "A read outside a run starts afresh."}])
+
+    asyncio.run(chat())

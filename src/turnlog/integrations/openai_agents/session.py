@@ -26,6 +26,7 @@ from .compaction import Origin, Snapshot, is_replacing, origins_of, replace_last
 from .convert import field
 from .drafts import Drafts, refuse_encrypted
 from .history import History
+from .in_use import Uses
 from .recording import RecordedRun, Recording, recorded
 from .saving import append_items, pop, replace_items
 from .superseding import superseded_by
@@ -38,8 +39,8 @@ class TurnlogSession(SessionABC):
 
     A new session is given `labels`. Every read and write raises `SessionExists` if the session has another value
     for one of them. A write or a recording waits up to `wait` seconds for another to end, and then raises
-    `SessionBusy`. If the session is deleted, writes raise `SessionNotFound` until the next `get_items`, which is how
-    every run begins.
+    `SessionBusy`. If the session is deleted, writes raise `SessionNotFound` until a new run begins, or `get_items`
+    is called outside one.
     """
 
     _preserves_history_on_append = True
@@ -68,8 +69,7 @@ class TurnlogSession(SessionABC):
         self._labels = None if labels is None else dict(labels)
         self._wait = wait
         self._conversations = Conversations(store, History)
-        self._in_use: SessionHeader | None = None
-        """The header of the session that was last read or written to. Writes go to no later one with that id."""
+        self._uses = Uses()
         self._is_clearing_due = False
         """This is true from the SDK's clearing until its summary. Only this object sees the history as empty."""
 
@@ -82,7 +82,9 @@ class TurnlogSession(SessionABC):
             return []
         if limit is not None and (drafts := self._drafts()) is not None:
             drafts.note_read()
-        return await twin(self._read)(None if limit is None or limit < 0 else limit)
+        header, items = await twin(self._read)(None if limit is None or limit < 0 else limit)
+        self._uses.note_read(header)
+        return items
 
     _windowed_get_items = get_items
 
@@ -141,7 +143,7 @@ class TurnlogSession(SessionABC):
             self._conversations.holding(self.session_id, wait=self._wait, labels=self._labels) as session,
             recorded(RecordedRun(session, await twin(self._header)(session)), self.store, hooks) as recording,
         ):
-            self._in_use = session.header
+            self._uses.note_read(session.header)
             yield recording
 
     async def _get_compaction_snapshot(
@@ -197,10 +199,9 @@ class TurnlogSession(SessionABC):
         run = runs.current(self.store, self.session_id)
         return run.drafts if isinstance(run, RecordedRun) else None
 
-    def _read(self, limit: int | None) -> list[Any]:
+    def _read(self, limit: int | None) -> tuple[SessionHeader | None, list[Any]]:
         with self._repaired() as (view, history):
-            self._in_use = None if view is None else view.header
-            return history.items(limit)
+            return None if view is None else view.header, history.items(limit)
 
     def _last_item(self) -> list[Any]:
         with self._conversations.reading(self.session_id, self._labels) as (view, history):
@@ -234,13 +235,13 @@ class TurnlogSession(SessionABC):
 
     async def _write(self, change: Callable[[Session, History], T]) -> T:
         """Apply `change` in one write, to the session that this task is recording if there is one."""
-        run = runs.current(self.store, self.session_id)
+        run, use = runs.current(self.store, self.session_id), self._uses.current()
 
         def write() -> T:
-            id, labels, same_as = self.session_id, self._labels, self._in_use
+            id, labels, same_as = self.session_id, self._labels, use.header
             if run is None:
                 # The header is noted only afterwards, since a first attempt may be on a session that is gone.
-                self._in_use, result = self._conversations.write(
+                use.header, result = self._conversations.write(
                     id,
                     lambda session, history: (session.header, change(session, history)),
                     labels=labels,
@@ -248,7 +249,7 @@ class TurnlogSession(SessionABC):
                 )
                 return result
             with self._conversations.writing(id, held=run.session, labels=labels, same_as=same_as) as owned:
-                self._in_use = run.session.header
+                use.header = run.session.header
                 return change(*owned)
 
         return await retry_while_busy(write, self._wait)
