@@ -1,4 +1,5 @@
 import base64
+from contextlib import suppress
 from urllib.parse import quote
 
 import pytest
@@ -156,6 +157,15 @@ def test_the_timeline_has_each_turns_times_and_the_size_of_the_context(store, ap
     assert len(sizes) == 21
     for size in sizes:
         assert size["tokens"] == turnlog.estimate_tokens(store.read("s", at=size["seq"]).derive_messages())
+
+
+def test_a_reply_that_was_stopped_is_not_timed_as_a_failure(store, api):
+    with suppress(turnlog.TurnCancelled), store.create("s") as session, session.turn("go") as turn, turn.step() as step:
+        step.text_delta("So far")
+        raise turnlog.TurnCancelled("stopped")
+    assert store.read("s").derive_messages()[-1].interrupted
+    (turn,) = api.get("/api/sessions/s/timeline").json()["turns"]
+    assert [span["failed"] for span in turn["spans"]] == [False]
 
 
 def test_a_turn_that_is_longer_than_a_page_of_the_timeline_is_marked_as_partial(store, api):

@@ -66,7 +66,7 @@ def _turns(events: list[Event[Any]], open_turn: int | None) -> list[TurnTimes]:
                 turn.spans.append(_span("model", data.get("model"), step, event, failed=True))
             step = event if event.type == "step/retry" else None
         elif event.type == "assistant/message" and step is not None:
-            turn.spans.append(_span("model", data.get("model"), step, event, data.get("interrupted")))
+            turn.spans.append(_span("model", data.get("model"), step, event, failed=False))
             step = None
         elif event.type == "tool/result" and (call := calls.pop(data["callId"], None)):
             turn.spans.append(_span("tool", call.data["name"], call, event, data.get("isError")))

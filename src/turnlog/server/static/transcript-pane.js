@@ -1,6 +1,6 @@
 // The transcript. Messages come finished from the server; only the reply in flight is put together here.
 
-import { coalesced } from "./api.js";
+import { coalesced, sleep } from "./api.js";
 import { put } from "./dom.js";
 import { transcriptEnv } from "./env.js";
 import { annotated, isRewound, transcriptRows } from "./rows.js";
@@ -11,6 +11,7 @@ import { FIRST_SHOWN } from "./text.js";
 const ENDS_A_STREAM = /^(?:assistant\/message|step\/|turn\/|history\/rewind)/;
 const MOST_KEPT = 600;
 const RESTYLE_MS = 200;
+const LONGEST_REST_MS = 3000;
 
 export async function transcriptPane(visit, firstTail) {
   const { route } = visit;
@@ -69,9 +70,12 @@ export async function transcriptPane(visit, firstTail) {
 
   // Chunks show at once as plain text, and the server's Markdown for them follows.
   const restyle = coalesced(async () => {
+    const start = performance.now();
     const { stream: blocks } = await visit.get("stream").catch(() => ({ stream: [] })); // The feed reports an outage.
     reply.style(blocks);
     drawStream();
+    // Each answer parses the whole reply, so a long one in many windows must not keep the server busy.
+    await sleep(Math.min(4 * (performance.now() - start), LONGEST_REST_MS));
   }, RESTYLE_MS);
 
   function noteRewinds(events) {
