@@ -1,12 +1,11 @@
 import asyncio
 import json
-import subprocess
-import sys
 import time
 
 import pytest
 
 import turnlog
+from tests.support.cli import python
 from tests.support.faults import crash
 from tests.support.sessions import call, play_turn, texts, types
 from turnlog.runtime.sync_async import run
@@ -17,9 +16,8 @@ from turnlog.storage.encoding.codec import unpack
 
 
 def in_another_process(url, code):
-    subprocess.run(
-        [sys.executable, "-c", f"import sys, turnlog\nstore = turnlog.open(sys.argv[1])\n{code}", url], check=True
-    )
+    done = python.run("-c", f"import sys, turnlog\nstore = turnlog.open(sys.argv[1])\n{code}", url)
+    assert done.returncode == 0, done.stderr
 
 
 def steering(session):
