@@ -2,9 +2,9 @@
 
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
-from typing import Any, overload
+from typing import Any
 
 import msgspec
 
@@ -18,7 +18,7 @@ from ..log.open_state import OpenState
 from ..sessions.ownership.group_commit import has_more_than_chunks
 from ..sessions.ownership.live_sessions import LiveSessions
 from ..sessions.read.calls import still_waiting, with_keys
-from ..sessions.read.pages import MAX_PAGE, cursor_numbers
+from ..sessions.read.pages import MAX_PAGE, CursorPage, cursor_numbers
 from ..sessions.read.prefix import Prefix
 from ..storage import approvals, inbox, logs, submissions
 from ..storage.approvals import Verdicts
@@ -44,27 +44,11 @@ class Approval(msgspec.Struct, frozen=True, rename="camel"):
     expires_at: int | None
 
 
-class ApprovalList(Sequence[Approval]):
+class ApprovalList(CursorPage[Approval]):
     """A page of approvals. Pass `next_cursor` as `cursor` for the next page. It is None on the last page."""
-
-    def __init__(self, rows: list[Approval], next_cursor: str | None) -> None:
-        self._rows, self.next_cursor = rows, next_cursor
-
-    @overload
-    def __getitem__(self, index: int) -> Approval: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Approval]: ...
-    def __getitem__(self, index: int | slice) -> Approval | list[Approval]:
-        return self._rows[index]
-
-    def __len__(self) -> int:
-        return len(self._rows)
 
     def __json__(self) -> dict[str, Any]:
         return {"approvals": self._rows, "nextCursor": self.next_cursor}
-
-    def __repr__(self) -> str:
-        return f"ApprovalList({self._rows!r}, next_cursor={self.next_cursor!r})"
 
 
 def list_approvals(live_sessions: LiveSessions, tags: list[bytes], limit: int, cursor: str | None) -> ApprovalList:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Final, overload
+from typing import Any, Final, TypeVar, overload
 
 import msgspec
 
@@ -21,6 +21,8 @@ from ...storage.stored_log import StoredLog
 from .inbox_rows import InboxRow, read_inbox
 
 logger = logging.getLogger("turnlog")
+
+Row = TypeVar("Row")
 
 MAX_PAGE = 100_000
 
@@ -103,30 +105,34 @@ def stored_row_of(row: SessionRow) -> Listed:
     return row._listed  # noqa: SLF001 - this module's own class
 
 
-class SessionList(Sequence[SessionRow]):
-    """A page of sessions. Pass `next_cursor` as `cursor` for the next page. It is None on the last page."""
+class CursorPage(Sequence[Row]):
+    """Some rows of a longer list, with the cursor of those that follow."""
 
-    def __init__(self, rows: list[SessionRow], next_cursor: str | None) -> None:
+    def __init__(self, rows: list[Row], next_cursor: str | None) -> None:
         self._rows, self.next_cursor = rows, next_cursor
 
     @overload
-    def __getitem__(self, index: int) -> SessionRow: ...
+    def __getitem__(self, index: int) -> Row: ...
     @overload
-    def __getitem__(self, index: slice) -> list[SessionRow]: ...
-    def __getitem__(self, index: int | slice) -> SessionRow | list[SessionRow]:
+    def __getitem__(self, index: slice) -> list[Row]: ...
+    def __getitem__(self, index: int | slice) -> Row | list[Row]:
         return self._rows[index]
 
-    def __iter__(self) -> Iterator[SessionRow]:
+    def __iter__(self) -> Iterator[Row]:
         return iter(self._rows)
 
     def __len__(self) -> int:
         return len(self._rows)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._rows!r}, next_cursor={self.next_cursor!r})"
+
+
+class SessionList(CursorPage[SessionRow]):
+    """A page of sessions. Pass `next_cursor` as `cursor` for the next page. It is None on the last page."""
+
     def __json__(self) -> dict[str, Any]:
         return {"sessions": self._rows, "nextCursor": self.next_cursor}
-
-    def __repr__(self) -> str:
-        return f"SessionList({self._rows!r}, next_cursor={self.next_cursor!r})"
 
 
 class Page(msgspec.Struct, frozen=True, rename="camel"):
