@@ -1,9 +1,9 @@
 """One transaction for everything that a store has waiting: the commits of several logs, and the openings of others."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 
-from ..log.errors import StoreBusy
+from ..log.errors import StorageError, StoreBusy
 from . import commits, logs, openings, plain_commits
 from .commits import Addressed, Receipt
 from .database import AnswerLost, Database, Transaction, is_pipelined, writing_unsynced
@@ -25,9 +25,50 @@ class Group:
 
 
 def write(db: Database, group: Group) -> None:
-    """Write a group. Where writers lock single rows, a log that stays locked is left out, and holds up no other."""
+    """Write a group. If a write fails, this raises, but those that can land without it still do."""
     # A fixed order keeps two processes from locking rows crosswise.
     group.commits.sort(key=lambda each: each.log)
+    _write_or_split(db, group)
+
+
+def _write_or_split(db: Database, group: Group) -> None:
+    """Write a group, or else each half of it, since one damaged log or one huge commit can fail a transaction."""
+    try:
+        _write_shared(db, group)
+    except StorageError as error:
+        members: list[Addressed | Opening] = [*group.commits]
+        members += [each for each in group.openings if each not in group.answers]
+        if isinstance(error, StoreBusy) or len(members) < 2 or not _takes_writes(db):
+            raise
+        _note_doubt(group)
+        middle, failures = len(members) // 2, []
+        for half in (members[:middle], members[middle:]):
+            half_commits = [each for each in half if isinstance(each, Addressed)]
+            half_openings = [each for each in half if not isinstance(each, Addressed)]
+            try:
+                _write_or_split(db, Group(half_commits, half_openings, group.receipts, group.answers))
+            except StorageError as failure:
+                failures.append(failure)
+        if failures:
+            raise failures[0] from failures[0].__cause__
+
+
+def _takes_writes(db: Database) -> bool:
+    """Return whether an empty transaction succeeds. If not, the fault lies with no member of a group."""
+    with suppress(StorageError):
+        with db.writing(repeatable=True):
+            pass
+        return True
+    return False
+
+
+def _note_doubt(group: Group) -> None:
+    for each in group.commits:
+        each.commit.in_doubt = True
+
+
+def _write_shared(db: Database, group: Group) -> None:
+    """Try the whole group. Where writers lock single rows, a log that stays locked is left out, and holds up none."""
     try:
         if is_pipelined(db) and _takes_one_round_trip(group):
             _write_in_one_round_trip(db, group)
@@ -51,12 +92,12 @@ def _write_in_one_round_trip(db: Database, group: Group) -> None:
         read_answers = openings.send(db, tx, group.openings)
         readers = {each: plain_commits.send(tx, each) for each in group.commits}
     try:
-        group.answers, group.openings = read_answers(), []
-        group.receipts = {each: receipt for each, read in readers.items() if (receipt := read()) is not None}
+        group.answers |= read_answers()
+        group.openings = []
+        group.receipts |= {each: receipt for each, read in readers.items() if (receipt := read()) is not None}
         group.commits = [each for each in group.commits if each not in group.receipts]
     except AnswerLost:
-        for each in group.commits:
-            each.commit.in_doubt = True
+        _note_doubt(group)
 
 
 def _write_together(db: Database, group: Group) -> None:

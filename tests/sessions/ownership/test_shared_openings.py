@@ -109,6 +109,33 @@ def test_each_opening_in_a_transaction_has_its_own_outcome(any_store, url):
     assert query(any_store, refused, b"bob's", b"longer") == before
 
 
+def test_a_commit_that_the_database_refuses_fails_nothing_that_shares_its_transaction(any_store):
+    any_store.create("stored").close()
+    damaged, sound, carrier = map(any_store.create, ["damaged", "sound", "carrier"])
+    log, committer = damaged._buffer.stored.row.log, any_store._live_sessions.committer
+    with any_store._db.writing() as tx:  # The session's first commit will collide with this row.
+        tx.execute("INSERT INTO segments (log, start, stop) VALUES (?, 0, 1)", (log,))
+    for session in (damaged, sound, carrier):
+        session.user(session.id)
+
+    async def main():
+        with committer._turn:
+            calls = [damaged.aflush(), sound.aflush(), any_store.aresume("stored"), any_store.acreate("new")]
+            tasks = [asyncio.create_task(call) for call in calls]
+            await asyncio.to_thread(eventually, lambda: len(committer._openers) == 2)
+            committer.take_along([damaged._buffer, sound._buffer])
+            carrier.flush()
+        return await asyncio.gather(*tasks, return_exceptions=True)
+
+    try:
+        outcomes = asyncio.run(main())
+    finally:
+        with any_store._db.writing() as tx:
+            tx.execute("DELETE FROM segments WHERE log = ?", (log,))
+    assert list(map(type, outcomes)) == [turnlog.StorageError, type(None), turnlog.Session, turnlog.Session]
+    assert query(any_store, "SELECT count FROM logs WHERE count > 0") == [(1,), (1,)]
+
+
 @pytest.mark.parametrize("call", ["create", "resume"])
 def test_an_opening_survives_an_interrupt_of_the_thread_that_carried_it(any_store, monkeypatch, call):
     carrier, committer, write = any_store.create("carrier"), any_store._live_sessions.committer, shared_writes.write

@@ -122,7 +122,12 @@ class Committer:
                     f"session {buffer.header.id!r} cannot be flushed by a signal handler that has interrupted a "
                     "commit. Raise SystemExit there, and the `with` blocks will close it."
                 )
-            held_up = self._take_turn(self._db.timeout, lambda: buffer.reached(ticket), {buffer: None})
+            try:
+                held_up = self._take_turn(self._db.timeout, lambda: buffer.reached(ticket), {buffer: None})
+            except StorageError:
+                if buffer.reached(ticket):  # What failed was another session's.
+                    return
+                raise
             if held_up is None or (buffer in held_up and time.monotonic() >= deadline):
                 raise _waited_too_long(buffer.header.id)
             if buffer in held_up:
