@@ -248,6 +248,18 @@ def run(*arguments, **environment):
     return result.stdout
 
 
+def test_the_command_erases_the_plain_files_of_an_encrypted_store(path, tmp_path):
+    with turnlog.open(path, encryption_key=KEY) as store, JsonlPlugin(store, tmp_path, plain_text=True) as files:
+        store.create("s", labels={"user": "ann"}).close()
+    arguments = ["erase", "--label=user=ann", "--yes", "--jsonl", str(tmp_path)]
+    environment = {VARIABLE: KEY, "TURNLOG_STORE": str(path)}
+    with pytest.raises(turnlog.InvalidInput, match="--plain-text"):
+        CliRunner().invoke(app, arguments, env=environment, catch_exceptions=False)
+    assert files.path("s").exists()
+    assert CliRunner().invoke(app, [*arguments, "--plain-text"], env=environment).exit_code == 0
+    assert not files.path("s").exists()
+
+
 def test_the_command_encrypts_rekeys_copies_and_decrypts(tmp_path):
     plain, private, backup, other, again = (tmp_path / name for name in "abcde")
     make(plain, False)

@@ -21,14 +21,22 @@ from ..terminal import complain
     metavar="FOLDER",
     help="The JSONL plugin's folder, to erase its files too.",
 )
+@click.option("--plain-text", is_flag=True, help="Let --jsonl update plain files, though the store is encrypted.")
 @yes_option
 @dry_run_option
 @json_option
-def command(labels: tuple[str, ...], wait: float, jsonl: Path | None, yes: bool, dry_run: bool, as_json: bool) -> None:
+def command(
+    labels: tuple[str, ...], wait: float, jsonl: Path | None, plain_text: bool, yes: bool, dry_run: bool, as_json: bool
+) -> None:
     """Remove a user by label: cancel their work, and remove all their sessions, live ones included."""
     if not labels:
         raise InvalidInput("say whose sessions to erase, with --label NAME=VALUE.")
     store, wanted = open_store(), parse_labels(labels)
+    if jsonl is not None and store.encrypted and not plain_text:
+        raise InvalidInput(
+            "this store is encrypted, and --jsonl may write sessions to its folder in plain text. "
+            "Add --plain-text if the plugin keeps them there already."
+        )
     if dry_run:
         report(store.erase(wanted, wait=wait, dry_run=True), "{}", as_json)
         return
@@ -36,7 +44,7 @@ def command(labels: tuple[str, ...], wait: float, jsonl: Path | None, yes: bool,
         confirm(store.erase(wanted, wait=wait, dry_run=True), "{}", as_json)
     with ExitStack() as stack:
         if jsonl is not None:
-            stack.enter_context(JsonlPlugin(store, jsonl))
+            stack.enter_context(JsonlPlugin(store, jsonl, plain_text=plain_text))
         try:
             erased = store.erase(wanted, wait=wait)
         except ErasureIncomplete as error:
