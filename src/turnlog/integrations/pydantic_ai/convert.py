@@ -14,13 +14,14 @@ from pydantic_core import to_jsonable_python
 
 from ...log.blocks import Block, File, Image, Text
 from ...log.events import Event
-from ...log.messages import envelope, message_of
+from ...log.messages import message_of
 from ..usage import usage_data
 
 EventData: TypeAlias = tuple[str, dict[str, Any]]
 """An event's type and data."""
 Prompt: TypeAlias = str | Sequence[ai.UserContent] | None
 
+_USERS_STEERING = '<steering source="user">'
 _OUTPUT_RESULT = "Final result processed."
 """What Pydantic AI answers to the call that carries a run's output. No content comes with it."""
 
@@ -45,11 +46,10 @@ def mark_tool_content(events: Sequence[EventData], *, is_mid_run: bool, prompt: 
         results = [data for data in results if not data["isError"] and data["content"] != [_text(_OUTPUT_RESULT)]]
     if not results:
         return
-    steering = envelope("steering", "user")[0]
     own = None if is_mid_run or prompt is None else _prompt_content(prompt)
     for event_type, data in events:
         opening = next((block.get("text", "") for block in data["content"]), "")
-        if event_type == "user/message" and not opening.startswith(steering) and data["content"] != own:
+        if event_type == "user/message" and not opening.startswith(_USERS_STEERING) and data["content"] != own:
             data["source"] = {"kind": "tool"}
 
 
