@@ -95,7 +95,7 @@ from .store.erase import ErasureIncomplete
 from .store.store import SessionStore, aopen, open
 from .store.submit import Outcome, Submission
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Approval",
