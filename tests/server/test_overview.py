@@ -102,3 +102,14 @@ def test_a_store_that_cannot_be_written_offers_no_action(store, monkeypatch):
     monkeypatch.setattr(os, "access", lambda *args, **options: False)  # Root may write to any file.
     app = create_app(store, authorize=lambda request: Access())
     assert TestClient(app, base_url="http://localhost").get("/api/access").json()["actions"] == []
+
+
+def test_a_cancelled_turn_is_stopping_while_a_large_call_runs(served):
+    store, everyone, _ = served
+    call = turnlog.ToolCall("c", "write", "x" * 200_000)
+    with store.create("s") as session, session.turn("Write.") as turn, turn.step() as step:
+        step.reply(content=[call])
+        with step.tool(call):
+            assert not everyone.get("/api/sessions/s/work").json()["stopping"]
+            assert store.cancel("s")
+            assert everyone.get("/api/sessions/s/work").json()["stopping"]

@@ -49,7 +49,7 @@ def session_work(call: Call, given: SessionWorkQuery) -> SessionWork:
     head = logs.unpack_head(row.head)
     with db.reading() as tx:
         work = work_list.work_of(db, tx, row)
-        stopping = turn is not None and work_list.was_asked_to_stop(tx, row.log, turn)
+        stopping = turn is not None and work_list.was_asked_to_stop(tx, row, turn)
     current = work.row if work is not None and work.row.outcome is None else None
     inbox = call.shown(everything)  # Hidden entries must not count in the total either.
     return SessionWork(

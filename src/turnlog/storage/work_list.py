@@ -65,9 +65,12 @@ def work_of(db: Database, tx: Transaction, log_row: LogRow) -> Work | None:
     return None if row is None else _work(row, partial(db.is_alive, tx))
 
 
-def was_asked_to_stop(tx: Transaction, log: int, turn: int) -> bool:
+def was_asked_to_stop(tx: Transaction, row: LogRow, turn: int) -> bool:
     """Return whether a request to cancel `turn` waits in the log's inbox."""
-    return any(isinstance(body, inbox.CancelRequest) and body.turn == turn for _, body in inbox.waiting(tx, log, 0))
+    # A request takes the turn's number from the head, so it names none while no head is stored.
+    named = (turn, None) if row.head is None else (turn,)
+    requests = [body for _, body in inbox.waiting(tx, row.log, 0) if isinstance(body, inbox.CancelRequest)]
+    return any(request.turn in named for request in requests)
 
 
 def _last(tx: Transaction, log: int) -> SubmissionRow | None:
