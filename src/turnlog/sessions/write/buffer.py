@@ -25,23 +25,13 @@ from ...projections.snapshot import Change
 from ...storage import marks
 from ...storage.blobs import BlobUse
 from ...storage.commits import Commit, Receipt, Write
-from ...storage.encoding.segments import Segment, batches_of
 from ...storage.inbox import InboxEntry
 from ...storage.logs import Head, Tail, unpack_head
 from ...storage.stored_log import StoredLog
 from ..read.prefix import Prefix
 from .checkpointer import Checkpointer
-from .policy import (
-    MAX_BUFFERED,
-    SEAL_SIZE,
-    Merge,
-    arguments_size,
-    is_stale,
-    is_worth_storing,
-    merges_at_close,
-    next_tail,
-    touch,
-)
+from .commit_maker import CommitMaker
+from .policy import MAX_BUFFERED, Merge, next_tail
 
 _EVENT_SIZE, _CHUNK_SIZE = 48, 12
 """The bytes that an event and a chunk count for, on top of their data."""
@@ -97,22 +87,17 @@ class WriteBuffer:
         self._delivered: list[int] = []
         self._writes: list[Write] = []
         self._size = 0
-        self._size_since_mark = 0
         self._cut_items = 0
         self._open_run: Run | None = None
         self._in_flight: _InFlight | None = None
         self._ticket = self._landed_ticket = 0
         self._closing = False
-        self.inbox_number, self.touched = row.mail, row.touched
-        self._state: int | None = row.state
+        self.inbox_number = row.mail
         head = unpack_head(row.head)
         self.open_state = (
             head.open_state if head and head.open_state.is_detailed else Prefix(stored, row.count).open_state()
         )
-        self._tail = head.tail if head else Tail(row.count)
-        self._tail_segments: list[Segment] | None = None
-        """The tail's segments, if the last commit brought them back."""
-        self._first_turn = self.open_state.turn + 1
+        self.maker = CommitMaker(row, head.tail if head else Tail(row.count), self.open_state.turn + 1)
 
     @property
     def header(self) -> SessionHeader:
@@ -329,47 +314,31 @@ class WriteBuffer:
                 return None
             ticket, stop, size, closing = self._ticket, self.count, self._size, self._closing
             streaming = self.open_state.stream_start is not None
-            tail, merge = next_tail(self._tail, stop, size, streaming=streaming, closing=closing)
+            tail, merge = next_tail(self.maker.tail, stop, size, streaming=streaming, closing=closing)
             update = self.checkpointer.take(self.cells, stop, closing=closing, whole=merge is Merge.SEAL)
             if not (size or closing or update or self._delivered or self._marks or self._writes):
                 self._landed_ticket = ticket
                 return None
-            items, blobs, new_marks = self._items.copy(), self._blobs.copy(), self._marks.copy()
-            delivered, writes, mark_count = self._delivered.copy(), self._writes.copy(), len(new_marks)
-            head, merge_from = Head(self.open_state, tail), self._tail.start
+            commit = Commit(
+                start=self.durable,
+                stop=stop,
+                segments=[],
+                head=None,
+                columns={"owner": None} if closing else {},
+                merge_from=None,
+                blobs=self._blobs.copy(),
+                marks=self._marks.copy(),
+                checkpoint=update,
+                tagged=bool(self.header.cwd or self.header.parent_session or self.header.labels),
+                mail=self.inbox_number,
+                delivered=self._delivered.copy(),
+                writes=self._writes.copy(),
+            )
+            items, head, mark_count = self._items.copy(), Head(self.open_state, tail), len(self._marks)
             # Later chunks must not join a run that this commit holds.
             self._open_run, self._cut_items = None, len(items)
-        # The arguments of open calls are in the log already, and can be far larger than what a commit adds.
-        self._size_since_mark += size
-        if merge is Merge.SEAL and arguments_size(head.open_state) <= max(self._size_since_mark, SEAL_SIZE):
-            self._size_since_mark = 0
-            new_marks.append(marks.state_mark(stop, marks.State(head.open_state, update.rows if update else {})))
-        merging = merge is not Merge.NONE and merge_from != self.durable
-        # A session that is opened for one turn closes next. If that will merge, this commit fetches the segments.
-        ends_first_turn = head.open_state.turn == self._first_turn and not head.open_state.in_turn
-        will_merge = ends_first_turn and not closing and self._state != head.state and merges_at_close(tail, stop)
-        batches = list(batches_of(items))
-        commit = Commit(
-            start=self.durable,
-            stop=stop,
-            segments=[
-                batch.pack(fast=bulk, loose=merge is Merge.NONE or (merging and batch is batches[0]))
-                for batch in batches
-            ],
-            head=head.pack() if closing or is_worth_storing(head.open_state) else None,
-            columns=self._columns(head, [] if bulk else items, closing=closing),
-            merge_from=merge_from if merging else None,
-            blobs=blobs,
-            marks=new_marks,
-            checkpoint=update,
-            tagged=bool(self.header.cwd or self.header.parent_session or self.header.labels),
-            mail=self.inbox_number,
-            delivered=delivered,
-            writes=writes,
-            tail=self._tail_segments if merging else None,
-            read_from=tail.start if will_merge else None,
-        )
-        self._in_flight, self._tail = _InFlight(commit, ticket, len(items), mark_count, size), tail
+        self.maker.fill(commit, items, size, head, merge, bulk=bulk)
+        self._in_flight, self.maker.tail = _InFlight(commit, ticket, len(items), mark_count, size), tail
         return commit
 
     def landed(self, receipt: Receipt | None) -> None:
@@ -392,8 +361,9 @@ class WriteBuffer:
             del self._writes[:writes]
             self._size, self._cut_items = self._size - size, 0
             self.durable, self._landed_ticket, self._in_flight = commit.stop, ticket, None
-            self._tail_segments = receipt.tail
-            self._state = commit.columns["state"] if "state" in commit.columns else self._state  # noqa: SIM401
+            self.maker.tail_segments = receipt.tail
+            if "state" in commit.columns:
+                self.maker.state = commit.columns["state"]
             self.finished = "owner" in commit.columns
             self.receive(receipt.inbox_entries)
             self.checkpointer.summary = receipt.summary or self.checkpointer.summary
@@ -419,12 +389,3 @@ class WriteBuffer:
         position = len(self._items) - len(items)
         pack_into(items, event)
         return position, items
-
-    def _columns(self, head: Head, items: list[Item], *, closing: bool) -> dict[str, int | None]:
-        """Return the columns of the log's row that this commit changes."""
-        columns: dict[str, int | None] = {"owner": None} if closing else {}
-        if head.state != self._state:
-            columns["state"] = head.state
-        if items and is_stale(self.touched, only_chunks=all(type(item) is Run for item in items)):
-            columns["touched"] = self.touched = touch(self.touched)
-        return columns

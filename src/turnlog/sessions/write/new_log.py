@@ -140,7 +140,7 @@ class NewLog:
         self._cut()
         if touched is not None:
             self._commits[-1].columns["touched"] = touched * 1000
-            self.buffer.touched = touched * 1000
+            self.buffer.maker.touched = touched * 1000
 
     def stage(self) -> None:
         """Store the commits that are ready, in a transaction of their own. A new log still has no name."""
@@ -155,9 +155,8 @@ class NewLog:
         if self.buffer.count or self.parent is not None or header.parent_call is not None:
             return None
         (commit,) = self._commits
-        return Creation(
-            self.buffer.stored.row._replace(touched=self.buffer.touched), header, commit.head, commit.checkpoint
-        )
+        row = self.buffer.stored.row._replace(touched=self.buffer.maker.touched)
+        return Creation(row, header, commit.head, commit.checkpoint)
 
     def save(self, tx: Transaction) -> LogRow:
         """Store the rest of the log, give it its name, and return its row.
