@@ -16,7 +16,7 @@ from tests.support.children import Child, tell
 from tests.support.random_sessions import random_activity
 from tests.support.torture import report, rounds
 from turnlog.operations import verify
-from turnlog.sessions.ownership import live_sessions
+from turnlog.sessions.ownership import going_live
 from turnlog.storage import commits
 
 KILLS_PER_STORE = rounds(15, 25)
@@ -50,8 +50,8 @@ def victim(url, seed):
         return lambda *args: (when(*args) and tell(phase), function(*args))[1]
 
     commits.merge = announcing("merge", commits.merge)
-    live_sessions.append_repair = announcing(
-        "repair", live_sessions.append_repair, lambda buffer, _: buffer.open_state.unfinished
+    going_live.append_repair = announcing(
+        "repair", going_live.append_repair, lambda buffer, _: buffer.open_state.unfinished
     )
     tell("open")
     store = turnlog.open(url)
