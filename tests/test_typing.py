@@ -37,8 +37,9 @@ async def main(store: turnlog.SessionStore) -> None:
 
 def test_mypy_accepts_a_users_program_and_finds_exactly_its_misspellings(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
+    cache = Path(__file__).parents[1] / ".mypy_cache" / "users-program"  # Later runs check only what has changed.
     done = subprocess.run(
-        [sys.executable, "-m", "mypy", "--strict", "program.py"],
+        [sys.executable, "-m", "mypy", "--strict", "--cache-dir", cache, "program.py"],
         cwd=tmp_path,
         capture_output=True,
         text=True,
