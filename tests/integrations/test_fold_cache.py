@@ -119,3 +119,22 @@ def test_a_listed_session_is_read_again_only_if_it_has_changed(url):
         found, read = listed()
         assert "c" in read
         assert "secret" not in str(found["c"])
+
+
+def test_a_lost_write_leaves_nothing_in_a_fold_that_was_evicted_during_it(url, monkeypatch):
+    monkeypatch.setattr(fold_cache, "MAX_CONVERSATIONS", 1)
+    with turnlog.open(url) as one, turnlog.open(url) as two:
+        conversations, others = Conversations(one, Notes), ["another"]
+
+        def add_ours(session, _):
+            if others:  # As another thread's read would, this evicts the fold that is being written.
+                state(one, others.pop())
+            session.append("app/note", "ours")
+            with conversations.cached("s", session):
+                pass
+
+        conversations.write("s", lambda session, _: session.append("app/note", "first"))
+        write(two, "s", "theirs")
+        conversations.write("s", add_ours)
+        assert [event.data for event in one.read("s").events] == ["first", "theirs", "ours"]
+        assert state(one, "s").notes == ["first", "theirs", "ours"]

@@ -122,13 +122,16 @@ class _Cache:
     def clear(self) -> None:
         self._lock = threading.Lock()
         self._entries: OrderedDict[str, _Entry[Any]] = OrderedDict()
+        self._evicted: weakref.WeakValueDictionary[str, _Entry[Any]] = weakref.WeakValueDictionary()
+        """An evicted entry lives on while a block uses it, so that no conversation has two locks or two folds."""
         self._size = 0
 
     @contextmanager
     def locked(self, id: str, fold: type[F]) -> Iterator[_Entry[F]]:
         """Lock a conversation's entry for the block, and afterwards evict others if the cache is too large."""
         with self._lock:
-            entry = self._entries.get(id) or self._entries.setdefault(id, _Entry(fold))
+            if (entry := self._entries.get(id)) is None:
+                entry = self._entries[id] = self._evicted.get(id) or _Entry(fold)
             self._entries.move_to_end(id)
         with entry.lock:
             try:
@@ -143,7 +146,9 @@ class _Cache:
                 size = used.size
                 self._size, used.counted_size = self._size + size - used.counted_size, size
             while len(self._entries) > MAX_CONVERSATIONS or (self._size > MAX_BYTES and len(self._entries) > 1):
-                self._size -= self._entries.popitem(last=False)[1].counted_size
+                oldest, entry = self._entries.popitem(last=False)
+                self._evicted[oldest] = entry
+                self._size, entry.counted_size = self._size - entry.counted_size, 0
 
 
 # The caches are kept by store, because an application may well make a new adapter for every request.
