@@ -114,3 +114,11 @@ def test_sharegpt_turns_become_messages_calls_and_results(store, tmp_path, dump)
 def test_a_file_that_only_resembles_a_format_is_refused(store, tmp_path, line):
     report = import_paths(store, write(tmp_path / "other.jsonl", [line]))
     assert (len(report.failures), len(store.list())) == (1, 0)
+
+
+def test_a_path_may_start_at_the_home_folder(store, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    (tmp_path / "chat.json").write_text('[{"role": "user", "content": "Hello."}]')
+    report = import_paths(store, "~/chat.json")
+    assert ([session.id for session in report.sessions], report.failures) == (["chat"], ())

@@ -122,7 +122,7 @@ class _Run:
         """
 
     def find(self, paths: Iterable[_Path]) -> Iterator[_Found]:
-        for given in map(Path, paths):
+        for given in (Path(os.path.expanduser(path)) for path in paths):
             folder = os.path.isdir(given)
             found = list(files_in(given, lambda error: self._fail(error.filename, error))) if folder else [given]
             if not found:
