@@ -20,13 +20,17 @@ at_option = click.option("--at", type=int, metavar="SEQ", help="As of this event
 label_option = click.option(
     "--label", "labels", multiple=True, metavar="NAME=VALUE", help="Only sessions with this label."
 )
+status_option = click.option("--status", type=click.Choice(get_args(Status)), help="Only sessions in this state.")
+tag_option = click.option(
+    "--tag", "tags", multiple=True, metavar="TAG", help="Only sessions with this tag. Can be repeated."
+)
 cursor_option = click.option("--cursor", help="Where the page before ended.")
 _FILTER_OPTIONS = [
     click.option("--cwd", metavar="PATH", help="Only sessions of this folder."),
     click.option("--parent", metavar="ID", help="Only this session's children."),
     label_option,
-    click.option("--status", type=click.Choice(get_args(Status)), help="Only sessions in this state."),
-    click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only sessions with this tag. Can be repeated."),
+    status_option,
+    tag_option,
     click.option("--roots", is_flag=True, help="Leave out sessions that have a parent, except forks."),
 ]
 

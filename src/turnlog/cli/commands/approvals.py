@@ -1,12 +1,12 @@
 import click
 
-from ..options import json_option, label_option, open_store, parse_labels
-from ..terminal import complain, local_time, print_json, safe
+from ..options import cursor_option, json_option, label_option, open_store, parse_labels
+from ..terminal import local_time, note_next_page, print_json, safe
 
 
 @click.command
 @click.option("--limit", "-n", default=50, help="How many to list.")
-@click.option("--cursor", help="Where the page before ended.")
+@cursor_option
 @label_option
 @json_option
 def command(limit: int, cursor: str | None, labels: tuple[str, ...], as_json: bool) -> None:
@@ -24,5 +24,4 @@ def command(limit: int, cursor: str | None, labels: tuple[str, ...], as_json: bo
         print(f"  {safe(row.call.name)} {safe(row.call.arguments)}")
         if row.note:
             print(f"  note: {safe(row.note)}")
-    if page.next_cursor is not None:
-        complain(f"there are more: add --cursor {page.next_cursor}", label="note")
+    note_next_page(page.next_cursor)

@@ -9,7 +9,7 @@ import click
 
 from ...log.errors import InvalidInput
 from ...storage.session_list import Status
-from ..options import at_option, label_option, open_store, parse_labels
+from ..options import at_option, label_option, open_store, parse_labels, status_option, tag_option
 from ..terminal import complain, print_json, progress_bar
 
 Format = Literal[
@@ -33,8 +33,8 @@ def _moment(text: str) -> date:
 @at_option
 @click.option("--model", help="A request's model. By default it is the log's own.")
 @label_option
-@click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only sessions with this tag. Can be repeated.")
-@click.option("--status", type=click.Choice(get_args(Status)), help="Only sessions in this state.")
+@tag_option
+@status_option
 @click.option("--since", type=_moment, metavar="TIME", help="Only sessions last updated then or later.")
 @click.option("--until", type=_moment, metavar="TIME", help="Only sessions last updated then or earlier.")
 @click.option("--all", "everything", is_flag=True, help="Every session in the store.")
