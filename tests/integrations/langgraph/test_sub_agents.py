@@ -163,3 +163,11 @@ def test_a_nested_graph_under_another_thread_id_is_counted_once(store, mode, inn
     planner.invoke("This call is outside any run.")
     assert (store.usage().total.total, len(spent)) == (sum(spent[:3]), 4)
     assert shown(store) == ["go", "a plan", "report"]
+
+
+def test_the_sub_agent_of_an_empty_fork_is_no_conversation_of_its_own(store):
+    store.create("source").close()
+    store.fork("source", id="t").close()
+    invoke("sync", as_a_tool(TurnlogSaver(store), []), {"messages": ["research"]})
+    assert len(children(store)) == 1
+    assert {row.id for row in store.list(roots=True)} == {"source", "t"}

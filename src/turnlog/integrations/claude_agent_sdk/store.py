@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 from collections import OrderedDict
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
 from contextlib import suppress
@@ -26,7 +25,6 @@ from claude_agent_sdk import (
     fold_session_summary,
     query,
 )
-from msgspec.structs import replace
 
 from ...log.errors import InvalidInput, SessionNotFound
 from ...log.header import SessionHeader
@@ -37,14 +35,14 @@ from ...sessions.read.pages import SessionRow
 from ...sessions.session import Session
 from ...store.store import SessionStore
 from ..fold_cache import Conversations, retry_while_busy
+from ..listing import all_rows
+from ..sub_agents import sub_agent_header
 from .keys import FRAMEWORK, PROJECT, SESSION, SUBPATH, id_of, key_in, labels_of, main_of
 from .runs import Client, Run, options_for
 from .saving import Writer, groups_of
 from .totals import log_shortfall
 from .transcript import ENTRY_TYPES, Transcript, entries_in, text_at
 
-_PAGE = 100_000
-"""Pages are large, since a write can move a row to an earlier page, where a listing would miss it."""
 _LONGEST_CWD = 4096
 _MOST_REMEMBERED = 10_000
 
@@ -183,11 +181,8 @@ class TurnlogSessionStore:
             self.store.read(id, labels=self._labels)
             return
         with self._conversations.writing(id_of(main), **self._write_options(main, cwd)) as (parent, _):
-            header = parent.header
-            self._note_use(header)
-            # Only an import can give a session a `parent_call`, which has it deleted with its parent.
-            header = replace(header, id=id, parent_session=parent.id, parent_call=id.rpartition(".")[2])
-            header = replace(header, created_at=time.time_ns() // 1_000_000, labels=header.labels | labels_of(key))
+            self._note_use(parent.header)
+            header = sub_agent_header(parent.header, id, id.rpartition(".")[2], labels_of(key))
             (outcome,) = self.store.import_sessions([NewSession(header, (), raises_version=True)])
         if outcome.status == "failed":
             raise InvalidInput(f"the sub-agent {key['subpath']!r} could not be stored: {outcome.error}")
@@ -204,13 +199,9 @@ class TurnlogSessionStore:
         return list(self._rows(self._labels | {PROJECT: project_key}, None))
 
     def _rows(self, labels: Mapping[str, str], parent: str | None) -> Iterator[SessionRow]:
-        """Yield the rows of a parent's sub-agents, or else of the main transcripts. A turnlog fork is neither."""
-        cursor = None
-        while True:
-            page = self.store.list(labels=labels, parent=parent, roots=parent is None, limit=_PAGE, cursor=cursor)
-            yield from (row for row in page if row.seq and row.id == id_of(key_in(row.header.labels)))
-            if (cursor := page.next_cursor) is None:
-                return
+        """Return the rows of a parent's sub-agents, or else of the main transcripts. A turnlog fork is neither."""
+        rows = all_rows(self.store, labels, parent=parent, roots=parent is None)
+        return (row for row in rows if row.seq and row.id == id_of(key_in(row.header.labels)))
 
     def _summarise(self, project_key: str) -> list[SessionSummaryEntry]:
         """Fold each summary from its log. A stored one would hold reworded text, where redaction can miss a secret."""

@@ -1,17 +1,14 @@
 """Gives each of ADK's sessions, users and apps a turnlog id and labels."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from hashlib import sha256
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from ...log.errors import InvalidInput
 from ...log.values import to_json
-from ...sessions.read.pages import SessionRow
-from ...store.store import SessionStore
 
 _LABELS = ("framework", "app", "user")
-_PAGE = 100_000
 
 
 class Address(NamedTuple):
@@ -45,12 +42,3 @@ def names_in(id: str, labels: Mapping[str, str]) -> list[str]:
     """Return the names that an id was made from, or none if `address` did not make it with `labels`."""
     names = [unquote(part) for part in id.split(":")[1:]]
     return names if address(*names, labels=labels).id == id else []
-
-
-def rows(store: SessionStore, labels: Mapping[str, str]) -> Iterator[SessionRow]:
-    """Yield every session that has `labels`. The pages are large, since an update can move a row to an earlier one."""
-    page = store.list(labels=labels, limit=_PAGE)
-    yield from page
-    while page.next_cursor is not None:
-        page = store.list(labels=labels, limit=_PAGE, cursor=page.next_cursor)
-        yield from page

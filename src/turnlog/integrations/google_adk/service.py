@@ -23,9 +23,10 @@ from ...sessions.read.views import SessionView
 from ...sessions.session import Session as Log
 from ...store.store import SessionStore
 from ..fold_cache import Conversations, retry_while_busy
+from ..listing import all_rows
 from .convert import Draft, Scopes, merged, scopes_of
 from .model_calls import draft_in
-from .names import Address, address, checked_labels, names_in, rows
+from .names import Address, address, checked_labels, names_in
 from .saving import append_drafts
 from .shared_state import RECEIPT, SharedState
 from .stored import Entry, Position, Stored, first_event
@@ -164,7 +165,7 @@ class TurnlogSessionService(BaseSessionService):
     def _list(self, app_name: str, user_id: str | None) -> list[Session]:
         wanted = [app_name] if user_id is None else [app_name, user_id]
         listed = []
-        for row in rows(self.store, address(*wanted, labels=self._labels).labels):
+        for row in all_rows(self.store, address(*wanted, labels=self._labels).labels):
             names = names_in(row.id, self._labels)
             if len(names) != 3 or names[: len(wanted)] != wanted:  # It holds state or a sub-agent, or is a fork.
                 continue

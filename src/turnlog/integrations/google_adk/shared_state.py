@@ -23,8 +23,9 @@ from ...sessions.read.views import SessionView
 from ...sessions.session import Session
 from ...store.store import SessionStore
 from ..fold_cache import Conversations
+from ..listing import all_rows
 from ..lossless import pack, unpack
-from .names import Address, rows
+from .names import Address
 from .stored import STATE, Position, Stored, newest_first, state_data
 
 PROPOSAL, RECEIPT = "google-adk/proposal", "google-adk/receipt"
@@ -105,7 +106,7 @@ class SharedState:
             if (proposal := stored.proposal(session)) is None:
                 return
             if conversation is None:
-                ids = (row.id for row in rows(self._store, session.header.labels))
+                ids = (row.id for row in all_rows(self._store, session.header.labels))
                 conversation = next((id for id in ids if _digest(id) == proposal["conversation"]), None)
             head = stored.head(session)
             position = Position(time.time(), session.seq if head.position is None else head.position.base)

@@ -7,12 +7,12 @@ from functools import partial
 from hashlib import sha256
 
 from google.adk.agents.invocation_context import InvocationContext
-from msgspec.structs import replace
 
 from ...log.errors import SessionNotFound, StorageError
 from ...sessions.ownership.bulk_import import NewSession
 from ...store.store import SessionStore
 from ..fold_cache import Conversations, retry_while_busy
+from ..sub_agents import sub_agent_header
 from .convert import Draft
 from .model_calls import draft_in
 from .saving import append_drafts
@@ -50,17 +50,7 @@ class SubAgent:
         self._saved |= {draft.event.id for draft in drafts}
 
     def _create(self, time: float) -> None:
-        # Only an import can give a session a `parent_call`, which has it deleted with its parent.
-        first = first_event({}, time)
-        header = replace(
-            self._store.read(self._parent).header,
-            id=self.id,
-            created_at=first["time"],
-            inherited_event_count=0,
-            empty_fork=False,
-            parent_session=self._parent,
-            parent_call=self._key,
-        )
-        (imported,) = self._store.import_sessions([NewSession(header, [first], raises_version=True)])
+        header = sub_agent_header(self._store.read(self._parent).header, self.id, self._key)
+        (imported,) = self._store.import_sessions([NewSession(header, [first_event({}, time)], raises_version=True)])
         if imported.status == "failed":
             raise StorageError(f"the session of a sub-agent of {self._parent!r} was not stored: {imported.error}")

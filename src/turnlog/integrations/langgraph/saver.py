@@ -26,6 +26,7 @@ from ...runtime.sync_async import twin
 from ...store.store import SessionStore
 from ..callers import frames_of
 from ..fold_cache import Conversations, retry_while_busy
+from ..listing import all_rows
 from . import reading, saving
 from .access import ThreadAccess
 from .conflicts import pruned_meanwhile, read_as_latest, thread_read
@@ -357,12 +358,7 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
                 access.write(lambda writer: writer.remove(to_remove(writer.thread)), self._wait)
 
     def _session_ids(self) -> builtins.list[str]:
-        page = self.store.list(limit=1000, labels=self._labels)
-        ids = dict.fromkeys(row.id for row in page)
-        while page.next_cursor is not None:
-            page = self.store.list(limit=1000, labels=self._labels, cursor=page.next_cursor)
-            ids |= dict.fromkeys(row.id for row in page)
-        return builtins.list(ids)
+        return builtins.list(dict.fromkeys(row.id for row in all_rows(self.store, self._labels)))
 
 
 class _Done:

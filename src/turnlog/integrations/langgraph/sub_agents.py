@@ -4,16 +4,14 @@ That session is only for people and for search. The subgraph's checkpoints and i
 each is stored in the same commit as the rest of its step.
 """
 
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
-from msgspec.structs import replace
-
 from ...log.errors import SessionNotFound
 from ...sessions.ownership.bulk_import import NewSession
+from ..sub_agents import sub_agent_header
 from .access import ThreadAccess
 from .history import History, items_in
 from .items import Item
@@ -36,11 +34,7 @@ def show(access: ThreadAccess, ns: str, metadata: Mapping[str, Any], conversatio
         messages = [item.build(access.serde) for item in conversation]
     with access.threads.reading(id, header.labels) as (view, _):
         if view is None:
-            # Only an import can give a session a `parent_call`, which has it deleted with its parent.
-            own = replace(header, id=id, created_at=time.time_ns() // 1_000_000, inherited_event_count=0)
-            access.threads.store.import_sessions(
-                [NewSession(replace(own, parent_session=access.id, parent_call=key), ())]
-            )
+            access.threads.store.import_sessions([NewSession(sub_agent_header(header, id, key), ())])
     with (
         suppress(SessionNotFound),  # It has just been deleted with the thread.
         access.threads.locked(id),

@@ -30,6 +30,7 @@ from .. import runs
 from ..appender import all_or_nothing
 from ..dropped_blocks import safe_to_drop
 from ..fold_cache import Conversations, retry_while_busy
+from ..listing import all_rows
 from ..request_header import UNSEEN, log_header
 from .recording import RecordedRun, Recording
 from .saving import FRAMEWORK_LABEL, Saver, append_record, labels_for, needs_reconciling, reconcile
@@ -241,11 +242,7 @@ class TurnlogConversationStore(ConversationStore):
         return self._record(row.id, row.header.labels.get("scope"))
 
     def _rows(self, scope: str | None) -> Iterator[SessionRow]:
-        page = self.store.list(labels=labels_for(scope))
-        yield from page
-        while page.next_cursor is not None:
-            page = self.store.list(labels=labels_for(scope), cursor=page.next_cursor, limit=500)
-            yield from page
+        return all_rows(self.store, labels_for(scope), first_page=50)
 
     def _write(self, record: ConversationRecord, entries: Sequence[ConversationEntry], expected: str | None) -> None:
         id, start = record.conversation_id, entries[0].parent_id if entries else record.head_id
