@@ -92,12 +92,20 @@ def intended(before, seed, length):
 
 
 def comparable(events):
-    """A call's key differs from run to run, so each is replaced by the seq at which it first appears."""
-    first_seen, rows = {}, []
+    """A call's key differs from run to run, so each is replaced by the seq at which it first appears.
+
+    So does the time since which a restored call has waited. It must be the time of an earlier deferral.
+    """
+    first_seen, deferred_at, rows = {}, set(), []
     for event in events:
         data = event.data
         if event.type.startswith("tool/") and "callKey" in data:
             data = data | {"callKey": first_seen.setdefault(data["callKey"], event.seq)}
+        if event.type == "tool/deferred":
+            if "since" in data:
+                assert data["since"] in deferred_at
+                data = data | {"since": None}
+            deferred_at.add(event.time)
         rows.append((event.seq, event.type, data))
     return rows
 
