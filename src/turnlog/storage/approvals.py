@@ -15,6 +15,7 @@ from . import inbox
 from .clock import NOW_MS
 from .database import Database, Transaction
 from .logs import SUSPENDED, UNFINISHED, LogRow, tag_of
+from .tag_filters import has_tags
 
 DECIDED = "tool/decided"
 _HAS_FLAG = "SELECT 1 FROM inbox WHERE log = ? AND key = ?"
@@ -125,8 +126,8 @@ def open_logs(db: Database, tags: list[bytes], start: tuple[int, int], limit: in
     """Return sessions that have something open and all of `tags`, by `touched` and `log` from `start` on."""
     if tags:
         # CROSS JOIN fixes the order of the loops in SQLite, so that the first tag's index gives the order.
-        others = " AND EXISTS (SELECT 1 FROM tags o WHERE o.log = l.log AND o.tag = ?)" * (len(tags) - 1)
-        walks = [("tags t CROSS JOIN logs l", "t", f"t.tag = ? AND l.log = t.log AND l.state > 0{others}")]
+        others = has_tags(tags[1:], "l.log")
+        walks = [("tags t CROSS JOIN logs l", "t", f"t.tag = ? AND l.log = t.log AND l.state > 0 AND {others}")]
     else:
         # The index is in this order only within one state, so each is walked by itself.
         walks = [("logs l", "l", f"l.state > 0 AND l.state = {state}") for state in (UNFINISHED, SUSPENDED)]

@@ -108,9 +108,7 @@ class Ledger:
         tx.execute("UPDATE copies SET due = ? WHERE log = ?", (due, log))
 
     def sweep(self, db: Database) -> None:
-        """Delete what no fork needs of the copies that were marked or retired, and drop the rows of logs that are
-        gone.
-        """
+        """Delete what no fork needs of the marked or retired copies, and drop the rows of logs that are gone."""
         due = db.query("SELECT log, due FROM copies WHERE origin = ? AND due > 0 ORDER BY log DESC", (self._origin,))
         for log, _ in due:
             with db.writing() as tx:

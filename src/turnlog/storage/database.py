@@ -128,6 +128,11 @@ class AnswerLost(StorageError):
     """A write has committed, but its results did not come back."""
 
 
+def skip_locked(db: Database) -> str:
+    """Return the suffix that makes a SELECT lock its rows, and pass over those that someone else has locked."""
+    return f"{db.for_update} SKIP LOCKED" if db.for_update else ""
+
+
 def is_pipelined(db: Database) -> bool:
     """Return whether `db` sends its COMMIT together with the statements before it, as turnlog's PostgreSQL one does.
 

@@ -45,10 +45,10 @@ class SentEvent(msgspec.Struct, tag="event", omit_defaults=True):
 
 
 class CancelRequest(msgspec.Struct, tag="cancel"):
-    """A request to stop the turn that was running when it was sent. `turn` is the one that the stored log showed
-    open.
+    """A request to stop the turn that was running when it was sent.
 
-    `time_ns` is written as 0 and never read. Release 0.1.0 requires it, and stops any turn that began before it.
+    `turn` is the one that the stored log showed open. `time_ns` is written as 0 and never read. Release 0.1.0 requires
+    it, and stops any turn that began before it.
     """
 
     turn: int | None

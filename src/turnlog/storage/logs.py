@@ -333,8 +333,7 @@ def check_free(db: Database, tx: Transaction, row: LogRow, id: str, owner: str) 
 def acquire(
     db: Database, tx: Transaction, id: str, owner: str, expect_seq: int | None = None, check: Check = any_log
 ) -> LogRow:
-    """Make `owner` the session's writer, and return its row. The new epoch locks out whoever had the session
-    before.
+    """Make `owner` the session's writer, and return its row. The new epoch locks out the writer before.
 
     `check` runs before any error that would reveal something about the session. If it raises, the caller must roll
     back `tx`.

@@ -12,6 +12,7 @@ from .database import Database
 from .encryption.database import decrypt_text, encrypt_text
 from .logs import LogRow
 from .schema import add_tables
+from .upgrade import has_table
 
 MirrorState: TypeAlias = Literal["current", "rewritten", "deleted"]
 
@@ -19,10 +20,6 @@ _CREATE = (
     "CREATE TABLE IF NOT EXISTS mirrors (place TEXT PRIMARY KEY, log BIGINT NOT NULL, rewrites BIGINT NOT NULL)",
     "CREATE INDEX IF NOT EXISTS mirrors_by_log ON mirrors (log)",
 )
-_EXISTS = {
-    "sqlite": "SELECT 1 FROM sqlite_master WHERE name = 'mirrors'",
-    "postgresql": "SELECT 1 WHERE to_regclass('mirrors') IS NOT NULL",
-}
 _RECORD = (
     "INSERT INTO mirrors (place, log, rewrites) VALUES (?, ?, ?) "
     "ON CONFLICT (place) DO UPDATE SET log = excluded.log, rewrites = excluded.rewrites"
@@ -35,7 +32,7 @@ FROM mirrors LEFT JOIN logs ON logs.log = mirrors.log WHERE """
 
 def record(db: Database, rows: Mapping[str, LogRow]) -> None:
     """Note that each place now mirrors the log with that row."""
-    is_first = not db.query(_EXISTS[db.dialect])
+    is_first = not has_table(db, "mirrors")
     with db.writing(repeatable=True) as tx:
         if is_first:
             tx.exclude("set-up")
@@ -66,5 +63,5 @@ def outdated(db: Database) -> dict[str, MirrorState]:
 
 
 def _states(db: Database, condition: str, *parameters: object) -> dict[str, MirrorState]:
-    rows = db.query(_STATES + condition, parameters) if db.query(_EXISTS[db.dialect]) else []
+    rows = db.query(_STATES + condition, parameters) if has_table(db, "mirrors") else []
     return {decrypt_text(db, place): state for place, state in rows}

@@ -11,13 +11,13 @@ from typing import NamedTuple, TypeAlias
 
 from ..log.header import SessionHeader
 from . import checkpoints, logs, marks
-from .database import Database, Transaction, is_pipelined
+from .database import Database, Result, Transaction, is_pipelined, skip_locked
 from .logs import COLUMNS, LogRow
 from .read_ahead import ReadAhead, ask_segments
 from .restore_detection import ask_generation
 from .segment_table import NO_CHUNKS, segments_in
+from .tag_filters import has_tags
 
-_HAS_TAG = " AND EXISTS (SELECT 1 FROM tags t WHERE t.log = l.log AND t.tag = ?)"
 _LOOK_AROUND = f"""
 SELECT l.log, EXISTS (SELECT 1 FROM inbox i WHERE i.log = l.log AND i.body IS NOT NULL),
     EXISTS (SELECT 1 FROM marks m WHERE m.log = l.log AND m.kind = '{marks.HISTORY}'), c.shelf, c.body, c.format
@@ -60,12 +60,11 @@ class Claim:
     def send(self, db: Database, tx: Transaction) -> Reader:
         """Send the statements. Their reader sends no more, so it can run after the commit."""
         epoch = logs.new_epoch()
-        conditions, values = _HAS_TAG * len(self.tags), [self.owner, epoch, self.name, *self.tags]
+        condition = has_tags(self.tags, "l.log")
+        values: list[object] = [*self.tags]
         if self.expect_seq is not None:
-            conditions, values = f"{conditions} AND count = ?", [*values, self.expect_seq]
-        locking = db.for_update and f"{db.for_update} SKIP LOCKED"
-        free = f"SELECT log FROM logs l WHERE name = ? AND owner IS NULL{conditions}{locking}"
-        taken = tx.execute(f"UPDATE logs SET owner = ?, epoch = ? WHERE log = ({free}) RETURNING {COLUMNS}", values)
+            condition, values = f"{condition} AND count = ?", [*values, self.expect_seq]
+        taken = ask_take(db, tx, self.name, self.owner, epoch, condition, *values)
         read_around = look_around(db, tx, self.name, epoch, self.known)
 
         def read(generation: str) -> Answer:
@@ -77,6 +76,15 @@ class Claim:
             return Opened(LogRow._make(columns), generation, around.summary, around.read_ahead)
 
         return read
+
+
+def ask_take(
+    db: Database, tx: Transaction, name: bytes, owner: str, epoch: int, condition: str = "1 = 1", *values: object
+) -> Result:
+    """Send the statement that takes the log `l`, if it is free and meets `condition`. Its result is the log's row."""
+    free = f"SELECT log FROM logs l WHERE name = ? AND owner IS NULL AND {condition}{skip_locked(db)}"
+    sql = f"UPDATE logs SET owner = ?, epoch = ? WHERE log = ({free}) RETURNING {COLUMNS}"
+    return tx.execute(sql, (owner, epoch, name, *values))
 
 
 class Surroundings(NamedTuple):

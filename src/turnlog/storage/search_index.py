@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from ..log.values import to_json
 from . import due_logs, logs
-from .database import Database, Transaction
+from .database import Database, Transaction, skip_locked
 from .encryption.database import is_encrypted, keyed_terms
 from .logs import LogRow
 from .segment_table import query_in
 from .store_scans import IN_USE
+from .upgrade import has_table
 
 GONE = 0
 """The `log` of a doc whose terms are still in FTS5, which cannot delete a row without being told them."""
@@ -62,8 +63,7 @@ def _drop_from_due(db: Database, tx: Transaction) -> None:
     """Take every log that has nothing to index off the list of those that have changed."""
     # A writer's trigger runs under its row's lock. Without that lock, its note could be removed before it commits.
     # The rows are looked at again once they are locked, since only a new statement sees what was committed meanwhile.
-    lock = f"{db.for_update} SKIP LOCKED" if db.for_update else ""
-    locked = tx.execute(f"SELECT log FROM logs WHERE log IN (SELECT log FROM search_due){lock}").fetchall()
+    locked = tx.execute(f"SELECT log FROM logs WHERE log IN (SELECT log FROM search_due){skip_locked(db)}").fetchall()
     current = "DELETE FROM search_due WHERE NOT EXISTS (SELECT 1 FROM logs WHERE logs.log = search_due.log{})"
     for (log,) in locked:
         tx.execute(current.format(f" AND {_IS_BEHIND}") + " AND log = ?", (log,))
@@ -108,7 +108,7 @@ def insert_terms(tx: Transaction, docs: Iterable[tuple[int, Collection[int]]]) -
 
 def exists(db: Database) -> bool:
     """Return whether there is an index to ask. On SQLite, the first search that has something to index makes it."""
-    return db.dialect != "sqlite" or bool(db.query("SELECT 1 FROM sqlite_master WHERE name = 'search_terms'"))
+    return db.dialect != "sqlite" or has_table(db, "search_terms")
 
 
 def forget(db: Database, tx: Transaction, log: int, start: int) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from .batched import all_rows, for_rows, for_values
-from .database import Database, Transaction
+from .database import Database, Transaction, skip_locked
 from .encoding.segments import Segment
 from .logs import LogRow
 from .segment_table import NO_CHUNKS, segment_of
@@ -106,7 +106,7 @@ def save(db: Database, tx: Transaction, dues: list[Due]) -> None:
     """Do as `note_counted` does, and take the logs off the list. One that has changed since it was read stays due."""
     note_counted(tx, dues)
     # A writer's trigger runs under its row's lock. Without that lock, its note could be removed before it commits.
-    locked = _rows(tx, dues, f"{db.for_update} SKIP LOCKED" if db.for_update else "")
+    locked = _rows(tx, dues, skip_locked(db))
     done = [
         due.log
         for due in dues

@@ -10,7 +10,7 @@ from . import inbox, logs, submissions
 from .clock import NOW_MS
 from .database import Database, Transaction
 from .logs import LogRow
-from .openings import Opened, look_around
+from .openings import Opened, ask_take, look_around
 from .restore_detection import ask_generation
 from .submissions import SubmissionRow
 
@@ -93,11 +93,6 @@ def take(db: Database, tx: Transaction, wanted: dict[bytes, int], owner: str, qu
     `queue`, since the log may have moved on to another queue's. With None, it must have been cancelled.
     Rows that another transaction has locked are passed over, so workers never wait for each other.
     """
-    skip_locked = db.for_update and f"{db.for_update} SKIP LOCKED"
-    own = (
-        "UPDATE logs SET owner = ?, epoch = ? WHERE log = "
-        f"(SELECT log FROM logs WHERE name = ? AND owner IS NULL{skip_locked}) RETURNING {logs.COLUMNS}"
-    )
     condition, value = ("cancelled", 1) if queue is None else ("queue", queue)
     run = (
         "UPDATE submissions SET stage = 'running', due = NULL, worker = ? "
@@ -108,7 +103,7 @@ def take(db: Database, tx: Transaction, wanted: dict[bytes, int], owner: str, qu
     read_generation, sent = ask_generation(db, tx), []
     for name, known in wanted.items():
         epoch = logs.new_epoch()
-        owned, running = tx.execute(own, (owner, epoch, name)), tx.execute(run, (owner, name, epoch, value))
+        owned, running = ask_take(db, tx, name, owner, epoch), tx.execute(run, (owner, name, epoch, value))
         sent.append((owned, running, look_around(db, tx, name, epoch, known)))
     generation, taken = read_generation(), []
     for owned, running, read_around in sent:
