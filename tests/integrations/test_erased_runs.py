@@ -174,3 +174,22 @@ def test_a_read_does_not_let_a_run_of_the_agents_sdk_store_its_session_again(url
         await session.add_items([{"role": "user", "content": "A read outside a run starts afresh."}])
 
     asyncio.run(chat())
+
+
+def test_a_sub_agent_of_a_graph(url, store, monkeypatch):
+    create = store.import_sessions
+
+    def erase_and_create(sessions):
+        erase(url)
+        return create(sessions)
+
+    def delegate(state):
+        helper.invoke({"messages": [("user", "private")]})
+
+    helper = StateGraph(MessagesState).add_node("work", lambda state: {}).add_edge(START, "work").compile()
+    builder = StateGraph(MessagesState).add_node(delegate).add_edge(START, "delegate")
+    graph = builder.compile(checkpointer=TurnlogSaver(store, labels=ANN))
+    monkeypatch.setattr(store, "import_sessions", erase_and_create)
+    with pytest.raises(ThreadConflict, match="was deleted"):
+        graph.invoke({"messages": [("user", "Hello")]}, THREAD)
+    assert not store.list()

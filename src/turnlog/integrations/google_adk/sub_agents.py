@@ -12,7 +12,7 @@ from ...log.errors import SessionNotFound, StorageError
 from ...sessions.ownership.bulk_import import NewSession
 from ...store.store import SessionStore
 from ..fold_cache import Conversations, retry_while_busy
-from ..sub_agents import sub_agent_header
+from ..sub_agents import import_sub_agent, sub_agent_header
 from .convert import Draft
 from .model_calls import draft_in
 from .saving import append_drafts
@@ -50,7 +50,8 @@ class SubAgent:
         self._saved |= {draft.event.id for draft in drafts}
 
     def _create(self, time: float) -> None:
-        header = sub_agent_header(self._store.read(self._parent).header, self.id, self._key)
-        (imported,) = self._store.import_sessions([NewSession(header, [first_event({}, time)], raises_version=True)])
+        parent = self._store.read(self._parent).header
+        new = NewSession(sub_agent_header(parent, self.id, self._key), [first_event({}, time)], raises_version=True)
+        imported = import_sub_agent(self._store, parent, new)
         if imported.status == "failed":
             raise StorageError(f"the session of a sub-agent of {self._parent!r} was not stored: {imported.error}")

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...log.errors import SessionNotFound
 from ...sessions.ownership.bulk_import import NewSession
-from ..sub_agents import sub_agent_header
+from ..sub_agents import import_sub_agent, sub_agent_header
 from .access import ThreadAccess
 from .history import History, items_in
 from .items import Item
@@ -32,9 +32,9 @@ def show(access: ThreadAccess, ns: str, metadata: Mapping[str, Any], conversatio
             return id
         header = parent.cache.source.header
         messages = [item.build(access.serde) for item in conversation]
-    with access.threads.reading(id, header.labels) as (view, _):
+    with suppress(SessionNotFound), access.threads.reading(id, header.labels) as (view, _):
         if view is None:
-            access.threads.store.import_sessions([NewSession(sub_agent_header(header, id, key), ())])
+            import_sub_agent(access.threads.store, header, NewSession(sub_agent_header(header, id, key), ()))
     with (
         suppress(SessionNotFound),  # It has just been deleted with the thread.
         access.threads.locked(id),
