@@ -23,7 +23,8 @@ from ..runtime.sync_async import twin
 from ..sessions.read.pages import SessionRow
 from ..sessions.read.views import SessionView
 from ..sessions.session import Session
-from ..store.store import SessionStore
+from ..store.opening import read_many
+from ..store.store import SessionStore, live_sessions_of
 
 MAX_CONVERSATIONS = 256
 MAX_BYTES = 64 * 1024 * 1024
@@ -214,16 +215,17 @@ class Conversations(Generic[F]):
         of fold the same `look`, and do not change what it returns.
         """
         incarnations = self.store.incarnations(rows)
-        found = {}
+        found, changed = {}, []
         for row in rows:
             with self._cache.locked(row.id, self._fold) as entry:
-                version = incarnations.get(row.id), row.seq
-                if entry.seen is None or entry.seen[0] != version:
-                    with self.reading(row.id, row.header.labels) as (view, fold):
-                        if view is None:
-                            continue
-                        entry.seen = (view.incarnation, view.seq), look(view, fold)
-                found[row.id] = entry.seen[1]
+                if entry.seen is not None and entry.seen[0] == (incarnations.get(row.id), row.seq):
+                    found[row.id] = entry.seen[1]
+                else:
+                    changed.append(row)
+        for view in read_many(live_sessions_of(self.store), changed):
+            with self._cache.locked(view.id, self._fold) as entry, suppress(SessionNotFound):
+                found[view.id] = look(view, entry.catch_up(view))
+                entry.seen = (view.incarnation, view.seq), found[view.id]
         return found
 
     @contextmanager

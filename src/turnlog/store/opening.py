@@ -4,7 +4,7 @@ A function that returns `Steps` serves both the sync and the async method.
 """
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from functools import partial
 
 from msgspec.structs import replace
@@ -19,11 +19,13 @@ from ..sessions.ownership import going_live
 from ..sessions.ownership.acquisition import acquiring
 from ..sessions.ownership.live_sessions import LiveSessions
 from ..sessions.ownership.taking import Wanted
+from ..sessions.read.pages import SessionRow
 from ..sessions.read.prefix import Prefix
 from ..sessions.read.views import Reader, SessionView, stored_log_of
 from ..sessions.session import Session, recorder_of
 from ..sessions.write.new_log import Seed
 from ..storage import logs
+from ..storage.log_ends import logs_with_ends
 from ..storage.standing import Standing, standing_of
 from ..storage.stored_log import StoredLog
 
@@ -110,6 +112,18 @@ def read(live_sessions: LiveSessions, id: str, at: int | None, labels: Labels | 
         stored = StoredLog(stored.db, row, generation=stored.generation)
     prefix = _prefix(stored, row.count, at)
     return SessionView(prefix, standing if prefix.count == row.count else Standing(None, standing.tags))
+
+
+def read_many(live_sessions: LiveSessions, rows: Sequence[SessionRow]) -> Iterator[SessionView]:
+    """Yield a view of each listed session that still exists, with its newest events at hand.
+
+    Its status and tags are those that were listed. An id that has since gone to other labels is left out.
+    """
+    listed = {row.id: row for row in rows}
+    for stored in logs_with_ends(live_sessions.db, list(listed)):
+        row = listed[stored.header.id]
+        if row.header.labels.items() <= stored.header.labels.items():
+            yield SessionView(Prefix(stored, stored.row.count), Standing(row.status, row.tags))
 
 
 def label_check(labels: Labels | None) -> logs.Check:

@@ -269,7 +269,7 @@ def test_a_kill_keeps_an_event_and_its_shared_state_together(url, is_committed):
         store = turnlog.open(url)
         service, session = await filled(store, [prompt("a", {"app:n": 1, "user:n": 1})])
         if is_committed:
-            shared_state.SharedState._has_receipt = wait_for_the_kill
+            shared_state.unpack = wait_for_the_kill
         else:
             service_module.append_drafts = wait_for_the_kill
         await service.append_event(session, prompt("b", {"app:n": 2, "user:n": 2}))

@@ -164,23 +164,26 @@ class TurnlogSessionService(BaseSessionService):
 
     def _list(self, app_name: str, user_id: str | None) -> list[Session]:
         wanted = [app_name] if user_id is None else [app_name, user_id]
-        listed = []
+        listed, of_users = [], {}
         for row in all_rows(self.store, address(*wanted, labels=self._labels).labels):
             names = names_in(row.id, self._labels)
-            if len(names) != 3 or names[: len(wanted)] != wanted:  # It holds state or a sub-agent, or is a fork.
+            if len(names) < 2 or names[: len(wanted)] != wanted:  # It holds the app's state or is a fork.
                 continue
-            if row.header.labels.get("user") == names[1]:  # Otherwise it is a fork of another user's session.
+            if len(names) == 2:
+                of_users[names[1]] = row
+            elif len(names) == 3 and row.header.labels.get("user") == names[1]:  # Or it is a sub-agent or a fork.
                 listed.append((row, names))
         heads = self._listed.read_listed([row for row, _ in listed], _state_and_time)
-        shared: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {}
+        of_app = self._shared.read(address(app_name, labels=self._labels))
+        users = {user for _, (_, user, _) in listed}
+        states = self._shared.read_listed([row for user, row in of_users.items() if user in users])
         sessions = []
         for row, (_, user, id) in listed:
             if (head := heads.get(row.id)) is None:
                 continue
-            if user not in shared:
-                shared[user] = self._shared_state(app_name, user)
             own_state, time = head
-            state = deepcopy(merged(Scopes(*shared[user], own_state)))
+            of_user = states.get(of_users[user].id, {}) if user in of_users else {}
+            state = deepcopy(merged(Scopes(of_app, of_user, own_state)))
             sessions.append(Session(id=id, app_name=app_name, user_id=user, state=state, last_update_time=time))
         return sorted(sessions, key=lambda session: (session.last_update_time, session.user_id, session.id))
 

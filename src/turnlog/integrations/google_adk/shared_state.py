@@ -11,7 +11,7 @@ Whoever finds a proposal at the end of a log that nobody owns does the third ste
 
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from hashlib import sha256
 from typing import Any
@@ -19,6 +19,7 @@ from typing import Any
 from ...log.errors import SessionNotFound
 from ...log.events import Event
 from ...log.values import to_json
+from ...sessions.read.pages import SessionRow
 from ...sessions.read.views import SessionView
 from ...sessions.session import Session
 from ...store.store import SessionStore
@@ -32,29 +33,39 @@ PROPOSAL, RECEIPT = "google-adk/proposal", "google-adk/receipt"
 
 
 class _StoredState(Stored):
-    """The fold of a state's log. `is_settled` is false from a proposal, or before the end of the log has been seen."""
+    """The fold of a state's log."""
 
     types = (STATE, PROPOSAL)
 
     def __init__(self) -> None:
         super().__init__()
-        self.is_settled = False
+        self._has_seen_the_end = False
+        self._proposal: Mapping[str, Any] | None = None
 
     def apply(self, event: Event[Any], blob: Callable[[str], bytes]) -> None:
-        self.is_settled = event.type == STATE
-        if self.is_settled:
+        self._note_last(event)
+        if event.type == STATE:
             super().apply(event, blob)
 
     def proposal(self, source: Session | SessionView) -> Mapping[str, Any] | None:
         """Return the data of the proposal that is not yet settled, if there is one."""
-        if not self.is_settled:
+        if not self._has_seen_the_end:
             # The log may end in an event that is not the adapter's, such as a title.
-            last = next(newest_first(source, self.types), None)
-            if last is not None and last.type == PROPOSAL:
-                data: Mapping[str, Any] = last.data
-                return data
-            self.is_settled = True
-        return None
+            self._note_last(next(newest_first(source, self.types), None))
+        return self._proposal
+
+    def _note_last(self, event: Event[Any] | None) -> None:
+        self._has_seen_the_end = True
+        self._proposal = event.data if event is not None and event.type == PROPOSAL else None
+
+
+class _ListedState(_StoredState):
+    """Lists have a cache of their own, so that a long one does not push out the states that are in use."""
+
+
+def _settled_state(view: SessionView, stored: _StoredState) -> dict[str, Any] | None:
+    """Return the state in a log, or None if a proposal must be settled first."""
+    return stored.head(view).state() if stored.proposal(view) is None else None
 
 
 class SharedState:
@@ -62,15 +73,24 @@ class SharedState:
 
     def __init__(self, store: SessionStore) -> None:
         self._store, self._logs = store, Conversations(store, _StoredState)
+        self._listed: Conversations[_StoredState] = Conversations(store, _ListedState)
 
     def read(self, owner: Address) -> dict[str, Any]:
         with self._logs.reading(owner.id, owner.labels) as (view, stored):
             if view is None:
                 return {}
-            if stored.proposal(view) is None:
-                return stored.head(view).state()
+            if (state := _settled_state(view, stored)) is not None:
+                return state
         with self._owning(owner) as session, self._logs.cached(owner.id, session) as stored:
             return stored.head(session).state()
+
+    def read_listed(self, owners: Sequence[SessionRow]) -> dict[str, dict[str, Any]]:
+        """Return, by id, the state in each of the listed logs. Do not change what it returns."""
+        states = self._listed.read_listed(owners, _settled_state)
+        return {
+            row.id: self.read(Address(row.id, row.header.labels)) if (state := states.get(row.id)) is None else state
+            for row in owners
+        }
 
     @contextmanager
     def changing(
@@ -78,21 +98,28 @@ class SharedState:
     ) -> Iterator[Mapping[str, str] | None]:
         """Make changes if, and only if, the block commits a receipt at `seq` in the conversation.
 
-        It yields the receipt's data, or None if nothing would change.
+        It yields the receipt's data, or None if nothing would change. A block that has not committed the receipt
+        must raise.
         """
         token = secrets.token_hex(16)
         # An app's log outlives its users' sessions, so it must not hold their ids.
         proposal = {"token": token, "conversation": _digest(conversation), "seq": seq}
         with ExitStack() as stack:
-            is_needed = False
+            is_needed = is_committed = False
+
+            def settle(session: Session) -> None:
+                self._settle(session, conversation, is_committed=is_committed)
+
             for owner, values in changes:
                 if values and _differs(self.read(owner), values):
                     session = stack.enter_context(self._owning(owner))
                     session.append(PROPOSAL, proposal | {"values": pack(dict(values))})
-                    session.flush()
-                    stack.callback(self._settle, session, conversation)
+                    with self._logs.cached(owner.id, session):  # The fold takes the proposal while it is in memory.
+                        session.flush()
+                    stack.callback(settle, session)
                     is_needed = True
             yield {"token": token} if is_needed else None
+            is_committed = True
 
     @contextmanager
     def _owning(self, owner: Address) -> Iterator[Session]:
@@ -101,7 +128,7 @@ class SharedState:
             self._settle(session)
             yield session
 
-    def _settle(self, session: Session, conversation: str | None = None) -> None:
+    def _settle(self, session: Session, conversation: str | None = None, *, is_committed: bool = False) -> None:
         with self._logs.cached(session.id, session) as stored:
             if (proposal := stored.proposal(session)) is None:
                 return
@@ -110,7 +137,7 @@ class SharedState:
                 conversation = next((id for id in ids if _digest(id) == proposal["conversation"]), None)
             head = stored.head(session)
             position = Position(time.time(), session.seq if head.position is None else head.position.base)
-            if conversation is not None and self._has_receipt(conversation, proposal):
+            if is_committed or (conversation is not None and self._has_receipt(conversation, proposal)):
                 head.save(session, unpack(proposal["values"]), position)
             else:
                 session.append(STATE, state_data({}, position))

@@ -1,0 +1,31 @@
+"""Finds many logs at once, each with its newest events, for a reader that needs only the end of each."""
+
+from collections.abc import Iterator, Sequence
+
+from .batched import all_rows, for_values
+from .database import Database
+from .logs import COLUMNS, LogRow, name_of
+from .read_ahead import ReadAhead, ask_segments
+from .restore_detection import ask_generation
+from .segment_table import NO_CHUNKS, segments_in
+from .stored_log import StoredLog
+
+_BATCH = 128
+_NEWEST_EVENTS = 300
+
+
+def logs_with_ends(db: Database, ids: Sequence[str]) -> Iterator[StoredLog]:
+    """Yield the log of each of the sessions that exists. No transaction is open between two of them."""
+    for start in range(0, len(ids), _BATCH):
+        with db.reading() as tx:
+            read_generation = ask_generation(db, tx)
+            names = map(name_of, ids[start : start + _BATCH])
+            found = all_rows(for_values(tx, f"SELECT {COLUMNS} FROM logs WHERE name IN ({{rows}})", names))
+            rows, generation = [LogRow._make(columns) for columns in found], read_generation()
+            asked = [ask_segments(tx, row.name or b"", row.epoch, max(row.count - _NEWEST_EVENTS, 0)) for row in rows]
+            ends = [segments_in(tx, answer, row.log, NO_CHUNKS) for row, answer in zip(rows, asked, strict=True)]
+        for row, segments in zip(rows, ends, strict=True):
+            stored = StoredLog(db, row, generation=generation)
+            # With no shelves and a possible mark, a projection is folded afresh and a history looks for its index.
+            stored.read_ahead = ReadAhead([], has_history_mark=True, segments=segments)
+            yield stored
