@@ -3,8 +3,10 @@
 import os
 import random
 import shutil
+import sqlite3
 import sys
 import time
+from contextlib import closing
 
 import pytest
 
@@ -161,3 +163,24 @@ def test_a_killed_stores_own_wal_is_accepted_wherever_the_folder_is_copied(path,
     elsewhere = shutil.copytree(path.parent, tmp_path_factory.mktemp("copy"), dirs_exist_ok=True)
     expected = {str(n): 1 for n, step in enumerate(steps) if step != "shrink"}
     assert contents(elsewhere / path.name) == contents(path) == expected
+
+
+@pytest.mark.parametrize("is_backup", [False, True], ids=["new", "backup"])
+def test_a_store_opens_after_a_kill_in_the_switch_to_wal_mode(tmp_path, is_backup):
+    before, killed = tmp_path / "before.db", tmp_path / "killed.db"
+    if is_backup:
+        with turnlog.open(tmp_path / "original.db") as store:
+            store.create("s").close()
+        sql(tmp_path / "original.db", "VACUUM INTO ?", str(before))
+    else:
+        sql(before, "PRAGMA auto_vacuum = INCREMENTAL")
+    # The switch has changed the file's header, and has yet to delete the journal that holds the old one.
+    with closing(sqlite3.connect(before, isolation_level=None)) as connection:
+        for statement in ("PRAGMA synchronous = OFF", "BEGIN IMMEDIATE", "PRAGMA user_version = 9"):
+            connection.execute(statement)
+        (tmp_path / "killed.db-journal").write_bytes((tmp_path / "before.db-journal").read_bytes())
+    content = before.read_bytes()
+    killed.write_bytes(content[:18] + b"\2\2" + content[20:])
+    with turnlog.open(killed, timeout=1) as store:
+        store.create("next").close()
+        assert [row.id for row in store.list()] == ["next", "s"][: 1 + is_backup]

@@ -95,6 +95,9 @@ class FileDatabase(SqliteDatabase):
         if os.path.exists(self.path):
             refuse_hard_links(self.name, self.path)
             self._inspect()
+            # A kill in the switch to WAL mode leaves a journal, and a guard would keep SQLite from rolling that back.
+            if os.path.exists(f"{self.path}-journal"):
+                self._identity = None
             self._is_store = self._is_ready()
             if self._is_store and self._identity is not None:
                 return
