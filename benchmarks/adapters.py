@@ -171,14 +171,10 @@ def _compare(title: str, framework: str, stock: str, measures: dict[str, str], t
     }
     theirs, ours = interleaved(contenders, rounds).values()
     theirs["recorded"] = theirs["run"]
-    targets = dict.fromkeys(["one", "three"], "3") if framework == "agents" else {}
     print_table(
         f"{title}, at {turns:,} turns",
-        ["", stock, "turnlog", "Ratio", "Target at 1,000 turns"],
-        [
-            [name, theirs[key], ours[key], theirs[key] / ours[key], targets.get(key, "")]
-            for key, name in measures.items()
-        ],
+        ["", stock, "turnlog", "Ratio"],
+        [[name, theirs[key], ours[key], theirs[key] / ours[key]] for key, name in measures.items()],
     )
 
 

@@ -140,7 +140,7 @@ def opening(path: str, id: str) -> Figures:
 
 
 def main(quick: bool = False) -> None:
-    rounds, seconds = (1, 2) if quick else (3, 5)
+    rounds, seconds = (1, 2) if quick else (1, 5)
     shapes = {"1 on one session": (1, 1), "200 on one session": (200, 1), "200 on 20 sessions": (200, 20)}
     cases = {name: partial(in_fresh_process, MODULE, "latency", *shape, seconds) for name, shape in shapes.items()}
     print_table(

@@ -221,14 +221,14 @@ def load_sessions(folder: str, sessions: str) -> Figures:
 
 
 def main(quick: bool = False) -> None:
-    size, large, sessions = (10 * MB, 50 * MB, 1000) if quick else (50 * MB, 500 * MB, 10_000)
+    size, large, sessions = (10 * MB, 50 * MB, 1000) if quick else (30 * MB, 500 * MB, 5000)
     worker, rows = partial(in_fresh_process, "benchmarks.importing"), []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "bench.jsonl")
         for format in [*FORMATS, EXPORT]:
             turns, megabytes = write(path, format, size), path.stat().st_size / MB
             runs = {"bare": partial(worker, "parse_only", path), "ours": partial(worker, "import_file", path, turns)}
-            bare, ours = interleaved(runs, 1 if quick else 3).values()
+            bare, ours = interleaved(runs, 1).values()
             ratios = [ours[key] / bare[key] for key in ("seconds", "cpu")]
             speeds = [megabytes / figures["seconds"] for figures in (bare, ours)]
             rows.append([format, megabytes, *speeds, *ratios, "at most 3"])

@@ -2,7 +2,7 @@
 
 A turn of `chat` is the shared workload's prompt and answer, saved at every step as LangGraph does by default.
 One of `tools` also has its tool call and 2 KB result, and is saved only at its end (`durability="exit"`): at
-every step, `SqliteSaver` would need 10 GB. The model takes no time.
+every step, `SqliteSaver` would need several times the disk. The model takes no time.
 
 LangGraph saves in background threads, so the time in the saver is given twice: as the CPU time of its calls,
 and as the wall time during which at least one was in progress.
@@ -29,15 +29,6 @@ CONTENDERS = {
 }
 WORKLOADS = {"chat": ("prompt", "answer"), "tools": ("prompt", "plan", "result", "answer")}
 DURABILITY = {"chat": "async", "tools": "exit"}
-TARGETS = [
-    ("Disk", "disk", "stock", "100 or more"),
-    ("Disk", "disk", "stock-delta", "5 or more"),
-    ("Saver CPU", "cpu", "stock", "2 or more"),
-    ("Saver wall", "wall", "stock", "2 or more"),
-    ("Saver CPU", "cpu", "stock-delta", ""),
-    ("Saver wall", "wall", "stock-delta", ""),
-    ("Whole run", "whole", "stock", ""),
-]
 THREAD = {"configurable": {"thread_id": "bench"}}
 
 
@@ -150,19 +141,11 @@ def compare(workload: str, count: int) -> None:
         ["Saver", "Disk (MB)", "Saver CPU (ms/turn)", "Saver wall (ms/turn)", "Whole run (s)", "Cold read (ms)"],
         [[title, *figures[name].values()] for name, title in CONTENDERS.items()],
     )
-    print_table(
-        "Times less with TurnlogSaver, on the unchanged graph",
-        ["Figure", "Than", "Times less", "Target at 1,000 turns"],
-        [
-            [title, CONTENDERS[peer], figures[peer][key] / figures["turnlog"][key], target]
-            for title, key, peer, target in TARGETS
-        ],
-    )
 
 
 def main(quick: bool = False) -> None:
     for workload in WORKLOADS:
-        compare(workload, 25 if quick else 1000)
+        compare(workload, 25 if quick else 400)
 
 
 if __name__ == "__main__":

@@ -157,7 +157,7 @@ def start_up(*command):
 
 
 def main(quick: bool = False) -> None:
-    rounds, sessions, scale = (1, 50, 100) if quick else (3, 500, 1)
+    rounds, sessions, scale = (1, 50, 100) if quick else (1, 500, 5)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "workload.json").write_text(json.dumps(turns(2000, seed=3)))
         (found,) = interleaved({"": partial(fresh, "streaming", folder, sessions, 1 if quick else 4)}, rounds).values()

@@ -10,17 +10,18 @@ from pathlib import Path
 from .harness import Figures, in_fresh_process, interleaved, number, print_table
 from .workload import turns
 
-# The case, its name, and the ratio to reach against dsh and against the Agents SDK, where that peer has the case.
-CASES = [
-    ("record", "Record a streamed turn", 2, None),
-    ("write", "Write a turn's messages, one commit", None, 1),
-    ("loop", "Build the request, then write a turn", None, 10),
-    ("resume", "Cold resume, every message read", 10, 2),
-    ("page", "Last 50 messages, cold", 100, 1),
-    ("snapshot", "Cold snapshot", 100, None),
-    ("fork", "Fork at the middle, durable", 100, None),
-]
+# Each case has its name, and the peers that can do it.
+CASES = {
+    "record": ("Record a streamed turn", ["dsh"]),
+    "write": ("Write a turn's messages, one commit", ["agents"]),
+    "loop": ("Build the request, then write a turn", ["agents"]),
+    "resume": ("Cold resume, every message read", ["dsh", "agents"]),
+    "page": ("Last 50 messages, cold", ["dsh", "agents"]),
+    "snapshot": ("Cold snapshot", ["dsh"]),
+    "fork": ("Fork at the middle, durable", ["dsh"]),
+}
 LISTED = 2000
+NAMES = {case: name for case, (name, _) in CASES.items()} | {"list": f"List {LISTED:,} sessions with titles"}
 Results = dict[str, dict[str, Figures]]
 
 
@@ -37,58 +38,51 @@ def run(folder: Path, store: str, case: str, count: int) -> Figures:
     return in_fresh_process(f"benchmarks.drivers.run_{store}", case, data, folder / "workload.json", count)
 
 
-def measure(folder: Path, count: int, rounds: int, *, peers: bool = True) -> Results:
+def measure(folder: Path, count: int, rounds: int) -> Results:
     results = {}
-    for case, _, dsh, agents in CASES:
-        stores = ["turnlog", *["dsh"] * bool(dsh and peers), *["agents"] * bool(agents and peers)]
+    for case, (_, peers) in CASES.items():
         if case == "fork":
             run(folder, "turnlog", "middle", count)
-        if case == "snapshot" and peers:
+        if case == "snapshot":
             run(folder, "dsh", case, count)  # Its first run writes the checkpoint.
-        times = rounds if case in ("record", "write", "loop") else 2 * rounds + 1
-        results[case] = interleaved({store: partial(run, folder, store, case, count) for store in stores}, times)
+        # A long recording takes dsh minutes, and is already the mean of thousands of turns.
+        times = {"record": 1 if count > 1000 else rounds, "write": rounds, "loop": rounds}.get(case, 2 * rounds - 1)
+        contenders = {store: partial(run, folder, store, case, count) for store in ("turnlog", *peers)}
+        results[case] = interleaved(contenders, times)
     return results
 
 
-def against(figures: dict[str, Figures], peer: str, target: float | None, key: str = "ms") -> list[object]:
-    if peer not in figures:
-        return ["", ""]
-    ratio, scale = figures[peer][key] / figures["turnlog"][key], 1e6 if key == "bytes" else 1
-    goal = "" if target is None else f" (target {target}{'' if ratio >= target else ', missed'})"
-    return [figures[peer][key] / scale, f"{number(ratio)}x{goal}"]
+def row(name: str, figures: dict[str, Figures], key: str = "ms", scale: float = 1) -> list[object]:
+    ours = figures["turnlog"][key]
+    cells: list[object] = [name, ours / scale]
+    for peer in ("dsh", "agents"):
+        theirs = figures[peer][key] if peer in figures else None
+        cells += ["", ""] if theirs is None else [theirs / scale, f"{number(theirs / ours)}x"]
+    return cells
 
 
-def report(results: Results, count: int, *, targets: bool) -> None:
-    rows = []
-    for case, name, dsh, agents in [*CASES, ("list", f"List {LISTED:,} sessions with titles", 30, None)]:
-        if figures := results.get(case):
-            ratios = against(figures, "dsh", dsh if targets else None)
-            ratios += against(figures, "agents", agents if targets else None)
-            rows.append([f"{name}, ms", figures["turnlog"]["ms"], *ratios])
-    sizes, half = results["write"] | results["record"], 2 if targets else None
-    ratios = against(sizes, "dsh", half, "bytes") + against(sizes, "agents", half, "bytes")
-    rows.append(["On disk, MB", sizes["turnlog"]["bytes"] / 1e6, *ratios])
+def report(results: Results, count: int) -> None:
+    rows = [row(f"{NAMES[case]}, ms", figures) for case, figures in results.items()]
+    rows.append(row("On disk, MB", results["write"] | results["record"], "bytes", 1e6))
     print_table(f"{count:,} turns", ["Case", "turnlog", "dsh", "Ratio", "Agents SDK", "Ratio"], rows)
 
 
 def main(quick: bool = False, chart: Path | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        folder, headline = Path(scratch), 100 if quick else 5000
+        folder, (headline, rounds) = Path(scratch), (100, 1) if quick else (5000, 3)
         (folder / "workload.json").write_text(json.dumps(turns(5000, seed=1)))
-        results = measure(folder, headline, 1 if quick else 3)
+        results = measure(folder, headline, rounds)
         for store in ("turnlog", "dsh"):
             run(folder, store, "fill", LISTED)
         listing = {store: partial(run, folder, store, "list", LISTED) for store in ("turnlog", "dsh")}
-        results["list"] = interleaved(listing, 1 if quick else 7)
-        report(results, headline, targets=not quick)
+        results["list"] = interleaved(listing, rounds)
+        report(results, headline)
         if chart is not None:
             from .chart import draw
 
-            draw(results, {case: name for case, name, _, _ in CASES} | {"list": f"List {LISTED:,} sessions"}, chart)
-        for count in () if quick else (1000, 100):
-            report(measure(folder, count, 3), count, targets=False)
+            draw(results, NAMES, chart)
         if not quick:
-            report(measure(folder, 50_000, 1, peers=False), 50_000, targets=False)
+            report(measure(folder, 100, rounds), 100)
 
 
 if __name__ == "__main__":

@@ -153,7 +153,7 @@ def compare(cluster: Cluster, workload: Path, count: int, rounds: int) -> None:
 
 
 def main(quick: bool = False) -> None:
-    sizes, rounds = ([100], 1) if quick else ([100, 1000, 5000], ROUNDS)
+    sizes, rounds = ([100], 1) if quick else ([100, 5000], ROUNDS)
     with tempfile.TemporaryDirectory() as scratch, Cluster(durable=True) as cluster:
         workload = Path(scratch) / "workload.json"
         workload.write_text(json.dumps([finished(turn) for turn in turns(max(sizes) + 2 * LOOP * rounds, seed=1)]))

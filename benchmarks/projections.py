@@ -62,7 +62,7 @@ def first_page(path, user=None):
 
 
 def main(quick: bool = False) -> None:
-    rounds, sizes = (1, [1000, 2000]) if quick else (9, [1000, 100_000])
+    rounds, sizes = (1, [1000, 2000]) if quick else (3, [1000, 20_000])
     with tempfile.TemporaryDirectory() as folder:
         workload = Path(folder, "workload.json")
         workload.write_text(json.dumps(turns(50 if quick else 1000, seed=2)))

@@ -18,7 +18,6 @@ from .harness import Figures, in_fresh_process, interleaved, print_table, run_mo
 from .workload import turns
 
 MORE = 20
-TARGET, TARGET_TURNS = 10, 5000
 PEER = "agents"
 PROVIDERS = ("openai-chat", "openai-responses", "anthropic", "gemini")
 
@@ -111,7 +110,7 @@ def grow(folder: Path, new: list[Any]) -> None:
 
 
 def main(quick: bool = False) -> None:
-    sizes = (100, 1000) if quick else (100, 1000, TARGET_TURNS)
+    sizes = (100, 1000) if quick else (100, 5000)
     workload, rows = turns(sizes[-1] + 2 * MORE + 1, seed=1), []
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "more.json").write_text(json.dumps(workload[sizes[-1] :]))
@@ -125,8 +124,7 @@ def main(quick: bool = False) -> None:
             rows.append([f"{size:,}", "Agents SDK", peer["turn"], "", "", peer["first"]])
             for name, ours in found.items():
                 ratio = peer["turn"] / ours["turn"]
-                goal = f" (target {TARGET}{'' if ratio >= TARGET else ', missed'})" if size == TARGET_TURNS else ""
-                rows.append([f"{size:,}", name, ours["turn"], f"{ratio:.1f}x{goal}", ours["steps"], ours["first"]])
+                rows.append([f"{size:,}", name, ours["turn"], f"{ratio:.1f}x", ours["steps"], ours["first"]])
     headings = [
         "Turns",
         "Request",

@@ -129,7 +129,7 @@ def _report(backend: str, url: str, count: int, scans: dict[str, tuple[float, fl
 def main(quick: bool = False) -> None:
     from tests.support.postgres import Cluster, NotInstalled
 
-    count, rounds = (1000, 1) if quick else (10_000, 3)
+    count, rounds = (1000, 1) if quick else (10_000, 1)
     with tempfile.TemporaryDirectory() as folder:
         url, export = str(Path(folder, "search.db")), Path(folder, "export.jsonl")
         sizes = {"SQLite": _fill(url, count)}

@@ -78,7 +78,7 @@ def stream(step, turn, call_id):
         step.text_delta(delta)
     if call_id:
         step.tool_call_delta(call_id, "bash", "{}")
-    step.reply(turnlog.Usage(1000, 60), model="m", rules=WHOLE)
+    step.reply(turnlog.Usage(1000, 60), model="m")
 
 
 def record(store, name, turns, chained):
