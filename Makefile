@@ -35,7 +35,7 @@ upstream-agents: $(VENV)/.dev
 upstream-langgraph: $(VENV)/.dev
 	$(BIN)/python tests/upstream/langgraph_suite.py $(ARGS)
 
-bench: $(VENV)/.bench
+bench: $(VENV)/.bench $(if $(ARGS),,bench-adk)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 test-adk: $(ADK)/.dev

@@ -2,31 +2,42 @@
 
 import argparse
 import importlib
+import sys
+import time
+import traceback
 from pathlib import Path
 
-NAMES = [
-    *("peers", "short_chats", "slow_disk", "projections", "load", "shapes", "requests", "postgres"),
-    *(
-        "followers",
-        "adapters",
-        "adapter_chats",
-        "langgraph_saver",
-        "langgraph_turns",
-        "importing",
-        "search",
-        "usage",
-        "workers",
-        "encryption",
-    ),
+RACES = [
+    "short_chats",
+    "adapter_chats",
+    "workers",
+    "slow_disk",
+    "peers",
+    "langgraph_turns",
+    "langgraph_saver",
+    "adapters",
+    "encryption",
+    "postgres",
+    "requests",
 ]
+ALONE = ["usage", "features", "search", "importing", "followers", "load", "projections", "shapes"]
+NAMES = RACES + ALONE
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)}; by default all")
 parser.add_argument("--quick", action="store_true", help="small sizes, to see that everything runs")
 parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the comparison with the peers")
 arguments = parser.parse_args()
+if unknown := set(arguments.names) - set(NAMES):
+    parser.error(f"there is no benchmark {min(unknown)!r}")
+failed = []
 for name in arguments.names or NAMES:
-    if name not in NAMES:
-        parser.error(f"there is no benchmark {name!r}")
     options = {"chart": arguments.chart} if name == "peers" else {}
-    importlib.import_module(f"benchmarks.{name}").main(arguments.quick, **options)
+    print(f"\n## {name}, from {time.strftime('%H:%M:%S')}", flush=True)
+    try:
+        importlib.import_module(f"benchmarks.{name}").main(arguments.quick, **options)
+    except Exception:  # The others take long, so they still run.
+        traceback.print_exc()
+        failed.append(name)
+if failed:
+    sys.exit(f"These benchmarks failed: {', '.join(failed)}")

@@ -108,10 +108,10 @@ def compare(cluster: Cluster | None, mode: str, size: tuple[int, int], rounds: i
 
 def main(quick: bool = False) -> None:
     with Cluster(durable=True) as cluster:
-        for size in (QUICK_SIZES if quick else SIZES).values():
+        sizes = QUICK_SIZES if quick else SIZES
+        for length, mode, rounds in (("short", "sync", 3), ("short", "async", 1), ("long", "sync", 1)):
             for backend in (None, cluster):
-                for mode in ("sync", "async"):
-                    compare(backend, mode, size, 1 if quick else 3)
+                compare(backend, mode, sizes[length], 1 if quick else rounds)
 
 
 if __name__ == "__main__":
