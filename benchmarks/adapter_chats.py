@@ -2,6 +2,7 @@
 
 A request reads a chat's history and then writes one turn, durably. The chats take turns, as on a server. A first read
 is made by a new process. Opening the store is timed in both, and CPU time is the client's, without the server.
+`SQLiteSession` is quickest when a program keeps one open for each chat, so it is raced in that form too.
 
 The Claude Agent SDK ships no store on disk, and its CLI's own files are not synced. So its only rival is the PostgreSQL
 store among its examples, which is fetched with its source distribution.
@@ -14,7 +15,7 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +68,7 @@ def agents_opener(contender: str, url: str) -> Callable[[], Any]:
         earlier = await session.get_items()
         if turn is not None:
             await session.add_items(agents_items(turn))
-        if isinstance(session, SQLiteSession):
+        if isinstance(session, SQLiteSession) and contender != "kept":
             session.close()
         return len(earlier)
 
@@ -82,7 +83,9 @@ def agents_opener(contender: str, url: str) -> Callable[[], Any]:
             yield lambda id, turn: request(SQLAlchemySession(id, engine=engine), turn)
             await engine.dispose()
         else:
-            yield lambda id, turn: request(SQLiteSession(id, url), turn)
+            session_of = partial(SQLiteSession, db_path=url)
+            session_of = cache(session_of) if contender == "kept" else session_of
+            yield lambda id, turn: request(session_of(id), turn)
 
     return opened
 
@@ -151,12 +154,13 @@ def main(quick: bool = False) -> None:
     with tempfile.TemporaryDirectory() as folder, Cluster(durable=True) as cluster:
         workload = Path(folder, "workload.json")
         workload.write_text(json.dumps(list(map(finished, turns(chats * TURNS, seed=1)))))
-        for name, framework, backend in [
-            ("Agents SDK, `SQLiteSession`", "agents", None),
-            ("Agents SDK, `SQLAlchemySession` on PostgreSQL", "agents", cluster),
-            ("Claude Agent SDK, its example for PostgreSQL", "claude", cluster),
+        for name, framework, backend, rival in [
+            ("Agents SDK, a `SQLiteSession` for each request", "agents", None, "stock"),
+            ("Agents SDK, a `SQLiteSession` kept for each chat", "agents", None, "kept"),
+            ("Agents SDK, `SQLAlchemySession` on PostgreSQL", "agents", cluster, "stock"),
+            ("Claude Agent SDK, its example for PostgreSQL", "claude", cluster, "stock"),
         ]:
-            sides = {side: partial(measure, framework, side, backend, chats, workload) for side in ("turnlog", "stock")}
+            sides = {side: partial(measure, framework, side, backend, chats, workload) for side in ("turnlog", rival)}
             ours, stock = interleaved(sides, 1 if quick else 3).values()
             for case, prefix in ("read, then write", ""), ("first read", "first "):
                 ms, cpu = f"{prefix}ms", f"{prefix}cpu"

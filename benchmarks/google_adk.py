@@ -1,10 +1,11 @@
 """Time the ADK session service beside ADK's own, on SQLite and PostgreSQL. `make bench-adk` runs this."""
 
 import asyncio
+import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -97,6 +98,8 @@ async def _measure(contender: str, chats: int, length: int, url: str) -> Figures
             async with DatabaseSessionService(url.replace("postgresql", "postgresql+asyncpg", 1)) as service:
                 yield service
         else:
+            with closing(sqlite3.connect(url)) as connection:  # ADK's default, a rollback journal, is slower.
+                connection.execute("PRAGMA journal_mode = WAL")
             yield SqliteSessionService(url)
 
     who, turns = {"app_name": "bench", "user_id": "ann"}, workload.turns(chats * (length + 1), 1)

@@ -2,7 +2,7 @@
 
 The server is a throwaway one on loopback, with its default durability. Imports are outside the timing.
 Each store writes its session once. Then they take turns at reading it and adding to it, in fresh processes.
-To read is to get the whole history ready for a Responses request: `request` here, and `get_items` there.
+The SDK reads with `get_items`. turnlog resumes with `derive_messages`, and builds a whole request before a write.
 """
 
 import asyncio
