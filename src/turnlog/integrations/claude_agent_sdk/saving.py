@@ -1,5 +1,6 @@
 """Appends a batch of the SDK's entries as events. Each entry is stored once, in order, whatever it holds."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -160,9 +161,10 @@ class Writer:
 
     def _count_once(self, reply: dict[str, Any]) -> None:
         """If an earlier event holds the start of a reply, leave only the tokens that it did not count."""
-        counted = self._transcript().counted.get(reply["usageKey"])
-        if counted is None:
+        usages = self._transcript().usages.get(reply["usageKey"])
+        if usages is None:
             return
+        counted = sum(map(counts_in, usages), Counter[str]())
         total = counts_in(reply.pop("usage", {}))
         if more := total - counted:
             reply |= {"usage": dict(more), "usageKey": f"{reply['usageKey']}+{total.total()}"}

@@ -77,8 +77,8 @@ class Transcript:
         """This holds the entries that have each uuid. There is seldom more than one."""
         self.seqs: dict[str, int] = {}
         """This holds the seq of the event that has each uuid's first entry."""
-        self.counted: dict[str, Counter[str]] = {}
-        """This holds the tokens that have been logged for each reply, by the API's id for it."""
+        self.usages: dict[str, list[Any]] = {}
+        """This holds each `usage` that has been logged for each reply, by the API's id for it."""
         self.boundary: Any = {}
         """This is the latest `compact_boundary` entry."""
         self.turn = 0
@@ -137,10 +137,10 @@ class Transcript:
         data = event.data
         self.model = data.get("model") or self.model
         id = (text_at(data, "usageKey") or "").partition("+")[0]
-        if id not in self.counted:
+        if id not in self.usages:
             self._begin_exchange(event.seq)
         if id:
-            self.counted.setdefault(id, Counter()).update(counts_in(data.get("usage") or {}))
+            self.usages.setdefault(id, []).append(data.get("usage") or {})
 
     def _note_compaction(self, event: Event[Any]) -> None:
         """Begin the summary's exchange. What follows it may descend from the summary, or from what was preserved."""
