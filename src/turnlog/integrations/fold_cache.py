@@ -23,8 +23,7 @@ from ..runtime.sync_async import twin
 from ..sessions.read.pages import SessionRow
 from ..sessions.read.views import SessionView
 from ..sessions.session import Session
-from ..store.opening import read_many
-from ..store.store import SessionStore, live_sessions_of
+from ..store.store import SessionStore
 
 MAX_CONVERSATIONS = 256
 MAX_BYTES = 64 * 1024 * 1024
@@ -222,7 +221,7 @@ class Conversations(Generic[F]):
                     found[row.id] = entry.seen[1]
                 else:
                     changed.append(row)
-        for view in read_many(live_sessions_of(self.store), changed):
+        for view in self.store.read_many(changed):
             with self._cache.locked(view.id, self._fold) as entry, suppress(SessionNotFound):
                 found[view.id] = look(view, entry.catch_up(view))
                 entry.seen = (view.incarnation, view.seq), found[view.id]

@@ -212,6 +212,10 @@ class SessionStore:
         """
         return opening.read(self._live_sessions, id, at, labels)
 
+    def read_many(self, rows: Iterable[pages.SessionRow]) -> builtins.list[SessionView]:
+        """Return a view of each listed session that still exists. Their newest events are read together."""
+        return [*opening.read_many(self._live_sessions, [*rows])]
+
     def incarnations(self, rows: Iterable[pages.SessionRow]) -> dict[str, str]:
         """Return, by id, the `incarnation` of each listed session. One that is gone since may be left out."""
         listed = {row.id: pages.stored_row_of(row) for row in rows}
@@ -520,6 +524,7 @@ class SessionStore:
         await arun(self._live_sessions.closing(), interruptible=False)
 
     aread = twin(read)
+    aread_many = twin(read_many)
     aincarnations = twin(incarnations)
     adelete = twin(delete)
     alist = twin(list)
