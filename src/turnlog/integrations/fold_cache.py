@@ -25,6 +25,7 @@ from ..sessions.read.views import SessionView
 from ..sessions.session import Session
 from ..store.store import SessionStore
 
+_READ_AT_ONCE = 128
 MAX_CONVERSATIONS = 256
 MAX_BYTES = 64 * 1024 * 1024
 """The most JSON cached for each store and framework. The conversation used last is kept whatever its size."""
@@ -221,10 +222,11 @@ class Conversations(Generic[F]):
                     found[row.id] = entry.seen[1]
                 else:
                     changed.append(row)
-        for view in self.store.read_many(changed):
-            with self._cache.locked(view.id, self._fold) as entry, suppress(SessionNotFound):
-                found[view.id] = look(view, entry.catch_up(view))
-                entry.seen = (view.incarnation, view.seq), found[view.id]
+        for start in range(0, len(changed), _READ_AT_ONCE):
+            for view in self.store.read_many(changed[start : start + _READ_AT_ONCE]):
+                with self._cache.locked(view.id, self._fold) as entry, suppress(SessionNotFound):
+                    found[view.id] = look(view, entry.catch_up(view))
+                    entry.seen = (view.incarnation, view.seq), found[view.id]
         return found
 
     @contextmanager
