@@ -11,6 +11,7 @@ import turnlog
 from tests.support.cli import cli
 from tests.support.postgres import free_port
 from tests.support.torture import eventually
+from turnlog.storage.backends.postgres.url import parse
 
 
 def everything_said_by(call):
@@ -49,6 +50,15 @@ def test_a_mistaken_url_is_refused_without_being_repeated(mistake, cluster, tmp_
     assert "hunter" not in said
     assert "two2" not in said
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "rest", ["/db&password=secret", "?user=me@server&password=secret", "?password=secret@1", "/db&sslpassword=secret"]
+)
+def test_a_password_option_is_never_taken_for_part_of_the_stores_name(rest):
+    error, said = everything_said_by(lambda: parse(f"postgresql://127.0.0.1{rest}"))
+    assert isinstance(error, turnlog.InvalidInput)
+    assert "secret" not in said
 
 
 def test_a_failed_connection_says_why_and_where_but_not_the_password(cluster):

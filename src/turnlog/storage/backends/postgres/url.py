@@ -12,6 +12,8 @@ from ....log.errors import InvalidInput
 
 # A second `@`, or one after a `/`, means that libpq would take a piece of the password for the host or database.
 _URL = re.compile(r"(?P<base>[a-z]+://(?:[^@/]*@)?[^@?]*)(?:\?(?P<query>[^@]*))?")
+# After a mistake in the punctuation, libpq would take this option for part of the user, the host or the database.
+_PASSWORD_OPTION = re.compile(r"[?&](?:ssl)?password=")
 # Each of turnlog's own options has a default, a pattern, and a description for the error message.
 _OPTIONS = {
     "schema": ("turnlog", r"(?!pg_)[a-z_][a-z0-9_]{0,62}", "at most 63 lower-case letters, digits and underscores"),
@@ -46,7 +48,9 @@ def parse(url: str) -> Address:
     query = parts["query"] if parts and parts["query"] else ""
     pairs = [pair.partition("=") for pair in query.split("&") if pair]
     libpq_query = "&".join("".join(pair) for pair in pairs if pair[0] not in _OPTIONS)
-    given = _parameters(f"{parts['base']}?{libpq_query}") if parts else None
+    given = None
+    if parts and not _PASSWORD_OPTION.search(parts["base"]):
+        given = _parameters(f"{parts['base']}?{libpq_query}")
     if given is None:
         raise InvalidInput(
             "the PostgreSQL URL is malformed or has an unknown option. Write it as postgresql://user:password@host:"
