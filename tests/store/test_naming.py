@@ -16,7 +16,7 @@ from turnlog.storage.upgrade import is_upgraded
 def titles(store, id="s"):
     """Return the distinct titles that the ways of reading one give."""
     (row,) = [row for row in store.list() if row.id == id]
-    snapshots = [store.projections.snapshot(id), store.projections.snapshot(store.read(id))]
+    snapshots = map(store.projections.snapshot, [id, store.read(id), *store.read_many([row])])
     return {row.values["title"], *(snapshot.values["title"] for snapshot in snapshots)}
 
 

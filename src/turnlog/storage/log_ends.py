@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from . import waiting_titles
 from .batched import all_rows, for_values
 from .database import Database
 from .logs import COLUMNS, LogRow, name_of
@@ -14,8 +15,8 @@ _BATCH = 128
 _NEWEST_EVENTS = 300
 
 
-def logs_with_ends(db: Database, ids: Sequence[str]) -> Iterator[StoredLog]:
-    """Yield the log of each of the sessions that exists. No transaction is open between two of them."""
+def logs_with_ends(db: Database, ids: Sequence[str]) -> Iterator[tuple[StoredLog, str | None]]:
+    """Yield the log and any waiting title of each of the sessions that exists. No transaction is open meanwhile."""
     for start in range(0, len(ids), _BATCH):
         with db.reading() as tx:
             read_generation = ask_generation(db, tx)
@@ -23,9 +24,10 @@ def logs_with_ends(db: Database, ids: Sequence[str]) -> Iterator[StoredLog]:
             found = all_rows(for_values(tx, f"SELECT {COLUMNS} FROM logs WHERE name IN ({{rows}})", names))
             rows, generation = [LogRow._make(columns) for columns in found], read_generation()
             asked = [ask_segments(tx, row.name or b"", row.epoch, max(row.count - _NEWEST_EVENTS, 0)) for row in rows]
+            titles = waiting_titles.load(tx, [row.log for row in rows if row.mail])
             ends = [segments_in(tx, answer, row.log, NO_CHUNKS) for row, answer in zip(rows, asked, strict=True)]
         for row, segments in zip(rows, ends, strict=True):
             stored = StoredLog(db, row, generation=generation)
             # With no shelves and a possible mark, a projection is folded afresh and a history looks for its index.
             stored.read_ahead = ReadAhead([], has_history_mark=True, segments=segments)
-            yield stored
+            yield stored, titles.get(row.log)

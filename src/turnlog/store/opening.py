@@ -120,10 +120,10 @@ def read_many(live_sessions: LiveSessions, rows: Sequence[SessionRow]) -> Iterat
     Its status and tags are those that were listed. An id that has since gone to other labels is left out.
     """
     listed = {row.id: row for row in rows}
-    for stored in logs_with_ends(live_sessions.db, list(listed)):
+    for stored, title in logs_with_ends(live_sessions.db, list(listed)):
         row = listed[stored.header.id]
         if row.header.labels.items() <= stored.header.labels.items():
-            yield SessionView(Prefix(stored, stored.row.count), Standing(row.status, row.tags))
+            yield SessionView(Prefix(stored, stored.row.count), Standing(row.status, row.tags, title))
 
 
 def label_check(labels: Labels | None) -> logs.Check:
