@@ -40,3 +40,11 @@ def test_only_another_workers_change_makes_a_write_open_the_session(url, say, mo
         other.delete(ID)
         say(store, "five")
         assert said(other) == ["five"]
+
+
+def test_what_is_sent_during_a_run_is_there_when_the_next_one_reads(url):
+    with turnlog.open(url) as store:
+        with_the_agents_sdk(store, "one")
+        store.send(ID, "use Celsius")
+        with_the_agents_sdk(store, "two")
+        assert "use Celsius" in str(asyncio.run(TurnlogSession(ID, store).get_items()))

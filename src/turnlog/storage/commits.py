@@ -50,6 +50,8 @@ class Commit:
     """Where that saves a round trip later, the receipt brings back the stored segments from this seq on."""
     in_doubt: bool = False
     """Whether the commit has been sent before, and may have landed without its writer knowing."""
+    reopened: bool = False
+    """Whether the writer has not opened the log for this commit, and so has not delivered its inbox."""
 
     @property
     def only_releases(self) -> bool:
@@ -149,6 +151,8 @@ def _reconcile(db: Database, tx: Transaction, addressed: Addressed) -> Receipt |
     inbox_entries = inbox.waiting(tx, log, commit.mail)
     if row.count != commit.start:
         return Receipt(row.mail, inbox_entries)
+    if commit.reopened and inbox_entries:
+        return None
     _advance(tx, addressed, row.mail)
     return Receipt(row.mail, inbox_entries, _store(tx, log, commit, row.mail, _ask_tail(tx, log, commit)))
 

@@ -45,9 +45,10 @@ def replace_it(store: turnlog.SessionStore) -> None:
         lambda store: store.resume("s").close(),
         lambda store: store.set_title("s", "Named"),
         lambda store: store.redact("secret"),
+        lambda store: store.send("s", "steer"),
         replace_it,
     ],
-    ids=["owned", "opened", "titled", "redacted", "replaced"],
+    ids=["owned", "opened", "titled", "redacted", "sent to", "replaced"],
 )
 def test_nothing_is_stored_once_another_writer_has_come_between(url, come_between):
     with turnlog.open(url) as store, turnlog.open(url) as other:

@@ -91,7 +91,7 @@ class WriteBuffer:
         self._open_run: Run | None = None
         self._in_flight: _InFlight | None = None
         self._ticket = self._landed_ticket = 0
-        self._closing = False
+        self._closing = self._reopened = False
         self.inbox_number = row.mail
         head = unpack_head(row.head)
         self.open_state = (
@@ -282,6 +282,7 @@ class WriteBuffer:
         """Accept appends again after the closing commit. The log's epoch still guards the next commit."""
         with self.lock:
             self.held_by, self.refusal, self.finished, self._closing = threading.get_ident(), None, False, False
+            self._reopened = True
 
     def end_reopening(self) -> None:
         """Make what was appended since `reopen` one closing commit, of which no part can be cut before."""
@@ -333,6 +334,7 @@ class WriteBuffer:
                 mail=self.inbox_number,
                 delivered=self._delivered.copy(),
                 writes=self._writes.copy(),
+                reopened=self._reopened,
             )
             items, head, mark_count = self._items.copy(), Head(self.open_state, tail), len(self._marks)
             # Later chunks must not join a run that this commit holds.
