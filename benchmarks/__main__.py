@@ -1,11 +1,10 @@
-"""Run the benchmarks: python -m benchmarks [--quick] [--chart FILE] [NAME ...]."""
+"""Run the benchmarks: python -m benchmarks [--quick] [NAME ...]."""
 
 import argparse
 import importlib
 import sys
 import time
 import traceback
-from pathlib import Path
 
 RACES = [
     "short_chats",
@@ -26,16 +25,14 @@ NAMES = RACES + ALONE
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)}; by default all")
 parser.add_argument("--quick", action="store_true", help="small sizes, to see that everything runs")
-parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the comparison with the peers")
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - set(NAMES):
     parser.error(f"there is no benchmark {min(unknown)!r}")
 failed = []
 for name in arguments.names or NAMES:
-    options = {"chart": arguments.chart} if name == "peers" else {}
     print(f"\n## {name}, from {time.strftime('%H:%M:%S')}", flush=True)
     try:
-        importlib.import_module(f"benchmarks.{name}").main(arguments.quick, **options)
+        importlib.import_module(f"benchmarks.{name}").main(arguments.quick)
     except Exception:  # The others take long, so they still run.
         traceback.print_exc()
         failed.append(name)

@@ -67,7 +67,7 @@ def report(results: Results, count: int) -> None:
     print_table(f"{count:,} turns", ["Case", "turnlog", "dsh", "Ratio", "Agents SDK", "Ratio"], rows)
 
 
-def main(quick: bool = False, chart: Path | None = None) -> None:
+def main(quick: bool = False) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder, (headline, rounds) = Path(scratch), (100, 1) if quick else (5000, 3)
         (folder / "workload.json").write_text(json.dumps(turns(5000, seed=1)))
@@ -77,10 +77,6 @@ def main(quick: bool = False, chart: Path | None = None) -> None:
         listing = {store: partial(run, folder, store, "list", LISTED) for store in ("turnlog", "dsh")}
         results["list"] = interleaved(listing, rounds)
         report(results, headline)
-        if chart is not None:
-            from .chart import draw
-
-            draw(results, NAMES, chart)
         if not quick:
             report(measure(folder, 100, rounds), 100)
 
