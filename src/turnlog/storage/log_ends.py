@@ -16,13 +16,14 @@ _NEWEST_EVENTS = 300
 
 
 def logs_with_ends(db: Database, ids: Sequence[str]) -> Iterator[tuple[StoredLog, str | None]]:
-    """Yield the log and any waiting title of each of the sessions that exists. No transaction is open meanwhile."""
+    """Yield the log and any waiting title of each session that exists, in order. No transaction is open meanwhile."""
     for start in range(0, len(ids), _BATCH):
         with db.reading() as tx:
             read_generation = ask_generation(db, tx)
-            names = map(name_of, ids[start : start + _BATCH])
+            names = [name_of(id) for id in ids[start : start + _BATCH]]
             found = all_rows(for_values(tx, f"SELECT {COLUMNS} FROM logs WHERE name IN ({{rows}})", names))
-            rows, generation = [LogRow._make(columns) for columns in found], read_generation()
+            by_name, generation = {row.name: row for row in map(LogRow._make, found)}, read_generation()
+            rows = [by_name[name] for name in names if name in by_name]
             asked = [ask_segments(tx, row.name or b"", row.epoch, max(row.count - _NEWEST_EVENTS, 0)) for row in rows]
             titles = waiting_titles.load(tx, [row.log for row in rows if row.mail])
             ends = [segments_in(tx, answer, row.log, NO_CHUNKS) for row, answer in zip(rows, asked, strict=True)]

@@ -17,6 +17,7 @@ from ..log.header import SessionHeader, checked_labels, new_header
 from ..runtime.sync_async import Steps
 from ..sessions.ownership import going_live
 from ..sessions.ownership.acquisition import acquiring
+from ..sessions.ownership.group_commit import has_events
 from ..sessions.ownership.live_sessions import LiveSessions
 from ..sessions.ownership.taking import Wanted
 from ..sessions.read.pages import SessionRow
@@ -115,12 +116,13 @@ def read(live_sessions: LiveSessions, id: str, at: int | None, labels: Labels | 
 
 
 def read_many(live_sessions: LiveSessions, rows: Sequence[SessionRow]) -> Iterator[SessionView]:
-    """Yield a view of each listed session that still exists, with its newest events at hand.
+    """Yield a view of each listed session that still exists, in order, with its newest events at hand.
 
     Its status and tags are those that were listed. An id that has since gone to other labels is left out.
     """
     listed = {row.id: row for row in rows}
-    for stored, title in logs_with_ends(live_sessions.db, list(listed)):
+    db = live_sessions.settle(lambda buffer: buffer.header.id in listed and has_events(buffer))
+    for stored, title in logs_with_ends(db, list(listed)):
         row = listed[stored.header.id]
         if row.header.labels.items() <= stored.header.labels.items():
             yield SessionView(Prefix(stored, stored.row.count), Standing(row.status, row.tags, title))

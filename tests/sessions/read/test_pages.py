@@ -5,6 +5,7 @@ import pytest
 import turnlog
 from tests.support.faults import crash, sql
 from tests.support.sessions import play_turn, texts
+from turnlog.sessions.write.write_behind import Committer
 
 
 def ids(page):
@@ -125,3 +126,20 @@ def test_the_order_follows_commits_that_come_in_a_burst(store, path):
         first.user("again")
         first.flush()
         assert store.list()[0].id == "first"
+
+
+def test_read_many_sees_what_a_live_session_of_this_store_has_not_flushed(store, monkeypatch):
+    monkeypatch.setattr(Committer, "schedule", lambda self, buffer: None)
+    session = store.create("s")
+    rows = store.list()
+    session.user("not flushed")
+    assert [texts(view.derive_messages()) for view in store.read_many(rows)] == [["not flushed"]]
+
+
+def test_read_many_keeps_the_order_of_its_rows(url):
+    with turnlog.open(url) as store:
+        for id in "badc":
+            store.create(id).close()
+        rows = store.list()
+        store.delete("a")
+        assert ids(store.read_many(rows)) == list("cdb")
