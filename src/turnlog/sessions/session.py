@@ -105,9 +105,9 @@ class Session(Reader, GuardedResource):
     def reopened(self) -> AbstractContextManager[None]:
         """Append to a closed session again, in one commit, without the cost of opening it.
 
-        The block owns nothing, so its commit lands only if nobody has opened or changed the session since it closed.
-        Otherwise nothing is stored, and `OwnershipLost` is raised: open the session and do the work again. That is
-        also raised on entry whenever only a real opening will do. Do not flush or await inside the block.
+        The block owns nothing, so its commit lands only if nobody has opened, changed or sent to the session since it
+        closed. Otherwise nothing is stored, and `OwnershipLost` is raised: open the session and do the work again. That
+        is also raised on entry whenever only a real opening will do. Do not flush or await inside the block.
         """
         return self._recorder.reopening()
 

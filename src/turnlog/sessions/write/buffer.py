@@ -301,6 +301,11 @@ class WriteBuffer:
         """Whether any event, checkpoint or release still has to be committed."""
         return not self.finished and (bool(self._items) or self._closing or self.checkpointer.is_behind(self.count))
 
+    @property
+    def has_unlanded_commit(self) -> bool:
+        """Whether a commit has been cut and has not landed."""
+        return self._in_flight is not None
+
     def cut(self, *, bulk: bool = False) -> Commit | None:
         """Return the next commit, or None if there is nothing to write. One thread at a time may call this.
 

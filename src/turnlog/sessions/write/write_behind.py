@@ -97,6 +97,8 @@ class Committer:
         """Each stays here until it has its outcome, so that an interrupted commit leaves it for the next."""
         self._submitted: dict[_Opener, AfterOpening] = {}
         self._openers_in_flight: Collection[_Opener] = ()
+        self._failing: set[WriteBuffer] = set()
+        """The buffers whose background commit has failed. That thread leaves them alone until `_retry_at`."""
         self._retry_at = 0.0
 
     def schedule(self, buffer: WriteBuffer) -> None:
@@ -247,6 +249,7 @@ class Committer:
             writes = shared_writes.Group(list(cuts), [opener.opening for opener in openers])
             failure = self._write_observed(writes)
             for cut, receipt in writes.receipts.items():
+                self._failing.discard(cuts[cut])
                 cuts.pop(cut).landed(receipt)
             for opener in openers:
                 is_answered = opener.opening in writes.answers
@@ -255,8 +258,6 @@ class Committer:
             self._openers_in_flight = ()
             if failure is not None:
                 raise failure
-            if writes.receipts:
-                self._retry_at = 0.0
         return [*cuts.values(), *(buffer for buffer in group if buffer.held_by is not None)]
 
     def _write_observed(self, writes: shared_writes.Group) -> StorageError | None:
@@ -283,8 +284,7 @@ class Committer:
                 if now >= next_tick:
                     idle = 0 if self._scheduled else idle + 1
                     next_tick = now + WINDOW
-                    if now >= self._retry_at:
-                        due, self._scheduled = self._scheduled, {}
+                    due = self._take_due(now)
                 requests_or_openers = bool(requests or self._openers)
                 if not requests_or_openers and (self._stopped or idle >= _IDLE_TICKS):
                     self._thread = None
@@ -293,21 +293,36 @@ class Committer:
                 idle = 0
                 self._round(requests, submitted, due)
 
+    def _take_due(self, now: float) -> dict[WriteBuffer, None]:
+        """Take the scheduled buffers, apart from those that must wait before their commit is tried again."""
+        put_off = self._failing.copy() if now < self._retry_at else ()
+        due = {buffer: None for buffer in self._scheduled if buffer not in put_off}
+        self._scheduled = {buffer: None for buffer in self._scheduled if buffer in put_off}
+        return due
+
+    def _put_off(self, group: Collection[WriteBuffer], failure: Exception) -> None:
+        """Note which buffers of a failed background commit are at fault, so that the others carry on as usual."""
+        # An error that is not the database's came before anything was sent, and may be any buffer's.
+        failed = {buffer for buffer in group if buffer.has_unlanded_commit or not isinstance(failure, StorageError)}
+        if not failed <= self._failing:
+            logger.error("events could not be written, and are kept for another try: %s", failure)
+        self._failing |= failed
+        if failed and time.monotonic() >= self._retry_at:
+            self._retry_at = time.monotonic() + _RETRY_AFTER
+
     def _round(
         self, requests: list[_Request], submitted: dict[_Opener, AfterOpening], due: dict[WriteBuffer, None]
     ) -> None:
         """Make one background commit, and then answer each request or queue it again."""
         failure: Exception | None = None
         held_up: list[WriteBuffer] = []
-        try:
-            with self._turn:
-                held_up = self._write(due | {request.buffer: None for request in requests})
-        except Exception as error:
-            failure = error
-            if requests or due:
-                if not self._retry_at:
-                    logger.error("events could not be written, and are kept for another try: %s", error)
-                self._retry_at = time.monotonic() + _RETRY_AFTER
+        group = due | {request.buffer: None for request in requests}
+        with self._turn:
+            try:
+                held_up = self._write(group)
+            except Exception as error:
+                failure = error
+                self._put_off(group, error)
         for buffer in due:
             with buffer.lock:
                 buffer.scheduled = False
