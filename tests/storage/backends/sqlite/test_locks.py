@@ -1,6 +1,7 @@
 """SQLite's locks stay in force when the process that holds them opens and closes the store's files."""
 
 import os
+import shutil
 import sqlite3
 import sys
 import threading
@@ -13,6 +14,7 @@ import turnlog
 from tests.support.children import Child, tell
 from tests.support.faults import read_every_file, sql_elsewhere
 from turnlog.storage.backends.sqlite.descriptors import Descriptor
+from turnlog.storage.backends.sqlite.lock_guard import Guard
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these are the locks of Linux")
 PUT = "INSERT INTO blobs (hash, body) VALUES (?, ?)"
@@ -111,6 +113,28 @@ def test_opening_and_closing_leaks_no_descriptor_and_leaves_no_wal(path):
         assert len(counts) == 1
     assert descriptors() == 0
     assert sorted(file.name for file in path.parent.iterdir()) == ["store.db", "store.db-lock"]
+
+
+def test_two_stores_that_close_at_once_leave_everything_in_the_database_file(path, monkeypatch):
+    first, second = turnlog.open(path), turnlog.open(path)
+    first.create("s").close()
+    half_closed, second_closed, release = threading.Event(), threading.Event(), Guard.release
+
+    def linger(guard):
+        if not half_closed.is_set():
+            half_closed.set()
+            second_closed.wait(0.3)
+        release(guard)
+
+    monkeypatch.setattr(Guard, "release", linger)
+    closer = threading.Thread(target=first.close)
+    closer.start()
+    half_closed.wait()
+    second.close()
+    second_closed.set()
+    closer.join()
+    with turnlog.open(shutil.copy(path, path.with_name("copy.db"))) as copy:
+        assert [row.id for row in copy.list()] == ["s"]
 
 
 class TestWithoutOfdLocks:

@@ -17,6 +17,7 @@ import os
 import sqlite3
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 from .descriptors import Descriptor, open_files, wait_for
 from .file_checks import StoreFiles, identity_at
@@ -28,6 +29,8 @@ _PENDING = 0x4000_0000
 _SHARED_RANGE = (0x4000_0002, 510)
 _GUARDED = sum(_SHARED_RANGE)
 """Every guard holds a shared lock on this byte, just after SQLite's own, so that one can tell when it is the last."""
+_CLOSING = _GUARDED + 1
+"""Guards take turns to close, by this byte. Two that closed together would each leave the WAL to the other."""
 _WRITE, _FIRST_READ_MARK, _DEAD_MANS_SWITCH = 120, 123, 128
 _UNUSED_MARK = 0xFFFF_FFFF
 _INDEX_HEADER = 48
@@ -128,6 +131,8 @@ class OfdGuard(Guard):
         stays in place until the connections are closed, so SQLite never takes itself for the last user.
         """
         try:
+            with suppress(TimeoutError):  # A process may be frozen half way through its close.
+                wait_for(lambda: self.database.try_lock(_CLOSING, exclusive=True), self._timeout)
             self.database.unlock(_GUARDED)
             is_last = self.database.try_lock(_GUARDED, exclusive=True)
             self.database.unlock(_GUARDED)
