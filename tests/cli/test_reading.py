@@ -27,6 +27,12 @@ def test_ls_is_a_table_or_one_json_document(filled):
     assert cli_json(filled, "ls", "--label", "user=2") == {"sessions": [], "nextCursor": None}
 
 
+def test_ls_counts_a_turn_that_ended_before_any_step(filled):
+    with turnlog.open(filled) as store, store.resume("s") as session, session.turn("Never mind."):
+        pass
+    assert cli(filled, "ls").stdout.splitlines()[1].split()[4] == "2"
+
+
 def test_show_and_events_print_the_transcript_and_the_log(filled):
     shown = cli(filled, "show", "s").stdout
     assert all(text in shown for text in ("Why does it fail?", 'read {"path":"a.txt"}', "result", "Because."))

@@ -52,7 +52,7 @@ def test_each_log_has_dshs_history_and_stats(corpus, folder):
             assert outline(turnlog.thaw(view.derive_messages(repaired=True))) == outline(expected["messages"]), log
             with store.resume(session.id) as resumed:
                 stats = turnlog.thaw(store.projections.snapshot(resumed).values["stats"])
-                del stats["failedMs"]  # dsh does not time the calls that fail.
+                del stats["failedMs"], stats["startedTurns"]  # dsh has neither.
                 assert stats == expected["stats"], log
             valid_requests(store, session.id)
 

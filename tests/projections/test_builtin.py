@@ -79,6 +79,7 @@ def test_stats_and_tools_time_the_model_and_each_call(store):
         "decodeMs": 70,
         "decodeTokens": 7,
         "failedMs": 0,
+        "startedTurns": 1,
     }
     assert found["tools"] == {"read": {"calls": 2, "errors": 1, "ms": 50}}
 

@@ -79,3 +79,10 @@ def test_text_that_is_deeply_nested_or_never_closed_is_still_shown(store, page, 
 
     page.get_by_role("button", name="more characters").click()
     assert [text.rstrip()[-3:] for text in page.locator(".message.assistant").all_text_contents()] == ["end"] * 13
+
+
+def test_an_export_counts_a_turn_that_has_no_step(store, page, show):
+    with store.create("s") as session, session.turn("Never mind."):
+        pass
+    show("s")
+    expect(page.locator(".cover")).to_contain_text("1 turn")

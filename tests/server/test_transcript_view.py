@@ -125,6 +125,15 @@ def test_failures_and_edits_say_what_happened(store, page, visit):
     expect(page.locator(".turn-bar .failed")).to_have_count(1)
 
 
+def test_the_total_of_turns_has_those_with_no_finished_step(store, page, visit):
+    session = store.create("s")
+    with session.turn("Never mind."):
+        pass
+    with session.turn("Go on.") as turn, turn.step():
+        visit(id="s")
+        expect(page.locator(".totals")).to_contain_text("2Turns")
+
+
 def test_versions_can_be_switched_and_a_reply_shows_its_sources_and_its_request(store, page, visit, served):
     cited = {"anthropic": {"citations": [{"url": "https://oslo.example/", "title": "Visit Oslo"}]}}
     with store.create("versions", labels={"user": "ann"}) as session:

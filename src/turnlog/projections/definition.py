@@ -74,7 +74,7 @@ class Projection(Generic[S]):
         self.init: Callable[[SessionHeader, int], S] = init or (lambda header, inherited: initial)
         self.inherit = inherit
         self.view = view
-        self._listed_too: int | None = None
+        self._listed_too: tuple[int, ...] = ()
         self._handlers: list[tuple[str, AnyHandler[S], bool]] = []
         self._registered = False
 
@@ -124,10 +124,10 @@ def mark_registered(projection: Projection[S]) -> None:
     projection._registered = True  # noqa: SLF001
 
 
-def list_earlier_version(projection: Projection[Any], version: int) -> None:
-    """Let a list show what an earlier version saved, until this one has folded the session. Its state must load."""
-    projection._listed_too = version  # noqa: SLF001
+def list_earlier_versions(projection: Projection[Any], *versions: int) -> None:
+    """Let a list show what earlier versions saved, until this one has folded the session. Their states must load."""
+    projection._listed_too = versions  # noqa: SLF001
 
 
-def earlier_version_of(projection: Projection[Any]) -> int | None:
+def earlier_versions_of(projection: Projection[Any]) -> tuple[int, ...]:
     return projection._listed_too  # noqa: SLF001

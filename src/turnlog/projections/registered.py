@@ -13,7 +13,7 @@ from ..log.event_types import CHUNK
 from ..log.events import EVERYTHING, Selection
 from ..log.header import SessionHeader
 from ..log.values import decode_frozen, to_json
-from .definition import AnyHandler, Projection, S, earlier_version_of, handlers_of, initial_states_of, mark_registered
+from .definition import AnyHandler, Projection, S, earlier_versions_of, handlers_of, initial_states_of, mark_registered
 from .immutability import find_mutable
 
 
@@ -87,8 +87,8 @@ class RegisteredProjection(Generic[S]):
 
     def listed_row_in(self, rows: Checkpoint) -> CheckpointRow | None:
         """Return the row that a list shows. It may be an earlier version's, so no fold may start from it."""
-        row, earlier = self.row_in(rows), earlier_version_of(self.definition)
-        if row is None and earlier is not None and getattr(rows.get(self.key), "ver", None) == earlier:
+        row, earlier = self.row_in(rows), earlier_versions_of(self.definition)
+        if row is None and getattr(rows.get(self.key), "ver", None) in earlier:
             return msgspec.structs.replace(rows[self.key], ver=self.version)
         return row
 

@@ -6,15 +6,15 @@ import msgspec
 from msgspec.structs import replace
 
 from ...log.events import Event
-from ..definition import Projection, View, list_earlier_version
+from ..definition import Projection, View, list_earlier_versions
 from .running import Running, finish, start
 
 
 class Stats(msgspec.Struct, frozen=True, rename="camel", gc=False):
-    """`steps` counts finished steps, and `turns` the turns that have one. Times are sums, in milliseconds.
+    """`steps` counts finished steps, `turns` the turns that have one, and `started_turns` every turn.
 
-    `llm_ms` runs from a step's start to its reply, `ttft_ms` from there to the first token, over
-    `ttft_steps` steps, and `decode_ms` from the first token to the reply, for `decode_tokens` tokens.
+    Times are sums, in milliseconds. `llm_ms` runs from a step's start to its reply, `ttft_ms` from there to the first
+    token, over `ttft_steps` steps, and `decode_ms` from the first token to the reply, for `decode_tokens` tokens.
     `failed_ms` is the length of the steps that got no reply.
     """
 
@@ -27,6 +27,7 @@ class Stats(msgspec.Struct, frozen=True, rename="camel", gc=False):
     decode_ms: int = 0
     decode_tokens: int = 0
     failed_ms: int = 0
+    started_turns: int = 0
 
 
 class _State(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -37,9 +38,14 @@ class _State(msgspec.Struct, frozen=True, array_like=True, gc=False):
     running: Running = ()
 
 
-stats = Projection("stats", state=_State, version=2, initial=_State(), view=View(Stats, lambda s: s.totals))
-# Version 1 lacks only `failed_ms`.
-list_earlier_version(stats, 1)
+stats = Projection("stats", state=_State, version=3, initial=_State(), view=View(Stats, lambda s: s.totals))
+# Version 2 lacks only `started_turns`, and version 1 also `failed_ms`.
+list_earlier_versions(stats, 1, 2)
+
+
+@stats.on("turn/start")
+def _turn_start(state: _State, event: Event[Any]) -> _State:
+    return replace(state, totals=replace(state.totals, started_turns=state.totals.started_turns + 1))
 
 
 @stats.on("step/start")

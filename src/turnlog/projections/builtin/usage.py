@@ -8,7 +8,7 @@ from ...log.events import Event
 from ...log.header import SessionHeader
 from ...log.spending import SPENDING_TYPES, Tokens, calls_of
 from ...log.values import FrozenDict
-from ..definition import Projection, View, list_earlier_version
+from ..definition import Projection, View, list_earlier_versions
 from .tools import bounded_name
 
 
@@ -44,7 +44,7 @@ usage = Projection(
     view=View(UsageTotals, _view),
 )
 # Version 1 counted only replies, which is all that the release which wrote it logged usage for.
-list_earlier_version(usage, 1)
+list_earlier_versions(usage, 1)
 
 
 @usage.on(*SPENDING_TYPES)

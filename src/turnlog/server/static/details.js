@@ -27,7 +27,7 @@ export function detailsPanel(id) {
     const modelMs = (stats?.llmMs ?? 0) + (stats?.failedMs ?? 0);
     put(
       totals,
-      total("Turns", stats?.turns && whole(stats.turns)),
+      total("Turns", stats?.startedTurns && whole(stats.startedTurns)),
       total("Tokens", tokens && short(tokens), "Spent by this session; what a fork inherited is left out"),
       total("Context", context && short(context), "Estimated tokens in the model's history"),
       total("Model time", modelMs && duration(modelMs), stats?.failedMs > 0 && `${duration(stats.failedMs)} of it got no reply`),

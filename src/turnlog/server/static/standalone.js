@@ -14,7 +14,8 @@ function showExport({ id, createdAt, values: { title, stats, usage }, blobs, car
     blobUrl: (hash, type) => Object.hasOwn(blobs, hash) && `data:${type ?? "application/octet-stream"};base64,${blobs[hash]}`,
   };
   const tokens = totalTokens(usage?.own) + totalTokens(usage?.inherited);
-  const facts = [id, dateTime(createdAt), stats?.turns && counted(stats.turns, "turn"), tokens && `${short(tokens)} tokens`];
+  const turns = stats?.startedTurns;
+  const facts = [id, dateTime(createdAt), turns && counted(turns, "turn"), tokens && `${short(tokens)} tokens`];
   const rows = h(".rows");
   reconcile(rows, transcriptRows(annotated({ rewound: [], ...transcript }), env));
   const heading = h("header.cover", h("h1", title ?? id), h("p", facts.filter(Boolean).join(" · ")));
