@@ -6,6 +6,7 @@ This module exports the parts that they share, for writing another adapter. It n
 from .appender import MESSAGE_TYPES, Appender, all_or_nothing
 from .fold_cache import Conversations, Fold, retry_while_busy
 from .lossless import pack, unpack
+from .redactions import ReadPoint, RedactedMeanwhile
 from .usage import usage_data
 
 __all__ = [
@@ -13,6 +14,8 @@ __all__ = [
     "Appender",
     "Conversations",
     "Fold",
+    "ReadPoint",
+    "RedactedMeanwhile",
     "all_or_nothing",
     "pack",
     "retry_while_busy",

@@ -304,9 +304,12 @@ async def test_redaction_takes_a_secret_from_every_place(store):
     after = await service.get_session(**CHAT)
     del session.events[2].content.parts[0]  # It is signed thinking.
     expected = session.model_dump_json().replace(secret, "[REDACTED]")
-    assert json.loads(after.model_dump_json()) == json.loads(expected)
+    assert after.last_update_time == store.read(ID).events[-1].data["at"] / 1000
+    assert json.loads(after.model_dump_json()) == json.loads(expected) | {"last_update_time": after.last_update_time}
     assert [row.id for row in store.list() if secret.encode() in turnlog.to_json(store.read(row.id).events)] == []
-    await service.append_event(session, prompt("Go on"))
+    with pytest.raises(StaleSessionError):  # Its state still has the secret.
+        await service.append_event(session, prompt("Go on", {"notes": [session.state["note"]]}))
+    await service.append_event(after, prompt("Go on"))
 
 
 @synchronous

@@ -16,11 +16,12 @@ from ...sessions.read.views import SessionView
 from ...sessions.session import Session
 from ..appender import MESSAGE_TYPES
 from ..lossless import pack, unpack
+from ..redactions import REDACTED
 from ..request_header import UNSEEN, log_header
 
 FIELD = "adk"
 EVENT, STATE = "google-adk/event", "google-adk/state"
-_TYPES = (*MESSAGE_TYPES, EVENT, STATE)
+_TYPES = (*MESSAGE_TYPES, EVENT, STATE, REDACTED)
 _FIRST_SCAN = 16
 _EVENT_COST = 64
 """What passing over one event costs a reader of the state, counted as if it were bytes."""
@@ -83,6 +84,9 @@ class Head:
             self.size = sum(map(len, self._values.values()))
         if (position := _position_in(event)) is not None:
             self.position = msgspec.convert(position, Position)
+        elif event.type == REDACTED and self.position is not None:
+            # It counts as a write, which makes stale every session object that may still hold the secret.
+            self.position = msgspec.structs.replace(self.position, id=REDACTED, time=event.data["at"] / 1000)
 
     def state(self) -> dict[str, Any]:
         """Return a new copy of the state."""
@@ -130,7 +134,7 @@ def read_head(source: Session | SessionView) -> Head:
 
 def _head_of(newest: Iterable[Event[Any]], since: Callable[[int], Iterable[Event[Any]]]) -> Head:
     """Build a head from a log's events, `newest` first. `since` gives at least the changes of state from a seq on."""
-    head = Head()
+    head, later = Head(), []
     for last in newest:
         if (position := _position_in(last)) is not None:
             for event in since(position["base"]):
@@ -138,6 +142,9 @@ def _head_of(newest: Iterable[Event[Any]], since: Callable[[int], Iterable[Event
                     head.apply(event)
             head.position = msgspec.convert(position, Position)
             break
+        later.append(last)
+    for event in reversed(later):
+        head.apply(event)
     return head
 
 
@@ -158,7 +165,7 @@ class _Entries:
         self._unclaimed: dict[int, Any] = {}
 
     def apply(self, event: Event[Any], blob: Callable[[str], bytes]) -> None:
-        if event.type == STATE:
+        if event.type in (STATE, REDACTED):
             return
         self._unclaimed[event.seq] = event.data.get("content", ())
         if (held := event.data.get(FIELD)) is not None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from langchain_core.runnables import RunnableConfig
 
 from ...log.errors import SessionNotFound, TurnlogError
-from ...log.header import SessionHeader
+from ..redactions import ReadPoint
 from .access import ThreadAccess
 from .runs import Run
 from .thread import Record, Thread
@@ -21,12 +21,12 @@ T = TypeVar("T")
 
 read_as_latest: ContextVar[str | None] = ContextVar("read_as_latest", default=None)
 """The id that the last read of a latest checkpoint found. `update_state` reads and stores in one context."""
-thread_read: ContextVar[tuple[int, SessionHeader] | None] = ContextVar("thread_read", default=None)
-"""The `id` of the store and the header of the thread that the last read found. An update has no run to keep them."""
+thread_read: ContextVar[tuple[int, ReadPoint] | None] = ContextVar("thread_read", default=None)
+"""The `id` of the store, and the thread as the last read found it. An update has no run to keep them."""
 
 
 class ThreadConflict(TurnlogError):
-    """Another run, a prune or a deletion changed the thread since this run read it. This run's step was not stored."""
+    """Another run, a prune, a redaction or a deletion changed the thread under this run, whose step was not stored."""
 
 
 def from_graph(config: RunnableConfig) -> bool:
@@ -79,27 +79,34 @@ def pruned_meanwhile(thread_id: str) -> ThreadConflict:
 
 
 def write_for(run: Run, access: ThreadAccess, change: Callable[[ThreadWriter], T], wait: float) -> T:
-    """Make one of a run's commits. Raise `ThreadConflict` if the thread that it has used has been deleted."""
+    """Make one of a run's commits. Raise `ThreadConflict` if the thread that it has used was deleted or redacted."""
+    read = run.read_point
 
     def noting_thread(writer: ThreadWriter) -> T:
-        run.header = writer.thread.cache.source.header
+        run.read_point = read or ReadPoint.of(writer.thread.cache.source)
         return change(writer)
 
-    return _write_to_same(run.header, access, noting_thread, wait)
+    return _write_to_same(read, access, noting_thread, wait)
 
 
 def write_update(config: RunnableConfig, access: ThreadAccess, change: Callable[[ThreadWriter], T], wait: float) -> T:
-    """Make a commit outside a run. Raise `ThreadConflict` if a graph makes it, and the thread that it read is gone."""
-    store, header = thread_read.get() or (None, None)
-    has_read = header is not None and (store, header.id) == (id(access.threads.store), access.id)
-    return _write_to_same(header if has_read and from_graph(config) else None, access, change, wait)
+    """Make a commit outside a run. If a graph makes it, it is checked against that graph's read as a run's is."""
+    store, read = thread_read.get() or (None, None)
+    has_read = read is not None and (store, read.header.id) == (id(access.threads.store), access.id)
+    return _write_to_same(read if has_read and from_graph(config) else None, access, change, wait)
 
 
-def _write_to_same(
-    header: SessionHeader | None, access: ThreadAccess, change: Callable[[ThreadWriter], T], wait: float
-) -> T:
+def _write_to_same(read: ReadPoint | None, access: ThreadAccess, change: Callable[[ThreadWriter], T], wait: float) -> T:
+    def checked(writer: ThreadWriter) -> T:
+        if read is not None and read.is_redacted_in(writer.thread.cache.source):
+            raise ThreadConflict(
+                f"thread {access.id!r} was redacted while this run was under way, and the run may still hold the "
+                "secret, so its step was not stored. Invoke the graph again to continue from the latest state."
+            )
+        return change(writer)
+
     try:
-        return access.write(change, wait, header)
+        return access.write(checked, wait, None if read is None else read.header)
     except SessionNotFound:
         raise ThreadConflict(
             f"thread {access.id!r} was deleted while this run was under way, so this run's step was not stored. Invoke "

@@ -23,6 +23,7 @@ from ...sessions.ownership.bulk_import import NewSession
 from ...sessions.read.views import SessionView
 from ...store.store import open as open_store
 from ..fold_cache import Conversations
+from ..redactions import ReadPoint
 from . import sub_agents
 from .access import ThreadAccess
 from .early_writes import TaskWrites
@@ -73,9 +74,10 @@ def _copy(source: BaseCheckpointSaver[Any], addresses: Addresses, access: Thread
         if saved is None:
             raise InvalidState(f"thread {access.id!r} changed while it was imported. Stop its runs and import again.")
         conversation = access.write(partial(_store, ns, saved), 0)
-        changed = (
-            [access.id, sub_agents.show(access, ns, saved.metadata, conversation)] if conversation else [access.id]
-        )
+        changed = [access.id]
+        if conversation:
+            read = ReadPoint.of(access.threads.store.read(access.id))
+            changed.append(sub_agents.show(access, read, ns, saved.metadata, conversation))
         for session_id in changed:
             times[session_id].append((access.threads.store.read(session_id).seq, _time_of(saved)))
     return times

@@ -19,7 +19,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 
 from ...log.errors import StorageError
-from ...log.header import SessionHeader
+from ..redactions import ReadPoint
 from .early_writes import TaskWrites
 from .model_calls import ModelCalls
 
@@ -50,8 +50,8 @@ class Run:
         """Whether the run named the checkpoint that it starts from."""
         self.start_seq = start_seq
         """The length of the log when the run read it."""
-        self.header: SessionHeader | None = None
-        """The header of the thread that the run has read or written to. It writes to no later one with that id."""
+        self.read_point: ReadPoint | None = None
+        """The thread as the run first found it. The run stores nothing once that is deleted or redacted."""
         self.write_seqs: list[int] = []
         self.calls = ModelCalls()
         self.shares_commits = False

@@ -27,6 +27,7 @@ from ...store.store import SessionStore
 from ..callers import frames_of
 from ..fold_cache import Conversations, retry_while_busy
 from ..listing import all_rows
+from ..redactions import ReadPoint
 from . import reading, saving
 from .access import ThreadAccess
 from .conflicts import pruned_meanwhile, read_as_latest, thread_read
@@ -324,10 +325,11 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
     def _get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         access, where = self._access(config), config["configurable"]
         with access.reading() as thread:
-            thread_read.set(None if thread is None else (id(self.store), thread.cache.source.header))
+            read = None if thread is None else ReadPoint.of(thread.cache.source)
+            thread_read.set(read and (id(self.store), read))
             run = join_run(access, config, thread.applied if thread else 0)
-            if run is not None and thread is not None:
-                run.header = run.header or thread.cache.source.header
+            if run is not None:
+                run.read_point = run.read_point or read
             saved = None if thread is None else self._unstored(thread, where)
             if thread is not None and saved is None:
                 record = reading.addressed(thread, where)

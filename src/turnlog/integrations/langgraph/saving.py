@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeVar
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, get_checkpoint_metadata
 
-from ...log.errors import SessionBusy
+from ...log.errors import SessionBusy, SessionNotFound
+from ..redactions import ReadPoint
 from . import reading, sub_agents
 from .access import ThreadAccess
 from .conflicts import ThreadConflict, check_ancestors, check_parent, from_graph, write_for, write_update
@@ -63,31 +64,30 @@ def put(access: ThreadAccess, early: EarlyWrites, run: Run | None, new: NewCheck
     left = [] if run is None or new.ns else run.with_writes_left
     taken: dict[str, list[TaskWrites]] = {id: [] for id in [*left, *(each.id for each in group)]}
 
-    def store(writer: ThreadWriter) -> list[Item]:
+    def store(writer: ThreadWriter) -> tuple[ReadPoint, list[Item]]:
         for id, tasks in taken.items():
             tasks += early.take((access.id, new.ns, id))
         for id in left:
             _store_writes(run, new.ns, id, taken[id], writer)
         for each in group:
             conversation = _store_checkpoint(run, each, taken[each.id], writer)
-        return conversation
+        return ReadPoint.of(writer.thread.cache.source), conversation
 
     try:
-        conversation = _write(access, run, store, wait) if run else write_update(new.config, access, store, wait)
+        stored, conversation = (
+            _write(access, run, store, wait) if run else write_update(new.config, access, store, wait)
+        )
     except SessionBusy:  # An async caller tries again.
         for id, tasks in taken.items():
             for task in tasks:
                 early.add((access.id, new.ns, id), task)
-        raise
-    except ThreadConflict:
-        _record_lost_replies(access, run)
         raise
     if run is not None:
         run.sub_agents.update([new.ns] if conversation else [])
         for id in taken:
             run.note_saved(new.ns, id)
     if conversation:
-        sub_agents.show(access, new.ns, get_checkpoint_metadata(new.config, new.metadata), conversation)
+        sub_agents.show(access, stored, new.ns, get_checkpoint_metadata(new.config, new.metadata), conversation)
     if run is not None and not new.ns:
         run.unstored = []
         run.with_writes_left = [each.id for each in group] if run.is_about_to_save_after(new.id) else []
@@ -135,8 +135,12 @@ def _write(access: ThreadAccess, run: Run | None, change: Callable[[ThreadWriter
 
         try:
             return write_for(run, access, attempt, wait)
-        except (SessionBusy, ThreadConflict):
+        except SessionBusy:
             restore()
+            raise
+        except ThreadConflict:
+            restore()
+            _record_lost_replies(access, run)
             raise
 
 
@@ -186,13 +190,13 @@ def _store_early_writes(access: ThreadAccess, early: EarlyWrites, run: Run | Non
 
 def _record_lost_replies(access: ThreadAccess, run: Run | None) -> None:
     """Count the model calls of a run that can store no more replies."""
-    if run is None or run.header is None:
+    if run is None or run.read_point is None:
         return
-    with access.threads.locked(access.id), suppress(ThreadConflict):
+    with access.threads.locked(access.id), suppress(SessionNotFound):
         if uncounted := run.calls.take_uncounted(None):
-            write_for(
-                run,
-                access,
+            # This holds no text, so it is stored after a redaction too.
+            access.write(
                 lambda writer: writer.record_spent(uncounted if writer.thread.highest() else []),
                 access.wait,
+                run.read_point.header,
             )

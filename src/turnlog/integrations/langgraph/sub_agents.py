@@ -11,6 +11,7 @@ from typing import Any
 
 from ...log.errors import SessionNotFound
 from ...sessions.ownership.bulk_import import NewSession
+from ..redactions import ReadPoint
 from ..sub_agents import import_sub_agent, sub_agent_header
 from .access import ThreadAccess
 from .history import History, items_in
@@ -21,14 +22,14 @@ _LONGEST_NAME = 60
 _LONGEST_THREAD_ID = 400
 
 
-def show(access: ThreadAccess, ns: str, metadata: Mapping[str, Any], conversation: list[Item]) -> str:
-    """Make the history of the sub-agent's session equal to `conversation`, and return that session's id."""
+def show(access: ThreadAccess, read: ReadPoint, ns: str, metadata: Mapping[str, Any], conversation: list[Item]) -> str:
+    """Give the sub-agent's session the `conversation` that the thread held at `read`, and return that session's id."""
     node = ns.rpartition("|")[2].partition(":")[0] if ":" in ns else ns
     name = str(metadata.get("lc_agent_name") or node)[:_LONGEST_NAME]
     key = sha256(f"{access.id}\0{ns}".encode()).hexdigest()[:32]
     id = f"{access.id[:_LONGEST_THREAD_ID]}/{name}-{key[:12]}"
     with access.reading() as parent:
-        if parent is None:  # The thread has just been deleted.
+        if parent is None or read.is_redacted_in(parent.cache.source):  # The run's next write will say so.
             return id
         header = parent.cache.source.header
         messages = [item.build(access.serde) for item in conversation]
@@ -45,4 +46,8 @@ def show(access: ThreadAccess, ns: str, metadata: Mapping[str, Any], conversatio
         history = History(thread, session, counted_elsewhere=True)
         history.items  # noqa: B018 - Loading them lets the encoder recognise the messages that are there already.
         history.change_to(items_in(Encoder(thread.cache, session), messages))
+    # A redaction just before that write could not reach it. The thread still has the whole conversation, redacted.
+    with suppress(SessionNotFound):
+        if read.is_redacted_in(access.threads.store.read(access.id)):
+            access.threads.store.prune(ids=[id])
     return id

@@ -11,7 +11,7 @@ own, which are short, and entries are named under the key `id`, which is renamed
 import pickle
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_ai.conversation_store import ConversationEntry, ConversationRecord
@@ -19,6 +19,7 @@ from pydantic_ai.conversation_store import ConversationEntry, ConversationRecord
 from ...log.events import Event
 from ...runtime.gc_pause import collector_paused
 from ..appender import MESSAGE_TYPES, PASSED_OVER
+from ..redactions import REDACTED
 from ..request_header import HEADER, UNSEEN
 from ..usage import USAGE
 from .values import messages_from, unpack_fields, unpack_record
@@ -46,7 +47,18 @@ class Node:
 class Tree:
     """The fold of one conversation, with all of its branches."""
 
-    types = (*MESSAGE_TYPES, "history/rewind", "history/replace", "turn/end", USAGE, ENTRY, RECORD, RETRY, HEADER)
+    types = (
+        *MESSAGE_TYPES,
+        "history/rewind",
+        "history/replace",
+        "turn/end",
+        USAGE,
+        ENTRY,
+        RECORD,
+        RETRY,
+        HEADER,
+        REDACTED,
+    )
 
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
@@ -58,6 +70,8 @@ class Tree:
         """The entries that no record has saved yet, each with its events, by its parent's position."""
         self.saved: Event[Any] | None = None
         """The latest record event."""
+        self.revision: str | None = None
+        """That record's revision. A redaction changes it, so that what was loaded before cannot be saved again."""
         self.replies: set[tuple[Any, str | None]] = set()
         """The time and the provider's id of each reply on any branch. A copy of a reply keeps both."""
         self.counted: Counter[str] = Counter()
@@ -81,7 +95,9 @@ class Tree:
             if event.data["revision"] != self.revision:  # A new title is no save, and may come during a run.
                 self.drafts, self._unsaved = {}, {message.seq: message for message in self.unlinked}
                 self.counted = Counter()
-            self.saved = event
+            self.saved, self.revision = event, str(event.data["revision"])
+        elif event.type == REDACTED:
+            self.revision = self.revision and f"{self.revision}-{event.seq}"
         elif event.type.startswith("history/"):
             self.position = event.data["before"] if event.type == "history/rewind" else -1
             self.unlinked = []
@@ -91,11 +107,9 @@ class Tree:
             self._unsaved[event.seq] = event
 
     def record(self) -> ConversationRecord | None:
-        return None if self.saved is None else unpack_record(self.saved.data)
-
-    @property
-    def revision(self) -> str | None:
-        return None if self.saved is None else str(self.saved.data["revision"])
+        if self.saved is None or self.revision is None:
+            return None
+        return replace(unpack_record(self.saved.data), revision=self.revision)
 
     @property
     def head(self) -> Node | None:

@@ -9,6 +9,7 @@ from ...log.values import FrozenDict
 from ...runtime.listeners import Listeners
 from ...sessions.ownership.live_sessions import LiveSessions
 from ...storage import disk_space, event_rewrites, mirrors, usage_tables
+from ...storage.database import Database
 from ...storage.event_rewrites import Change
 from ...storage.logs import LogRow
 from ...storage.store_scans import Progress, id_of
@@ -60,15 +61,12 @@ def redact(live_sessions: LiveSessions, text: str, *, dry_run: bool, progress: P
         return changes
 
     outdated = mirrors.outdated(db)
-    roots = event_rewrites.roots(db)
-    for done, root in enumerate(roots, 1):
+    for root in _roots(db, progress):
         changed, blocked = rewrite(live_sessions, root, plan, dry_run=dry_run)
         ids = [id_of(row) for row in changed if row.name is not None]
         sessions += ids
         failures = tell(live_sessions.store_listeners.rewritten, () if dry_run else ids)
         unreached |= blocked | {id: secret.without(why) for id, why in failures.items()}
-        if progress is not None:
-            progress(done, len(roots))
     try:
         if not dry_run and usage_tables.is_set_up(db):
             catch_up(db)  # This drops the models and labels that the rewritten logs no longer have.
@@ -94,6 +92,19 @@ def redact(live_sessions: LiveSessions, text: str, *, dry_run: bool, progress: P
             f"the secret may still be stored: {'; '.join(named)}{more}. Deal with each, and redact again.", report
         )
     return report
+
+
+def _roots(db: Database, progress: Progress | None) -> Iterator[int]:
+    """Yield the first log of every family, and then of those that were made meanwhile.
+
+    One of those may be a copy of a log that had not been reached yet, as a sub-agent's session is.
+    """
+    roots = event_rewrites.roots(db)
+    for done, root in enumerate(roots, 1):
+        yield root
+        if progress is not None:
+            progress(done, len(roots))
+    yield from sorted(set(event_rewrites.roots(db)) - set(roots))
 
 
 def _ask_plugins(listeners: Listeners, secret: Secret, text: str, dry_run: bool) -> Iterator[Redacted]:
