@@ -1,8 +1,10 @@
 """Pydantic AI sends a tool's extra content as a user's prompt. End users must see only the prompts that are theirs."""
 
 import asyncio
+import pickle
 
 import pytest
+from pydantic import TypeAdapter
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, ToolReturn
 from pydantic_ai.conversation import Conversation
 
@@ -24,7 +26,7 @@ def prompts_shown(store, id):
     [
         (True, True, "And thanks", True),
         (True, True, None, False),
-        (False, True, "And thanks", False),  # Without a recording, it could as well be a tool's.
+        (False, True, "And thanks", True),
         (False, True, None, False),
         (False, False, "Never mind", True),
     ],
@@ -55,6 +57,36 @@ def test_a_tools_content_is_hidden_even_after_an_approval(is_recorded, approve, 
         assert prompts_shown(store, "content") == ["Find it"]
         assert prompts_shown(store, "approval") == (["Find it", prompt] if is_shown else ["Find it"])
         assert "the internal file" in [message.text for message in store.read("content").derive_messages()]
+
+
+@pytest.mark.parametrize("content", [None, "the internal file"])
+@pytest.mark.parametrize("source", ["loaded", "result", "conversation"])
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_plain_save_shows_the_prompt_that_came_with_an_approval(store, content, source, is_streamed):
+    agent, conversations = Agent("test", output_type=[str, DeferredToolRequests]), TurnlogConversationStore(store)
+
+    @agent.tool_plain(requires_approval=True)
+    def refund() -> ToolReturn:
+        return ToolReturn("done", content=content)
+
+    async def chat():
+        first = await agent.run("Refund it", conversation_id="chat")
+        paused = first.conversation
+        dumped, printed = TypeAdapter(Conversation).dump_python(paused)["usage"], repr(paused.usage)
+        await conversations.save(paused if source == "conversation" else first)
+        paused = {"loaded": await conversations.load("chat"), "result": first.conversation}.get(source, paused)
+        assert (TypeAdapter(Conversation).dump_python(paused)["usage"], repr(paused.usage)) == (dumped, printed)
+        assert pickle.loads(pickle.dumps(paused.usage)) == paused.usage == first.usage
+        options = {"conversation": paused, "deferred_tool_results": first.output.build_results(approve_all=True)}
+        if is_streamed:
+            async with agent.run_stream_events("And thanks", **options) as events:
+                result = [event async for event in events][-1].result
+        else:
+            result = await agent.run("And thanks", **options)
+        await TurnlogConversationStore(store).save(result.conversation)
+
+    asyncio.run(chat())
+    assert prompts_shown(store, "chat") == ["Refund it", "And thanks"]
 
 
 def test_prompts_that_were_merged_with_an_output_tools_result_are_shown():

@@ -9,6 +9,7 @@ from pydantic_ai import messages as ai
 from pydantic_ai.capabilities import ProcessHistory
 from pydantic_ai.conversation import Conversation
 from pydantic_ai.conversation_store import ConversationConflict
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.usage import RequestUsage
 
@@ -84,6 +85,26 @@ def test_a_recording_counts_delegates_and_summaries_under_their_own_model(store)
     by_model = {model: tokens.total for model, tokens in store.usage(by="model").groups.items()}
     assert by_model == {"large": 9 * 110, "small": team.spent - 9 * 110}
     assert by_model["small"] > 5 * 1010, "nothing was summarised"
+
+
+@pytest.mark.parametrize("way", ["recorded", "saved", "imported"])
+def test_a_reply_that_a_fallback_rejected_is_counted_under_its_own_model(store, way):
+    def is_poor(response: ai.ModelResponse) -> bool:
+        return response.text == "Pass."
+
+    team = Team()
+    cheap = FunctionModel(lambda messages, info: team.reply(ai.TextPart("Pass."), 50), model_name="cheap")
+    team.agent.model = FallbackModel(cheap, team.agent.model, fallback_on=is_poor)
+    if way == "imported":
+        messages = asyncio.run(team.agent.run("a")).all_messages()
+        asyncio.run(TurnlogConversationStore(store).save(Conversation(conversation_id="chat", messages=messages)))
+    else:
+        for prompt in "abcd":
+            asyncio.run(team.ask(store, prompt, recorded=way == "recorded"))
+        assert store.usage().total.total == team.spent
+    by_model, replies = store.usage(by="model").groups, 2 if way == "imported" else 8
+    assert (by_model["cheap"].total, by_model["large"].total) == (replies * 60, replies * 110)
+    assert ("unknown" in by_model) == (way == "saved")  # A plain save has only the total of the delegate's calls.
 
 
 def test_a_fork_counts_only_what_it_spends(store):

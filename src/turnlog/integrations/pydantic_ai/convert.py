@@ -15,7 +15,7 @@ from pydantic_core import to_jsonable_python
 from ...log.blocks import Block, File, Image, Text
 from ...log.events import Event
 from ...log.messages import message_of
-from ..usage import usage_data
+from ..usage import Spent, usage_data
 
 EventData: TypeAlias = tuple[str, dict[str, Any]]
 """An event's type and data."""
@@ -39,7 +39,7 @@ def mark_tool_content(events: Sequence[EventData], *, is_mid_run: bool, prompt: 
 
     Pydantic AI sends a `ToolReturn`'s `content` as a prompt beside the results. In the middle of a run, only steering
     can be a user's there. A run's first request can hold the results of approved calls, and then also its `prompt`,
-    which only a recording knows.
+    if that is known.
     """
     results = [data for event_type, data in events if event_type == "tool/result"]
     if not is_mid_run:
@@ -73,6 +73,11 @@ def counts_of(used: RequestUsage | RunUsage) -> Counter[str]:
             reasoning=used.output_reasoning_tokens,
         )
     )
+
+
+def attempts_before(reply: ai.ModelResponse) -> list[Spent]:
+    """Return the calls that were paid for and rejected before a reply. The reply's own usage leaves them out."""
+    return [Spent(each.model_name, counts_of(each.usage)) for each in reply.failed_attempts or () if each.usage]
 
 
 def messages_of(

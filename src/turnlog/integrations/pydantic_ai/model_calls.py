@@ -7,49 +7,34 @@ function that holds the response. So that object is watched, and the model is re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy
-from typing import Any
 
 from pydantic_ai.usage import RequestUsage, RunUsage
 
 from ..callers import frames_of
 from ..usage import Spent
 from .convert import counts_of
+from .observed_usage import ObservedUsage, observe
 
 _DEPTH = 6
 _calls: dict[int, list[Spent]] = {}
 
 
-class _WatchedUsage(RunUsage):
+class _WatchedUsage(ObservedUsage):
     """A run's total while it is watched. A copy or a pickle of it is an ordinary `RunUsage`."""
-
-    def __new__(cls, *values: Any, **named: Any) -> Any:
-        return RunUsage(*values, **named)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RunUsage, (), vars(self)
-
-    def __repr__(self) -> str:
-        return repr(copy(self))
 
     def incr(self, incr_usage: RunUsage | RequestUsage) -> None:
         super().incr(incr_usage)
         if (calls := _calls.get(id(self))) is not None:
             calls.append(Spent(_model_that_used(incr_usage), Counter(counts_of(incr_usage))))
 
-    def __eq__(self, other: object) -> bool:
-        return copy(self) == other
-
-    __hash__ = RunUsage.__hash__
-
 
 @contextmanager
 def watching(total: RunUsage, calls: list[Spent]) -> Iterator[None]:
     """Append to `calls` each call that is added to `total` during the block."""
-    if type(total) not in (RunUsage, _WatchedUsage) or id(total) in _calls:
+    if id(total) in _calls or not observe(total, _WatchedUsage):
         yield
         return
-    total.__class__, _calls[id(total)] = _WatchedUsage, calls
+    _calls[id(total)] = calls
     try:
         yield
     finally:

@@ -22,7 +22,7 @@ from ..fold_cache import Conversations
 from ..request_header import function_tool, header_of, log_header
 from ..runs import Run
 from ..usage import Spent, log_by_model
-from .convert import Prompt, arguments_of, counts_of, result_of
+from .convert import Prompt, arguments_of, attempts_before, counts_of, result_of
 from .model_calls import watching
 from .saving import Saver
 from .tree import RETRY, Tree
@@ -38,10 +38,11 @@ class RecordedRun(Run):
         self._last_reply: list[Spent] = []
 
     def note_reply(self, reply: ai.ModelResponse) -> None:
-        """Set a reply's call apart, since its own event will count it if the run gets that far."""
-        self._last_reply = [Spent(reply.model_name, counts_of(reply.usage))]
-        with suppress(ValueError):
-            self.calls.remove(*self._last_reply)
+        """Set a reply's calls apart, since its own events will count them if the run gets that far."""
+        self._last_reply = [Spent(reply.model_name, counts_of(reply.usage)), *attempts_before(reply)]
+        for call in self._last_reply:
+            with suppress(ValueError):
+                self.calls.remove(call)
 
     def take_calls(self) -> list[Spent]:
         """Return the calls that may not have been logged, the likeliest first, and forget them."""

@@ -14,8 +14,8 @@ from pydantic_ai.usage import RunUsage
 from ...log.events import Event
 from ...sessions.session import Session
 from ..appender import Appender
-from ..usage import Spent, log_by_model
-from .convert import EventData, Prompt, counts_of, events_of, mark_tool_content, messages_of
+from ..usage import Spent, log_by_model, log_usage
+from .convert import EventData, Prompt, attempts_before, counts_of, events_of, mark_tool_content, messages_of
 from .tree import ENTRY, RECORD, Node, Tree, entries_of, position_of
 from .values import pack_message, pack_record, reference
 
@@ -69,7 +69,7 @@ class Saver:
                 if (message.timestamp, message.provider_response_id) in self._tree.replies:
                     data["usageCounted"] = True
                 else:
-                    self._counted += counts_of(message.usage)
+                    self._count(message)
             events.append(event or self._appender.append(event_type, data))
         self._append_entry(message, id, packed, events, node.position if reused and node else None)
 
@@ -99,6 +99,14 @@ class Saver:
             self._rewind()
         self._appender.finish()
         append_record(self._session, self._tree, record)
+
+    def _count(self, reply: ModelResponse) -> None:
+        """Note the tokens that a reply's event will count, and log those of the attempts before it."""
+        self._counted += counts_of(reply.usage)
+        for model, counts in attempts_before(reply):
+            if counts:
+                log_usage(self._session, counts, model)
+                self._counted += counts
 
     def _append_entry(
         self, message: ModelMessage, id: str | None, packed: Any, events: Sequence[Event[Any]], position: int | None

@@ -33,6 +33,7 @@ from ..fold_cache import Conversations, retry_while_busy
 from ..listing import all_rows
 from ..request_header import UNSEEN, log_header
 from .recording import RecordedRun, Recording
+from .resuming import expect_prompt, forget_prompt, prompt_after
 from .saving import FRAMEWORK_LABEL, Saver, append_record, labels_for, needs_reconciling, reconcile
 from .tree import RECORD, Tree, entries_of
 from .values import unpack_record
@@ -87,6 +88,14 @@ class TurnlogConversationStore(ConversationStore):
             finally:
                 await twin(self._reconcile)(conversation_id, session, keep=run.used_tools or run.cancelled)
 
+    async def load(
+        self, conversation_id: str, *, limit: int | None = None, scope: str | None = None
+    ) -> Conversation | None:
+        conversation = await super().load(conversation_id, limit=limit, scope=scope)
+        if conversation is not None:
+            expect_prompt(conversation)
+        return conversation
+
     async def save(
         self, conversation: Conversation | AgentRunResult[Any], *, scope: str | None = None
     ) -> list[ConversationEntry]:
@@ -96,7 +105,9 @@ class TurnlogConversationStore(ConversationStore):
         """
         if scope is not None:
             await twin(self._refuse_other_scope)(conversation.conversation_id, scope)
-        return await super().save(conversation, scope=scope)
+        entries = await super().save(conversation, scope=scope)
+        expect_prompt(conversation)
+        return entries
 
     async def read_record(self, conversation_id: str) -> ConversationRecord | None:
         return await self._read_record(conversation_id, scope=None)
@@ -120,6 +131,7 @@ class TurnlogConversationStore(ConversationStore):
         expected_revision: str | None,
     ) -> None:
         await retry_while_busy(partial(self._write, record, new_entries, expected_revision), self._wait)
+        forget_prompt(expected_revision)
         if (run := runs.current(self.store, record.conversation_id)) is not None:
             run.saved = True
             run.replied()
@@ -328,7 +340,7 @@ def _save(
         if run is None and any(isinstance(entry.message, ModelResponse) for entry in entries):
             log_header(session, UNSEEN, tree.header)  # Only a recording sees the request.
         for entry in entries:
-            saver.add(entry.message, entry.id)
+            saver.add(entry.message, entry.id, prompt=prompt_after(tree.revision))
         is_first = tree.saved is None or tree.saved.data["conversation_id"] != session.id
         if not (is_first and record.forked_from):  # A new fork's total was spent by its source.
             saver.log_rest(record.usage, run.take_calls() if isinstance(run, RecordedRun) else ())
