@@ -284,3 +284,14 @@ def test_the_command_reports_failures_and_creates_nothing_for_a_missing_source(s
         "held": 0,
     }
     assert "another session 's'" in cli(path, "copy", dest, path, status=1).stderr
+
+
+def test_a_copy_by_an_administrator_does_not_keep_the_application_from_copying(cluster, store):
+    admin_url = f"{cluster.server_url()}?schema=copier"
+    with cluster.connect(admin_url) as admin:
+        admin.execute(f"CREATE ROLE copier LOGIN PASSWORD '{cluster.password}'")
+        admin.execute("CREATE SCHEMA copier AUTHORIZATION copier")
+    with turnlog.open(admin_url.replace("turnlog:", "copier:")) as app, turnlog.open(admin_url) as admin_store:
+        for id, dest in (("first", admin_store), ("second", app)):
+            store.create(id).close()
+            assert copy(store, dest).copied == 1

@@ -11,7 +11,9 @@ from . import deletion, disk_space, logs
 from .database import Database, Transaction
 from .encryption.database import encrypt_text
 from .logs import LogRow
+from .schema import add_tables
 from .store_scans import id_of
+from .upgrade import has_table
 
 NOBODY = ""
 """An owner that matches no store, so that a session which is open in the destination's own process is busy too."""
@@ -60,10 +62,12 @@ class Ledger:
     def __init__(self, db: Database, origin: str) -> None:
         self._origin = encrypt_text(db, origin)
 
-    def set_up(self, tx: Transaction) -> None:
-        tx.exclude("set-up")
-        for statement in _SET_UP:
-            tx.execute(statement)
+    def set_up(self, db: Database) -> None:
+        """Make the table unless it is there, which spares a later copy the need to own it."""
+        if not has_table(db, "copies"):
+            with db.writing(repeatable=True) as tx:
+                tx.exclude("set-up")
+                add_tables(tx, db.dialect, _SET_UP)
 
     def sessions(self, db: Database) -> Iterator[tuple[int, bytes, int, int]]:
         """Yield each named copy's log and name, with its source's log and time of creation."""

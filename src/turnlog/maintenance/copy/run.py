@@ -102,8 +102,7 @@ class _Run:
 
         This comes first, as their ids may be reused.
         """
-        with self._db.writing() as tx:
-            self.ledger.set_up(tx)
+        self.ledger.set_up(self._db)
         for log, name, source, born in self.ledger.sessions(self._db):
             header = self._source.header_if_named(source, name)
             with suppress(CorruptLog):  # Damage in the source is no reason to delete its backup.
