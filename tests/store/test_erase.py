@@ -2,6 +2,9 @@
 
 import asyncio
 import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -10,6 +13,7 @@ from tests.support.cli import cli
 from tests.support.remains import remains
 from tests.support.server import eventually, process, writer
 from turnlog.plugins import JsonlPlugin
+from turnlog.storage import shared_writes
 from turnlog.store import erase
 
 MARK = "quokka"
@@ -189,3 +193,25 @@ def test_what_arrives_while_the_free_space_is_cleaned_is_erased_too(store, monke
     monkeypatch.setattr(erase.disk_space, "reclaim", reclaim_and_submit)
     assert [each.id for each in store.erase(ANN).sessions] == ["late"]
     assert MARK.encode() not in remains(store)
+
+
+def test_a_commit_that_is_under_way_as_its_session_is_erased_ends_cleanly(store, monkeypatch):
+    def write_slowly(db, writes):
+        write(db, writes)
+        written.set()
+        time.sleep(0.2)
+
+    def delete_and_commit(db, groups):
+        changed = delete(db, groups)
+        session.user("too late")
+        flushes.append(pool.submit(session.flush))
+        written.wait(10)
+        return changed
+
+    session, written, flushes = store.create("s", labels=ANN), threading.Event(), []
+    write, delete = shared_writes.write, erase.delete_unchanged
+    monkeypatch.setattr(shared_writes, "write", write_slowly)
+    monkeypatch.setattr(erase, "delete_unchanged", delete_and_commit)
+    with ThreadPoolExecutor(1) as pool:
+        store.erase(ANN, wait=0)
+    assert [type(flush.exception()) for flush in flushes] == [turnlog.OwnershipLost]

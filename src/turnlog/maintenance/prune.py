@@ -27,6 +27,7 @@ from ..storage import (
     submissions,
     usage_tables,
 )
+from ..storage.confirmation import unconfirmed
 from ..storage.database import Database, Transaction
 from ..storage.event_rewrites import Change
 from ..storage.logs import LogRow
@@ -42,6 +43,7 @@ from .usage.counting import keeping_usage
 logger = logging.getLogger("turnlog")
 
 PER_WRITE = 100
+NOT_CONFIRMED = "is in the index of these labels, but its header is damaged or does not have them"
 _NOT_IDLE = {logs.UNFINISHED: "was interrupted", logs.SUSPENDED: "has a call that waits for approval"}
 
 
@@ -120,8 +122,10 @@ def prune(
     if choice.ids is None and choice.older_than is None and not choice.tags and not chunks_only:
         raise InvalidInput("say what to prune: by id, by age, by label, or only the chunks. Nothing was removed.")
     db = live_sessions.db
-    skipped: dict[str, str] = {}
     rows = _picked(db, choice)
+    doubtful = unconfirmed(db, rows, choice.tags)
+    skipped = {id_of(row): NOT_CONFIRMED for row in rows if row.log in doubtful}
+    rows = [row for row in rows if row.log not in doubtful]
     outdated = mirrors.outdated(db)
     report = progress or (lambda done, total: None)
     if chunks_only:

@@ -1,12 +1,12 @@
 """Confirming, in an encrypted store, which sessions a query has found.
 
 SQL finds sessions by their `name`, their `base` and the index `tags`, which anyone who can write to the database can
-rearrange. Only a session's header and its packed tags are authenticated. So a reader asks those before it shows
-anything, or one user could be shown another's sessions.
+rearrange. Only a session's header and its packed tags are authenticated. So a caller asks those before it shows
+or deletes anything, or one user could be shown another's sessions, or lose their own.
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -58,10 +58,16 @@ def confirmed_ids(db: Database, tx: Transaction, headers: Mapping[int, bytes], t
 
 def really_has(db: Database, row: LogRow, tags: list[bytes]) -> bool:
     """Return whether a session that the index found by `tags` has them. A plain store's index is trusted."""
+    return not unconfirmed(db, [row], tags)
+
+
+def unconfirmed(db: Database, rows: Sequence[LogRow], tags: list[bytes]) -> set[int]:
+    """Return the numbers of those of `rows`, which the index found by `tags`, that cannot be shown to have them."""
     if not tags or not is_encrypted(db):
-        return True
+        return set()
+    headers = {row.log: row.header for row in rows}
     with db.reading() as tx:
-        return bool(confirmed_ids(db, tx, {row.log: row.header}, tags))
+        return headers.keys() - confirmed_ids(db, tx, headers, tags).keys()
 
 
 def really_descends(tx: Transaction, log: int, ancestor: int) -> bool:

@@ -7,6 +7,7 @@ A *scope* is a set of sessions: all of them, those with one label, or those with
 model together with a band of prompt sizes. A *grain* is the number of quarter-hours that one row of totals spans.
 """
 
+import logging
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,10 +20,13 @@ import msgspec
 from .batched import all_rows, for_rows, for_values
 from .database import Transaction
 from .encoding.codec import pack, unpack
-from .encryption.database import encrypt, keyed_hash
+from .encryption.database import encrypt
 from .encryption.values import found_at
 from .logs import tag_of
+from .usage_scopes import changed_scopes, name_number, number_of, scope_of_set
 from .usage_tables import AMOUNTS
+
+logger = logging.getLogger("turnlog")
 
 K = TypeVar("K")
 Amounts: TypeAlias = tuple[int, ...]
@@ -88,15 +92,6 @@ class _Row(NamedTuple):
     amounts: Amounts
 
 
-def number_of(tx: Transaction, tag: bytes) -> int:
-    """Return a hash as an integer that a database can hold. For a label's tag, this is that label's scope."""
-    return int.from_bytes(keyed_hash(tx, tag)[:8], signed=True)
-
-
-def name_number(tx: Transaction, name: str) -> int:
-    return number_of(tx, tag_of("name", name))
-
-
 def prompt_size(amounts: Amounts) -> int:
     """Return the number of input tokens, with the cached ones."""
     return amounts[0] + amounts[2] + amounts[3]
@@ -109,14 +104,14 @@ def post(tx: Transaction, postings: Sequence[Posting], *, spell_out: bool = Fals
     session, and for all with `spell_out`.
     """
     before = _stored(tx, postings)
-    rows, models, label_sets = dict(before), {}, {}
+    rows, models, label_sets, tag_sets = dict(before), {}, {}, {}
     by_log = defaultdict(list)
     for key, stored in before.items():
         by_log[stored.log].append(key)
     for posting in postings:
-        tags = {name: tag_of("label", name, value) for name, value in posting.labels.items()}
-        scope = number_of(tx, tag_of("labels", *sorted(tag.hex() for tag in tags.values())))
-        label_sets[scope] = posting.labels
+        tags = [tag_of("label", name, value) for name, value in posting.labels.items()]
+        scope = scope_of_set(tx, tags)
+        label_sets[scope], tag_sets[scope] = posting.labels, tags
         log = DELETED if posting.deleted else posting.log
         if posting.deleted and posting.log != DELETED:
             for key in by_log[posting.log]:
@@ -137,7 +132,7 @@ def post(tx: Transaction, postings: Sequence[Posting], *, spell_out: bool = Fals
     for_rows(tx, _SAVE_CALLS, [(key, *row[:-1], *row.amounts) for key, row in changed.items()])
     removed = [before[key] for key in changed if key in before]
     removed += _remove_deleted(tx, [row.alias for row in changed.values() if row.alias and row.log != DELETED])
-    _add_to_totals(tx, [*changed.values(), *map(_negated, removed)])
+    _add_to_totals(tx, [*changed.values(), *map(_negated, removed)], tag_sets)
 
 
 def withdraw(tx: Transaction, logs: Iterable[int]) -> None:
@@ -147,7 +142,7 @@ def withdraw(tx: Transaction, logs: Iterable[int]) -> None:
     """
     gone = _stored(tx, [Posting(log, {}, deleted=True) for log in logs])
     for_values(tx, "DELETE FROM usage_calls WHERE key IN ({rows})", sorted(gone))
-    _add_to_totals(tx, [_negated(row) for row in gone.values()])
+    _add_to_totals(tx, [_negated(row) for row in gone.values()], {})
 
 
 def kept_after(tx: Transaction, key: bytes, limit: int) -> list[tuple[dict[str, str], Call]]:
@@ -167,7 +162,8 @@ def kept_after(tx: Transaction, key: bytes, limit: int) -> list[tuple[dict[str, 
         "JOIN usage_scopes one ON one.whole = 0 AND one.name = s.name AND one.tag = s.tag "
         "WHERE s.scope IN ({rows}) AND one.label IS NOT NULL"
     )
-    for scope, tag, label in all_rows(for_values(tx, sql, {row[2] for row in found if row[1] == DELETED})):
+    scopes = _tag_sets(tx, {row[2] for row in found if row[1] == DELETED})
+    for scope, tag, label in all_rows(for_values(tx, sql, scopes)):
         labels[scope].update([unpack_label(tag, label)])
     models = models_by_kind(tx)
     return [
@@ -230,12 +226,27 @@ def _save_scopes(tx: Transaction, label_sets: Mapping[tuple[int, bool], Mapping[
     for_rows(tx, _SAVE_SCOPES, [(*key, *rest) for key, rest in rows.items()])
 
 
-def _add_to_totals(tx: Transaction, rows: list[_Row]) -> None:
-    """Add calls, some with negative amounts, to every total that they belong to. Remove totals that become empty."""
+def _tag_sets(tx: Transaction, scopes: set[int]) -> dict[int, list[bytes]]:
+    """Return the tags of each whole set of labels. One that was edited is left out, so that it bills no other user."""
+    sql = "SELECT scope, whole, tag FROM usage_scopes WHERE scope IN ({rows}) AND name <> 0"
+    rows = all_rows(for_values(tx, sql, scopes))
+    changed, tags = changed_scopes(tx, rows), defaultdict(list)
+    if changed:
+        logger.error("the labels of some token totals were changed in the database, and are not used")
+    for scope, _, tag in rows:
+        if scope not in changed:
+            tags[scope].append(tag)
+    return tags
+
+
+def _add_to_totals(tx: Transaction, rows: list[_Row], known: dict[int, list[bytes]]) -> None:
+    """Add calls, some with negative amounts, to every total that they belong to. Remove totals that become empty.
+
+    `known` has the tags of some of their scopes, which then need not be read.
+    """
     wider: defaultdict[int, list[int]] = defaultdict(lambda: [ALL_SESSIONS])
-    sql = "SELECT scope, tag FROM usage_scopes WHERE scope IN ({rows}) AND name <> 0"
-    for scope, tag in all_rows(for_values(tx, sql, {row.scope for row in rows})):
-        wider[scope].append(number_of(tx, tag))
+    for scope, tags in (known | _tag_sets(tx, {row.scope for row in rows} - known.keys())).items():
+        wider[scope] += [number_of(tx, tag) for tag in tags]
     exact = summed(((row.scope, row.quarter, row.kind), row.amounts) for row in rows)
     totals = summed(
         ((each, grain, quarter // grain, kind), amounts)

@@ -1,6 +1,6 @@
 """Reading the token totals. A question takes a fixed number of statements, and reads no log."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from itertools import pairwise
 from operator import neg
@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from ..log.errors import CorruptLog
 from . import logs
 from .database import Transaction
-from .usage_ledger import ALL_SESSIONS, EVER, GRAINS, Amounts, name_number, number_of, summed, unpack_label
+from .encryption.database import is_encrypted
+from .usage_ledger import ALL_SESSIONS, EVER, GRAINS, Amounts, summed, unpack_label
+from .usage_scopes import changed_scopes, index_changed, name_number, number_of
 from .usage_tables import AMOUNTS
 
 QUARTERS_A_DAY = 96
@@ -32,7 +34,10 @@ class Sum(NamedTuple):
 
 
 class Sums:
-    """The totals of the sessions that have all of `labels`, as of the snapshot `tx`."""
+    """The totals of the sessions that have all of `labels`, as of the snapshot `tx`.
+
+    In an encrypted store, the methods raise `CorruptLog` if a row that ties totals to labels has been edited.
+    """
 
     def __init__(self, tx: Transaction, dialect: str, labels: Mapping[str, str]) -> None:
         self._tx, self._dialect = tx, dialect
@@ -67,17 +72,19 @@ class Sums:
         if not self._filters and len(names) == 1 and names[0] is not None:
             number = name_number(self._tx, names[0])
             scopes = f"(SELECT scope, tag FROM usage_scopes WHERE whole = 0 AND name = {number}) s"
+            self._confirm(scopes, [])
             labelled = self._select(["s.tag"], scopes, [], edges, each_quarter=each_quarter)
             everyone = f"(SELECT CAST({ALL_SESSIONS} AS BIGINT) AS scope) s"
             return labelled + _remainder(self._select([], everyone, [], edges, each_quarter=each_quarter), labelled)
-        scopes = f"({self._label_sets()}) s"
+        scopes, tags = f"({self._label_sets()}) s", [tag for _, tag in self._filters]
+        self._confirm(scopes, tags)
         for n, name in enumerate(names):
             which = "<> 0" if name is None else f"= {name_number(self._tx, name)}"
             scopes += f" LEFT JOIN usage_scopes g{n} ON g{n}.scope = s.scope AND g{n}.name {which}"
-        columns, tags = [f"g{n}.tag" for n in range(len(names))], [tag for _, tag in self._filters]
+        columns = [f"g{n}.tag" for n in range(len(names))]
         return self._select(columns, scopes, tags, edges, each_quarter=each_quarter)
 
-    def labels(self, tags: Iterable[bytes]) -> dict[bytes, tuple[str, str]]:
+    def labels(self, tags: Set[bytes]) -> dict[bytes, tuple[str, str]]:
         """Return the name and value of each tag. The text comes from the header of any session that has the label."""
         scopes = [str(number_of(self._tx, tag)) for tag in tags]
         found: dict[bytes, tuple[str, str]] = {}
@@ -92,7 +99,16 @@ class Sums:
                     header = logs.header_at(*columns)
                     pairs = logs.unpack_header(header).labels.items() if label is None else [unpack_label(tag, label)]
                     found.update((tag, pair) for pair in pairs if logs.tag_of("label", *pair) == tag)
+        if is_encrypted(self._tx) and found.keys() != tags:
+            raise index_changed()
         return found
+
+    def _confirm(self, scopes: str, values: list[Any]) -> None:
+        """Raise if one of `scopes`, which is SQL with the parameters `values`, has been given other labels."""
+        if is_encrypted(self._tx):
+            sql = f"SELECT scope, whole, tag FROM usage_scopes WHERE scope IN (SELECT scope FROM {scopes})"
+            if changed_scopes(self._tx, self._tx.execute(sql, values).fetchall()):
+                raise index_changed()
 
     def _label_sets(self) -> str:
         """Return the query for the whole sets of labels that pass the filters, whose tags are its parameters."""

@@ -3,6 +3,8 @@
 It works in rounds. Each round finds the sessions afresh, deletes those that run no turn, and cancels the work of the
 others. It succeeds only once a round finds none, so work that is submitted meanwhile is erased too. Deleting a log
 changes its epoch, so an owner that still has it open can never write to it again.
+
+An encrypted store's index of labels is not trusted. Only a header says whose a session is, so all are read once.
 """
 
 import time
@@ -16,20 +18,23 @@ from ..log.header import checked_labels
 from ..log.values import FrozenDict
 from ..maintenance.disk_usage import SessionSize
 from ..maintenance.mirrors import OUT_OF_DATE, left_behind, tell
-from ..maintenance.prune import PER_WRITE, Pruned, delete_abandoned, delete_unchanged
+from ..maintenance.prune import NOT_CONFIRMED, PER_WRITE, Pruned, delete_abandoned, delete_unchanged
 from ..runtime.sync_async import Pause, Steps, Wait
 from ..sessions.ownership.live_sessions import LiveSessions
 from ..storage import disk_space, event_rewrites, logs, mirrors, sub_agents, submissions
+from ..storage.confirmation import unconfirmed
 from ..storage.database import Transaction
+from ..storage.encryption.database import is_encrypted
 from ..storage.logs import LogRow
 from ..storage.owner_tokens import describe_owner
 from ..storage.segment_table import query_in
-from ..storage.store_scans import id_of, matching_sessions
+from ..storage.store_scans import all_sessions, id_of, matching_sessions
 from .send import cancel_everything
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
 _GRACE = 1.0
 """The seconds that an owner with no turn has to close its session, before the session is deleted under it."""
+_IF_THEIRS = "Delete it by its id, after salvaging it if it is another user's"
 
 
 class ErasureIncomplete(TurnlogError):
@@ -76,6 +81,10 @@ class _Erasure:
         self._abandoned = 0
         self._reasons: dict[int, str] = {}
         """Why each log stayed in the last round."""
+        self._doubtful: dict[str, str] = {}
+        """Why each session stays that only the index says has the labels."""
+        self._scanned: set[int] | None = None
+        """The logs whose headers had the labels when an encrypted store was first looked at."""
         self._failed_listeners: dict[str, str] = {}
         self._open_since: dict[tuple[int, int], float] = {}
         """When each log and epoch was first seen to be open with no turn."""
@@ -89,7 +98,7 @@ class _Erasure:
         rows = _rows_of(groups)
         shared = self._shared_with_others(rows)
         going = _rows_of([group for group in groups if shared.keys().isdisjoint(row.log for row in group)])
-        skipped = {id_of(rows[log]): why for log, why in shared.items()}
+        skipped = {id_of(rows[log]): why for log, why in shared.items()} | self._doubtful
         return Pruned(tuple(map(self._size, going.values())), FrozenDict(skipped), 0, True)
 
     def round(self) -> bool:
@@ -131,14 +140,27 @@ class _Erasure:
         if rows.keys() - self._reasons.keys() and time.monotonic() < self._deadline:
             return None
         still_used = "was created or written to during the erasure. Stop what does that"
-        skipped = {id_of(row): self._reasons.get(log, still_used) for log, row in rows.items()}
+        skipped = {id_of(row): self._reasons.get(log, still_used) for log, row in rows.items()} | self._doubtful
         erased = tuple([self._erased[log] for log in sorted(self._erased)])
         return Pruned(erased, FrozenDict(skipped), self._abandoned, False, FrozenDict(unreached))
 
     def _groups(self) -> list[list[LogRow]]:
-        rows = matching_sessions(self._live_sessions.settle(), logs.tags_of(None, None, self._labels), 2**62, None)
-        with self._db.reading() as tx:
+        db, tags = self._live_sessions.settle(), logs.tags_of(None, None, self._labels)
+        rows = matching_sessions(db, tags, 2**62, None)
+        doubtful = unconfirmed(db, rows, tags)
+        self._doubtful = {id_of(row): f"{NOT_CONFIRMED}. {_IF_THEIRS}" for row in rows if row.log in doubtful}
+        rows = [row for row in rows if row.log not in doubtful] + self._missed_by_index(rows)
+        with db.reading() as tx:
             return [[row, *sub_agents.descendants(query_in(tx), row, self._goes_with)] for row in rows]
+
+    def _missed_by_index(self, found: list[LogRow]) -> list[LogRow]:
+        """Return the sessions of an encrypted store that have the labels, and that the index has not `found`."""
+        if not is_encrypted(self._db):
+            return []
+        if self._scanned is None:
+            self._scanned = {row.log for row in all_sessions(self._db) if self._has_labels(row)}
+        rows = matching_sessions(self._db, [], 2**62, self._scanned.difference(row.log for row in found))
+        return [row for row in rows if self._has_labels(row)]
 
     def _goes_with(self, child: LogRow, parent: LogRow) -> bool:
         """Return whether a child is erased with its parent, as one made by turnlog 0.1 is, though it has no labels."""
@@ -215,8 +237,8 @@ class _Erasure:
         self._erased |= erased
         for recorder in list(self._live_sessions.recorders.values()):
             if recorder.buffer.stored.row.log in erased:
-                with recorder.buffer.lock:
-                    recorder.buffer.abandon(OwnershipLost(f"session {recorder.id!r} was erased while it was open."))
+                reason = OwnershipLost(f"session {recorder.id!r} was erased while it was open.")
+                recorder.committer.lose(recorder.buffer, reason)
                 with suppress(OwnershipLost):
                     recorder.release()
         self._failed_listeners |= tell(self._live_sessions.store_listeners.deleted, [s.id for s in erased.values()])

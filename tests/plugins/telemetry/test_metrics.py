@@ -96,3 +96,14 @@ def test_a_lost_session_is_counted_and_its_spans_end(store, collected):
             pass
     assert [point.value for point in collected.points("turnlog.ownership.lost")] == [1]
     assert [span.attributes["error.type"] for span in collected.spans()] == ["OwnershipLost"]
+
+
+@pytest.mark.parametrize("where", ["this store", "another store"])
+def test_a_session_that_is_erased_while_it_is_open_is_counted_once(url, collected, where):
+    with turnlog.open(url) as store, turnlog.open(url) as other:
+        collected.watch(store)
+        session = store.create(labels={"user": "ann"})
+        (store if where == "this store" else other).erase({"user": "ann"}, wait=0)
+        with suppress(turnlog.OwnershipLost):
+            session.close()
+        assert [point.value for point in collected.points("turnlog.ownership.lost")] == [1]

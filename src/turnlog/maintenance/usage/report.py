@@ -1,5 +1,6 @@
 """Answering `store.usage`, from the stored totals."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -9,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ...log.errors import InvalidInput, StorageError
+from ...log.errors import CorruptLog, InvalidInput, StorageError
 from ...log.header import SessionHeader, checked_labels
 from ...log.spending import Tokens
 from ...log.values import FrozenDict
@@ -19,10 +20,13 @@ from ...storage.database import Database
 from ...storage.store_scans import Progress
 from ...storage.usage_ledger import Amounts, models_by_kind
 from ...storage.usage_of_sessions import SessionSums
+from ...storage.usage_scopes import index_changed
 from ...storage.usage_sums import Sum, Sums
 from .counting import Damaged, catch_up, count_into
 from .periods import Calendar
 from .prices import OwnPrices, Prices, PriceTable, cost_of
+
+logger = logging.getLogger("turnlog")
 
 UNLABELLED = "(none)"
 _TIME_FORMATS = {"day": "%Y-%m-%d", "month": "%Y-%m"}
@@ -75,9 +79,19 @@ def token_usage(db: Database, question: Question, progress: Progress | None) -> 
     try:
         damaged = catch_up(db, progress)
     except StorageError:  # The store may be read-only, full or locked. If it cannot be read either, this raises again.
-        with closing(MemoryDatabase(timeout=db.timeout)) as scratch:
-            return _answer(scratch, question, count_into(scratch, db, progress), family)
-    return _answer(db, question, damaged, family)
+        return _answer_from_logs(db, question, progress, family)
+    try:
+        return _answer(db, question, damaged, family)
+    except CorruptLog as error:
+        logger.error("the token totals of %s were not used, and every session was counted again: %s", db.name, error)
+        return _answer_from_logs(db, question, progress, family)
+
+
+def _answer_from_logs(
+    db: Database, question: Question, progress: Progress | None, family: Mapping[int, SessionHeader] | None
+) -> UsageReport:
+    with closing(MemoryDatabase(timeout=db.timeout)) as scratch:
+        return _answer(scratch, question, count_into(scratch, db, progress), family)
 
 
 def _with_sub_agents(db: Database, id: str, labels: Mapping[str, str]) -> dict[int, SessionHeader]:
@@ -140,8 +154,12 @@ def _key_function(
                 key.append(period(grouping, quarter))
             elif (label := labels.get(next(tags) or b"")) is None:
                 key.append(UNLABELLED)
+            elif grouping == "label":
+                key.append("=".join(label))
+            elif grouping == f"label:{label[0]}":
+                key.append(label[1])
             else:
-                key.append("=".join(label) if grouping == "label" else label[1])
+                raise index_changed()
         return tuple(key)
 
     # A group has a sum for each model and size of prompt, and its key is made only once.

@@ -65,7 +65,7 @@ class Metrics:
         self.tool = histogram("gen_ai.execute_tool.duration", "s", "The time of a tool's run.", _CALL_SECONDS)
         self.commit = histogram("turnlog.commit.duration", "s", "The time of a commit.", _COMMIT_SECONDS)
         self.repairs = meter.create_counter("turnlog.repairs", "{session}", "Sessions repaired after a crash.")
-        self.lost = meter.create_counter("turnlog.ownership.lost", "{session}", "Sessions lost to another writer.")
+        self.lost = meter.create_counter("turnlog.ownership.lost", "{session}", "Open sessions that were lost.")
         self.of_store = {"turnlog.store": live_sessions.db.name}
         self._live_sessions, self._queues = live_sessions, queues
         with _measured_lock:

@@ -98,11 +98,13 @@ class TelemetryObserver:
             turn.apply(event)
 
     @_harmless
-    def committed(self, seconds: float, lost: int, error: Exception | None) -> None:
+    def committed(self, seconds: float, error: Exception | None) -> None:
         failure = {} if error is None else {"error.type": type(error).__qualname__}
         self._metrics.commit.record(seconds, self._metrics.of_store | failure)
-        if lost:
-            self._metrics.lost.add(lost, self._metrics.of_store)
+
+    @_harmless
+    def lost(self, count: int) -> None:
+        self._metrics.lost.add(count, self._metrics.of_store)
 
     @_harmless
     def opened(self, session: Session) -> None:

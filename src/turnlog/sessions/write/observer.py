@@ -46,5 +46,8 @@ class Observer(Protocol):
     def appended(self, recorder: "Recorder", event: Event[Any]) -> None:
         """Hear of an event that has just happened. The caller holds the recorder's `order`."""
 
-    def committed(self, seconds: float, lost: int, error: Exception | None) -> None:
-        """Hear how long a commit took, how many of its sessions turned out to be lost, and why it failed if it did."""
+    def committed(self, seconds: float, error: Exception | None) -> None:
+        """Hear how long a commit took, and why it failed if it did."""
+
+    def lost(self, count: int) -> None:
+        """Hear that some open sessions have been taken over, deleted or erased. Each is reported once."""

@@ -176,6 +176,19 @@ class Committer:
         if is_in_flight and self._take_turn(self._db.timeout, lambda: True, {}) is None:
             raise _waited_too_long(id)
 
+    def lose(self, buffer: WriteBuffer, reason: OwnershipLost) -> None:
+        """Stop a buffer whose log this store has deleted. This waits for any commit, which may find that out first."""
+
+        def abandon() -> bool:
+            if not buffer.finished:
+                with buffer.lock:
+                    buffer.abandon(reason)
+                if (observer := self._store_listeners.observer) is not None:
+                    observer.lost(1)
+            return True
+
+        self._take_turn(self._db.timeout, abandon, {})
+
     def submit(self, buffer: WriteBuffer, ticket: int, done: Done) -> None:
         """Have the background thread commit until the buffer has reached `ticket`, and then call `done`."""
         with self._lock:
@@ -268,7 +281,9 @@ class Committer:
         except StorageError as error:
             failure = error
         if (observer := self._store_listeners.observer) is not None:
-            observer.committed(time.perf_counter() - started, list(writes.receipts.values()).count(None), failure)
+            observer.committed(time.perf_counter() - started, failure)
+            if lost := list(writes.receipts.values()).count(None):
+                observer.lost(lost)
         return failure
 
     def _serve(self) -> None:
