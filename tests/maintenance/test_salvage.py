@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 from msgspec.structs import replace
+from starlette.testclient import TestClient
 
 import turnlog
 from tests.support.cli import cli, cli_json
@@ -10,6 +11,21 @@ from tests.support.stores import PICTURE, damage, digest, facts, flip, log_of, p
 from tests.support.validators import VALIDATORS
 from turnlog.operations import asalvage, salvage, verify
 from turnlog.providers import PROVIDERS
+from turnlog.server import Access, create_app
+
+ANN = {"tenant": "acme", "user": "ann"}
+
+
+@pytest.fixture
+def plain(url, monkeypatch):
+    """A store that is not encrypted, since an encrypted session is never salvaged without its header."""
+    monkeypatch.delenv("TURNLOG_ENCRYPTION_KEY", raising=False)
+    with turnlog.open(url) as store:
+        yield store
+
+
+def lose_header(store, id):
+    flip(store, "logs", "header", "log = ?", log_of(store, id))
 
 
 def is_sound(store, id):
@@ -55,10 +71,11 @@ def test_a_fork_keeps_its_own_events_when_its_parent_has_gone(store):
     assert texts(store.read(salvaged.id).derive_messages()) == ["mine"]
 
 
-def test_a_damaged_header_or_image_costs_only_itself(store):
+def test_a_damaged_header_or_image_costs_only_itself(plain):
+    store = plain
     with store.create("s") as session:
         session.user(["see ", picture(), picture(b"sound")])
-    flip(store, "logs", "header", "log = ?", log_of(store, "s"))
+    lose_header(store, "s")
     flip(store, "blobs", "body", "hash = ?", digest(PICTURE))
     salvaged = salvage(store, "s")
     assert (salvaged.lost, salvaged.lost_blobs, salvaged.lost_header) == ((), (digest(PICTURE),), True)
@@ -66,6 +83,68 @@ def test_a_damaged_header_or_image_costs_only_itself(store):
     assert texts(store.read(salvaged.id).derive_messages()) == ["see [This image was lost.]"]
     assert store.read(salvaged.id).blob(digest(b"sound")) == b"sound"
     assert verify(store).ok
+
+
+@pytest.mark.parametrize("labels", [None, {"user": "ann"}], ids=["recovered", "given"])
+def test_a_session_that_lost_its_header_stays_its_users(plain, labels):
+    plain.create("other", labels={"tenant": "acme"} if labels else ANN, cwd="/work").close()
+    with plain.create("s", labels=ANN, cwd="/work") as session:
+        session.user("private")
+    plain.tag("s", add=["starred"])
+    lose_header(plain, "s")
+    id = salvage(plain, "s", labels=labels).id
+    assert (plain.read(id).header.labels, plain.read(id).header.cwd) == (ANN, "/work")
+    for attempt in (plain.read, plain.resume, plain.open_session, plain.submit):
+        with pytest.raises(turnlog.SessionExists):
+            attempt(id, labels={"user": "bob"})
+    app = create_app(plain, authorize=lambda request: Access(labels={"user": request.headers["user"]}))
+    with TestClient(app, base_url="http://localhost") as client:
+        answers = [client.get(f"/api/sessions/{id}/page", headers={"user": user}) for user in ("ann", "bob")]
+    assert [answer.status_code for answer in answers] == [200, 404]
+    plain.erase({"user": "ann"})
+    assert [row.id for row in plain.list()] == (["other"] if labels else [])
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [(None, "Give all of its labels"), ({}, "Give all of its labels"), ({"user": "bob"}, "'user' was not 'bob'")],
+)
+def test_a_session_whose_labels_are_not_known_is_not_salvaged(plain, labels, message):
+    plain.create("s", labels=ANN, cwd="/work").close()
+    lose_header(plain, "s")
+    with pytest.raises(turnlog.InvalidInput, match=message):
+        salvage(plain, "s", labels=labels)
+    assert [row.id for row in plain.list()] == ["s"]
+
+
+def test_labels_cannot_give_a_session_with_a_sound_header_to_another_user(store):
+    store.create("s", labels=ANN).close()
+    with pytest.raises(turnlog.InvalidInput, match="'user' was not 'bob'"):
+        salvage(store, "s", labels={"user": "bob"})
+
+
+def test_a_fork_and_a_child_that_lost_their_headers_keep_their_parent(plain):
+    with plain.create("parent", labels=ANN) as session:
+        play_turn(session)
+    plain.fork("parent", id="fork").close()
+    plain.create("child", parent="parent").close()
+    spent = plain.usage().total
+    for id in ("fork", "child"):
+        lose_header(plain, id)
+    headers = [plain.read(salvage(plain, id).id).header for id in ("fork", "child")]
+    assert [(header.parent_session, header.is_root) for header in headers] == [("parent", True), ("parent", False)]
+    assert plain.usage().total == spent
+
+
+def test_the_command_takes_the_labels_of_a_session_that_lost_its_header(path, monkeypatch):
+    monkeypatch.delenv("TURNLOG_ENCRYPTION_KEY", raising=False)
+    with turnlog.open(path) as store:
+        store.create("hers", labels={"user": "ann"}).close()
+        store.create("nobodys", cwd="/work").close()
+        for id, option, labels in (("hers", "--label=user=ann", {"user": "ann"}), ("nobodys", "--no-labels", {})):
+            lose_header(store, id)
+            assert "--label" in cli(path, "salvage", id, status=2).stderr
+            assert store.read(cli(path, "salvage", id, option).stdout.strip()).header.labels == labels
 
 
 def test_the_command_prints_the_new_id_and_overwrites_nothing(store, path):

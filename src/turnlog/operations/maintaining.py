@@ -1,6 +1,6 @@
 """The public forms of the jobs that check, rescue and copy a store. The work is done in `maintenance/`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ..maintenance.copy import run as copying
 from ..maintenance.copy.run import Copied
@@ -23,12 +23,21 @@ def verify(store: SessionStore, ids: Iterable[str] | None = None, *, progress: P
     return verifying.verify(live_sessions_of(store), ids, progress=progress)
 
 
-def salvage(store: SessionStore, id: str, *, new_id: str | None = None, progress: Progress | None = None) -> Salvaged:
+def salvage(
+    store: SessionStore,
+    id: str,
+    *,
+    new_id: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    progress: Progress | None = None,
+) -> Salvaged:
     """Copy what is readable of a damaged session into a new one, and leave the damaged one as it is.
 
-    Every event that survives keeps its seq. The new session is named `ID-salvaged` unless you give `new_id`.
+    Every event that survives keeps its seq. The new session is named `ID-salvaged` unless you give `new_id`. If the
+    header is damaged and its labels cannot be recovered, `labels` must give them all. An encrypted session with a
+    damaged header is refused.
     """
-    return salvaging.salvage(live_sessions_of(store), id, new_id=new_id, progress=progress)
+    return salvaging.salvage(live_sessions_of(store), id, new_id=new_id, labels=labels, progress=progress)
 
 
 def copy(source: SessionStore, dest: SessionStore, *, mirror: bool = False, progress: Progress | None = None) -> Copied:

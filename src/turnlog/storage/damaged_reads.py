@@ -1,4 +1,4 @@
-"""Reading a log's events past damage, for `verify` and `salvage`. An ordinary read stops at the first damage."""
+"""Reading a log past damage, for `verify` and `salvage`. An ordinary read stops at the first damage."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,12 +8,16 @@ import msgspec
 
 from ..log.chunks import Item
 from ..log.errors import CorruptLog
+from . import session_tags
 from .database import Database
 from .encoding.codec import unpack
 from .encoding.segments import OpenSegment, Segment
+from .logs import LogRow
 from .segment_table import holding
 
 _UNREADABLE = (CorruptLog, msgspec.MsgspecError, LookupError, TypeError)
+_RELATED = 8
+"""One other session with a hash is enough to tell its text, unless that one is damaged too."""
 
 
 class Stretch(NamedTuple):
@@ -63,6 +67,22 @@ def _open(segment: Segment, start: int, stop: int) -> Stretch:
         with suppress(*_UNREADABLE):
             return Stretch(start, stop, OpenSegment(attempt).items(start, stop), damage)
     return Stretch(start, stop, [], damage)
+
+
+def header_hashes(db: Database, log: int) -> set[bytes]:
+    """Return the hashes that the index has of a log's labels, folder and parent."""
+    with db.reading() as tx:
+        hashes = {tag for (tag,) in tx.execute("SELECT tag FROM tags WHERE log = ?", (log,)).fetchall()}
+        return hashes.difference(map(session_tags.hash_of, session_tags.load(db, tx, log)))
+
+
+def related_headers(db: Database, row: LogRow, hashes: set[bytes]) -> list[bytes]:
+    """Return the stored headers of a fork's base, and of the oldest few sessions that have each of `hashes`."""
+    sql = f"SELECT header FROM logs WHERE log IN (SELECT log FROM tags WHERE tag = ? ORDER BY log LIMIT {_RELATED})"
+    found = db.query("SELECT header FROM logs WHERE log = ?", (row.base or 0,))
+    for tag in hashes:
+        found += db.query(sql, (tag,))
+    return [header for (header,) in found]
 
 
 def is_sound(stored: object) -> bool:

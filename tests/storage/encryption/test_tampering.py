@@ -12,6 +12,7 @@ from turnlog.sessions.work.claiming import claim
 from turnlog.storage import logs, work_queue
 from turnlog.storage.encoding.codec import encode, pack
 from turnlog.storage.submissions import queue_tag
+from turnlog.storage.usage_scopes import name_number
 from turnlog.storage.work_list import list_work
 
 KEY = turnlog.new_encryption_key()
@@ -303,6 +304,100 @@ def test_a_session_with_a_damaged_header_can_be_deleted(victim):
     victim.run("UPDATE logs SET header = substr(header, 2) WHERE log = {b}")
     victim.store.delete("b")
     assert verify(victim.store).ok
+
+
+@pytest.mark.parametrize("header", ["header", "substr(header, 2)"], ids=["sound", "damaged"])
+def test_salvage_does_not_give_one_sessions_events_the_id_of_another(victim, header):
+    name = victim.get("SELECT name FROM logs WHERE log = {a}")
+    victim.run("UPDATE logs SET name = NULL WHERE log = {a}")
+    victim.run(f"UPDATE logs SET name = ?, header = {header} WHERE log = {{b}}", name)
+    for labels in (None, {"user": "42"}):
+        with pytest.raises(turnlog.CorruptLog, match="nothing else proves whose"):
+            salvage(victim.store, "a", labels=labels)
+    assert len(victim.store.list()) == 2
+
+
+@pytest.fixture
+def users(url):
+    """A store in which the sessions `a` and `b` are those of two users, who have spent 1 token and 100."""
+    victim = Victim(url)
+    with victim.store as store:
+        store.prune(labels={"user": "42"})
+        for id, other, tokens in (("a", "b", 1), ("b", "a", 100)):
+            with store.create(id, labels={"user": id, "reviewer": other}) as session:
+                session.record_usage(turnlog.Usage(tokens, 0), model="m")
+            victim.logs[id] = log_of(store, id)
+        yield victim
+
+
+def exchange_index_rows(victim):
+    victim.run("UPDATE tags SET log = -log")
+    victim.run("UPDATE tags SET log = log + {a} + {b}")
+
+
+def test_a_changed_index_does_not_prune_another_users_session(users):
+    exchange_index_rows(users)
+    for options in ({"dry_run": True}, {"chunks": True}, {}):
+        pruned = users.store.prune(labels={"user": "a"}, **options)
+        assert (pruned.sessions, list(pruned.skipped)) == ((), ["b"])
+    assert len(users.store.list()) == 2
+
+
+def test_a_changed_index_neither_erases_another_users_session_nor_hides_ones_own(users):
+    exchange_index_rows(users)
+    plan = users.store.erase({"user": "a"}, dry_run=True)
+    with pytest.raises(turnlog.ErasureIncomplete, match="'b' is in the index") as raised:
+        users.store.erase({"user": "a"})
+    for report in (plan, raised.value.report):
+        assert ([session.id for session in report.sessions], list(report.skipped)) == (["a"], ["b"])
+    assert [row.id for row in users.store.list()] == ["b"]
+
+
+def test_an_erasure_reports_a_session_that_cannot_be_shown_to_be_the_users(users):
+    users.run("UPDATE logs SET header = substr(header, 2) WHERE log = {a}")
+    with pytest.raises(turnlog.ErasureIncomplete, match="Delete it by its id"):
+        users.store.erase({"user": "a"})
+    users.store.delete("a")
+    assert users.store.erase({"user": "a"}).sessions == ()
+
+
+def give_scopes_of_b_to_a(victim):
+    cipher = victim.store._db.cipher
+    tags = [cipher.encrypt_comparable(logs.tag_of("label", "user", user)) for user in "ab"]
+    victim.run("UPDATE usage_scopes SET tag = ? WHERE tag = ?", *tags)
+
+
+def exchange_names_of_labels(victim):
+    names = [name_number(victim.store._db, name) for name in ("user", "reviewer")]
+    victim.run("UPDATE usage_scopes SET name = 1 WHERE name = ?", names[0])
+    victim.run("UPDATE usage_scopes SET name = ? WHERE name = ?", *names)
+    victim.run("UPDATE usage_scopes SET name = ? WHERE name = 1", names[1])
+
+
+def spent(store, by="label:user", **labels):
+    return {key: tokens.total for key, tokens in store.usage(by=by, labels=labels).groups.items()}
+
+
+@pytest.mark.parametrize("change", [exchange_index_rows, give_scopes_of_b_to_a, exchange_names_of_labels])
+def test_a_changed_index_does_not_count_tokens_for_another_user(users, change, caplog):
+    store = users.store
+    assert (spent(store), caplog.text) == ({"(none)": 1980, "a": 1, "b": 100}, "")
+    change(users)
+    assert spent(store) == {"(none)": 1980, "a": 1, "b": 100}
+    assert "the index of labels does not match" in caplog.text
+    assert spent(store, ["label:reviewer", "label:user"]) == {("(none)",) * 2: 1980, ("b", "a"): 1, ("a", "b"): 100}
+    assert spent(store, "model", user="a", reviewer="a") == {}
+
+
+def test_a_changed_index_does_not_move_later_spending_or_a_deletion_to_another_user(users):
+    store = users.store
+    store.usage()
+    give_scopes_of_b_to_a(users)
+    with store.resume("b") as session:
+        session.record_usage(turnlog.Usage(5, 0), model="m")
+    assert (spent(store, "model", user="a"), spent(store, "model", user="b")) == ({"m": 1}, {"m": 105})
+    store.delete("b")
+    assert spent(store, "model", user="a") == {"m": 1}
 
 
 def test_a_damaged_id_does_not_stop_the_queue(victim):

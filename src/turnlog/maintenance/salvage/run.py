@@ -1,6 +1,6 @@
 """Copying what is readable of a damaged session into a new one. The damaged one is not touched."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -12,8 +12,8 @@ from ...log.attachments import is_hash, map_attachments
 from ...log.chunks import expand
 from ...log.errors import CorruptLog, InvalidEvent, InvalidInput
 from ...log.event_types import CHUNK, SessionTitle
-from ...log.events import EVERYTHING, Event, now_ms
-from ...log.header import MAX_ID_LENGTH, SessionHeader, new_header
+from ...log.events import EVERYTHING, Event
+from ...log.header import MAX_ID_LENGTH, SessionHeader, checked_labels
 from ...log.spending import SALVAGE_SUFFIX, with_usage_key
 from ...log.values import FrozenDict
 from ...sessions.ownership.bulk_import import Loader
@@ -26,6 +26,7 @@ from ...storage.segment_table import query_in
 from ...storage.standing import standing_of
 from ...storage.store_scans import Progress, id_of
 from ...storage.stored_log import StoredLog
+from .lost_header import not_its_label, rebuilt_header
 from .placeholders import GapFiller
 
 
@@ -44,13 +45,24 @@ class Salvaged(msgspec.Struct, frozen=True, rename="camel"):
     sub_agents: tuple["Salvaged", ...] = ()
 
 
-def salvage(live_sessions: LiveSessions, id: str, *, new_id: str | None, progress: Progress | None) -> Salvaged:
+def salvage(
+    live_sessions: LiveSessions,
+    id: str,
+    *,
+    new_id: str | None,
+    labels: Mapping[str, str] | None,
+    progress: Progress | None,
+) -> Salvaged:
     """Do the work of `turnlog.operations.salvage`."""
+    db, given = live_sessions.db, None if labels is None else checked_labels(labels)
     try:
         stored, lost_header = live_sessions.stored(id), False
     except CorruptLog:
-        blank = new_header(id, created_at=now_ms())
-        stored, lost_header = StoredLog(live_sessions.db, logs.find(live_sessions.db, id), blank), True
+        row = logs.find(db, id)
+        stored, lost_header = StoredLog(db, row, rebuilt_header(db, row, id, given)), True
+    for name, value in (given or {}).items():
+        if stored.header.labels.get(name) != value:
+            raise not_its_label(id, name, value)
     new_id = id[: MAX_ID_LENGTH - len(SALVAGE_SUFFIX)] + SALVAGE_SUFFIX if new_id is None else new_id
     salvaged = _copy(live_sessions, stored, replace(stored.header, id=new_id), progress)
     # Sub-agents are deleted with the damaged session, so the new one needs its own.
