@@ -112,14 +112,14 @@ def make_agent(shell=lambda request: "deployed", **options) -> Agent:
     return Agent("guide", model=model, tools=[*tools, ShellTool(executor=shell)], handoffs=[other], **options)
 
 
-def compacting(session, meanwhile=lambda: asyncio.sleep(0)):
+def compacting(session, meanwhile=lambda: asyncio.sleep(0), summary=(SUMMARY,)):
     """Wrap a session so that every run ends in a compaction, which costs 1,007 tokens and awaits `meanwhile`."""
 
     async def compact(**request):
         await meanwhile()
         details = {"input_tokens_details": None, "output_tokens_details": None}
         usage = ResponseUsage.model_construct(input_tokens=1000, output_tokens=7, total_tokens=1007, **details)
-        return SimpleNamespace(output=[SUMMARY], usage=usage)
+        return SimpleNamespace(output=list(summary), usage=usage)
 
     client = SimpleNamespace(responses=SimpleNamespace(compact=compact))
     return OpenAIResponsesCompactionSession(

@@ -49,6 +49,7 @@ def scripted(name, *steps, usage=COST, **options):
         for step, tools in enumerate(steps)
     ]
     model = ScriptedModel([*replies, [assistant_message("Done.", item_id=f"msg_{name}")]], default_usage=usage)
+    model.model = name
     return Agent(name, model=model, tools=[refund, look, *options.pop("tools", [])], **options)
 
 
@@ -82,6 +83,46 @@ def test_approvals_store_what_the_stock_session_stores(url, streamed, options, k
         assert asyncio.run(converse(TurnlogSession("chat", store), True)) == (expected, spent)
         assert (store.usage().total.total, store.list()[0].status) == (spent, "idle")
         assert verify(store).ok
+
+
+def calls_by_model(store):
+    return {model: tokens.total / 110 for model, tokens in store.usage(by="model").groups.items()}
+
+
+def approved(result):
+    state = result.to_state()
+    state.approve(*state.get_interruptions())
+    return state
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_sub_agent_that_is_resumed_is_counted_under_each_model_as_it_goes(store, streamed):
+    innermost = scripted("innermost", "refund", "refund").as_tool("ask", "Ask.")
+    agent = scripted("outer", "ask", tools=[scripted("inner", "ask", tools=[innermost]).as_tool("ask", "Ask.")])
+    session = TurnlogSession("chat", store)
+    result = asyncio.run(run(session, agent, "go", streamed=streamed))
+    result = asyncio.run(run(session, agent, approved(result), streamed=streamed))
+    assert calls_by_model(store) == {"outer": 1, "inner": 1, "innermost": 2}
+    asyncio.run(run(session, agent, approved(result), streamed=streamed))
+    assert calls_by_model(store) == {"outer": 2, "inner": 2, "innermost": 3}
+
+
+def test_recordings_in_one_task_count_only_their_own_runs(store):
+    async def converse(session, hooks, agent):
+        result = await Runner.run(agent, "go", session=session, hooks=hooks)
+        result = await Runner.run(agent, approved(result), session=session, hooks=hooks)
+        spent.add(result.context_wrapper.usage)
+
+    async def main(first, second):
+        async with first.recording() as hooks, second.recording() as other_hooks:
+            await converse(first, hooks, delegating(["refund"], "ask"))
+            await converse(second, other_hooks, scripted("other", "refund"))
+            await Runner.run(scripted("unrecorded", "look"), "go")
+
+    spent = Usage(input_tokens=1)
+    asyncio.run(main(TurnlogSession("first", store), TurnlogSession("second", store)))
+    assert calls_by_model(store) == {"outer": 2, "inner": 2, "other": 2}
+    assert store.projections.snapshot("second").values["usage"].own.total == 220
 
 
 def test_a_run_can_be_resumed_again_after_its_save_failed(url):

@@ -121,18 +121,38 @@ def test_what_a_guardrail_keeps_from_the_stock_session_stays_out(store, streamed
     stock.close()
 
 
-@pytest.mark.parametrize("streamed", [False, True])
-def test_an_input_guardrail_that_trips_late_keeps_the_tools_result_out(store, streamed):
+def tripping_late(store):
     async def late(context, agent, given):
         async for event in store.afollow("chat"):
             if event.type == "tool/result":
                 break
         return GuardrailFunctionOutput(None, True)
 
-    agent = make_agent(input_guardrails=[InputGuardrail(late)])
+    return make_agent(input_guardrails=[InputGuardrail(late)])
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_an_input_guardrail_that_trips_late_keeps_the_tools_result_out(store, streamed):
+    agent = tripping_late(store)
     with pytest.raises(InputGuardrailTripwireTriggered):
         asyncio.run(run(TurnlogSession("chat", store), agent, "weather hang", streamed=streamed))
     assert [item.get("content") for item in next_request(store)] == ["weather hang", "go on"]
+
+
+@pytest.mark.parametrize("tries_again", [False, True])
+def test_a_run_whose_exception_is_caught_inside_the_block_has_still_failed(store, tries_again):
+    async def main(session):
+        async with session.recording() as hooks:
+            with pytest.raises(InputGuardrailTripwireTriggered):
+                await Runner.run(tripping_late(store), "weather hang", session=session, hooks=hooks)
+            if tries_again:
+                async for _ in hooks.stream(Runner.run_streamed(make_agent(), "hi", session=session, hooks=hooks)):
+                    pass
+        return await session.get_items()
+
+    assert outputs(asyncio.run(main(TurnlogSession("chat", store)))) == {}
+    (end,) = store.read("chat").events.select("turn/end")
+    assert end.data["reason"]["kind"] == ("completed" if tries_again else "error")
 
 
 def test_a_step_that_a_handoffs_filter_leaves_out_stays_out(store):

@@ -6,7 +6,7 @@ import threading
 from contextlib import closing, nullcontext
 
 import pytest
-from agents import Agent, Runner, SQLiteSession, function_tool
+from agents import Agent, Runner, SessionABC, SQLiteSession, function_tool
 from agents.extensions.memory import EncryptedSession
 from agents.testing import ScriptedModel, assistant_message, function_call
 from cryptography.fernet import InvalidToken
@@ -115,6 +115,118 @@ def test_a_kill_while_a_subclass_or_an_encrypted_session_is_compacted_keeps_the_
     assert [item["content"] for item in before] == [item["content"] for item in OLD]
     assert after == [SUMMARY | {"shouted": True} if kind == "subclass" else SUMMARY]
     assert kind == "encrypted" or session.clearings == 1
+
+
+class OneByOne(SessionABC):
+    """This wrapper adds items one at a time, and awaits `between` after each."""
+
+    def __init__(self, inner, between):
+        self.session_id, self.inner, self.between = inner.session_id, inner, between
+
+    async def add_items(self, items):
+        for item in items:
+            await asyncio.create_task(self.inner.add_items([item]))
+            await self.between()
+
+    async def get_items(self, limit=None):
+        return await self.inner.get_items(limit)
+
+    async def pop_item(self):
+        return await self.inner.pop_item()
+
+    async def clear_session(self):
+        await self.inner.clear_session()
+
+
+def splitting(kind, store, between):
+    class Splitting(TurnlogSession):
+        async def add_items(self, items):
+            for item in items:
+                await super().add_items([item])
+                await between()
+
+    if kind == "wrapper":
+        return OneByOne(TurnlogSession("chat", store), between)
+    subclass = Splitting("chat", store)
+    return subclass if kind == "subclass" else EncryptedSession("chat", subclass, "key")
+
+
+LONG_SUMMARY = [OLD[0], OLD[2], SUMMARY]
+
+
+@pytest.mark.parametrize("kind", ["subclass", "encrypted subclass", "wrapper"])
+def test_a_summary_that_is_added_in_parts_is_kept_whole_or_not_at_all(store, path, kind):
+    def compact(store, between):
+        return compacting(splitting(kind, store, between), summary=LONG_SUMMARY).run_compaction()
+
+    session = splitting(kind, store, lambda: asyncio.sleep(0))
+    asyncio.run(session.add_items(OLD))
+    kill_at_die(lambda: compact(turnlog.open(path), die))
+    assert asyncio.run(session.get_items()) == OLD
+    asyncio.run(compact(store, lambda: asyncio.sleep(0)))
+    assert asyncio.run(session.get_items()) == LONG_SUMMARY
+
+
+class Trimming:
+    """This mixin starts each history with a greeting, keeps no seals, and rewrites the history to keep two items."""
+
+    async def clear_session(self):
+        await super().clear_session()
+        await super().add_items([{"role": "system", "content": "Hello."}])
+
+    async def add_items(self, items):
+        await super().add_items(items)
+        if await self.get_items(1) == [SUMMARY]:
+            await self.pop_item()
+        kept = await self.get_items(2)
+        await super().clear_session()
+        await super().add_items(kept)
+
+
+class Dropping:
+    async def add_items(self, items):
+        if SUMMARY not in items:
+            await super().add_items(items)
+
+
+@pytest.mark.parametrize("mixin", [Trimming, Dropping])
+@pytest.mark.parametrize("summary", [LONG_SUMMARY, LONG_SUMMARY[1:]])
+def test_a_subclass_may_do_anything_to_a_summary(store, mixin, summary):
+    async def compact(session):
+        await session.add_items(OLD)
+        wrapped = compacting(session, summary=summary)
+        await wrapped.run_compaction()
+        assert wrapped.underlying_session is session
+        return await session.get_items()
+
+    with closing(type("Stock", (mixin, SQLiteSession), {})("chat")) as stock:
+        expected = asyncio.run(compact(stock))
+    assert asyncio.run(compact(type("Ours", (mixin, TurnlogSession), {})("chat", store))) == expected
+    assert asyncio.run(TurnlogSession("chat", store).get_items()) == expected
+
+
+def test_a_write_between_a_clearing_and_its_summary_is_kept(store):
+    later = {"role": "user", "content": "later"}
+    other = TurnlogSession("chat", store)
+    asyncio.run(other.add_items(OLD))
+    asyncio.run(compacting(splitting("subclass", store, lambda: other.add_items([later]))).run_compaction())
+    assert asyncio.run(other.get_items()) == [SUMMARY, later]
+
+
+def test_a_clearing_that_fails_in_a_subclass_leaves_the_history_and_later_writes(store):
+    class Failing(TurnlogSession):
+        async def clear_session(self):
+            await super().clear_session()
+            raise ConnectionError
+
+    async def main(session):
+        await session.add_items(OLD)
+        with pytest.raises(ConnectionError):
+            await compacting(session).run_compaction()
+        await session.add_items(OLD[:1])
+
+    asyncio.run(main(Failing("chat", store)))
+    assert asyncio.run(TurnlogSession("chat", store).get_items()) == [*OLD, OLD[0]]
 
 
 def test_a_compaction_that_can_neither_be_stored_nor_undone_leaves_the_history(store):

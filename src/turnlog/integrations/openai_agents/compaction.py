@@ -1,7 +1,7 @@
 """Lets the SDK's compaction put a summary in place of the last items, in one commit.
 
 The SDK has a way to do that only for a store that it wraps directly, and whose methods it may go around. Otherwise it
-clears the session and then adds the summary, so the clearing is put off until the summary is there.
+clears the session and then adds the summary, which `replacing.py` deals with.
 """
 
 from collections.abc import Awaitable, Callable
@@ -12,19 +12,11 @@ from typing import Any, TypeAlias
 from ...sessions.read.views import SessionView
 from ...sessions.session import Session
 from ..appender import all_or_nothing
-from ..callers import frames_of
 from .history import History
 from .saving import append_items
 
 Origin: TypeAlias = tuple[str | None, int, Any]
 """An item with the log's incarnation and the seq that hold it, which tell it from an equal item that came later."""
-
-_REPLACING = {
-    "_replace_underlying_session_items": "output_items",
-    "_restore_underlying_session_items": "previous_items",
-}
-"""These are the SDK's functions that clear a session and then add items, each with its variable for those items."""
-_DEPTH = 32
 
 
 @dataclass(frozen=True)
@@ -39,12 +31,6 @@ class Snapshot:
     replace_suffix: Callable[[int, list[Any]], Awaitable[bool]]
     replacement_tail: None = None
     tail_id: None = None
-
-
-def is_replacing() -> bool:
-    """Return whether the caller is the SDK, on its way to put items in place of a session's history."""
-    frames = frames_of("agents", _DEPTH)
-    return any(frame.f_locals.get(name) for frame in frames if (name := _REPLACING.get(frame.f_code.co_name)))
 
 
 def origins_of(source: Session | SessionView, history: History, count: int) -> list[Origin]:

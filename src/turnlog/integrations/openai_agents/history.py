@@ -116,7 +116,7 @@ class History:
         self._listed += new
         self._all_json = self._all_json and _is_json(new)
         self._listed_through = head
-        items = self._listed if limit is None else self._listed[max(len(self._listed) - limit, 0) :]
+        items = last_of(self._listed, limit)
         with collector_paused():
             copies: list[Any] = msgspec.to_builtins(items) if self._all_json else deepcopy(items)
         return copies
@@ -186,6 +186,10 @@ class History:
             head = Node(head, event.seq, self._items(data, message, blob), bool(message.tool_results), undo)
             undo = None
         return _relinked(head, reversed(later))
+
+
+def last_of(items: list[Any], limit: int | None) -> list[Any]:
+    return items if limit is None else items[max(len(items) - limit, 0) :]
 
 
 def _last_clearing(rewinds: Sequence[Event[Any]], length: int) -> int:

@@ -6,6 +6,7 @@ it starts. So a context variable keeps apart the runs that share one `TurnlogSes
 
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import FrameType
 
 from ...log.header import SessionHeader
 from ..callers import frames_of
@@ -46,7 +47,12 @@ class Uses:
 _of_task: ContextVar[tuple[Uses, Use] | None] = ContextVar("turnlog_agents_use", default=None)
 
 
+def runner_frames() -> list[FrameType]:
+    """Return the frames of the SDK's runner among the callers, innermost first."""
+    return [frame for frame in frames_of("agents", _DEPTH) if frame.f_globals["__name__"].startswith("agents.run")]
+
+
 def _is_mid_run() -> bool:
     """Return whether the SDK's runner is among the callers, other than to read the history that a run begins with."""
-    frames = [frame for frame in frames_of("agents", _DEPTH) if frame.f_globals["__name__"].startswith("agents.run")]
+    frames = runner_frames()
     return bool(frames) and all(frame.f_code.co_name != _OPENING_READ for frame in frames)

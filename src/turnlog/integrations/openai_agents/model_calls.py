@@ -1,11 +1,12 @@
 """Finds the model and the tools of each call that a run pays for, including those of sub-agents and compaction.
 
-The SDK tells its hooks of neither. But it adds each call's tokens to the run's `Usage`, from the function that made
-the call. So that object is watched, and the rest is read from that function's variables.
+The SDK tells its hooks of neither, and runs no hook at all while a sub-agent carries on after an approval. But it adds
+each call's tokens to the run's `Usage`, from the function that made the call. So `Usage.add` is wrapped, and the rest
+is read from that function's variables. Outside a recording, the wrapper only calls the SDK's method.
 """
 
 from collections.abc import Callable, Mapping
-from copy import copy
+from functools import wraps
 from typing import Any, NamedTuple
 
 from agents import FunctionTool, Model, Usage
@@ -33,52 +34,28 @@ class ModelCall(NamedTuple):
         ]
 
 
-_listeners: dict[int, Callable[[ModelCall], None]] = {}
+def before_each_add(listener: Callable[[Usage, Usage], None]) -> None:
+    """From now on, call `listener(total, used)` just before any `total.add(used)` in this process."""
+    add = Usage.add
+
+    @wraps(add)
+    def add_aloud(self: Usage, other: Usage) -> None:
+        listener(self, other)
+        add(self, other)
+
+    Usage.add = add_aloud  # type: ignore[method-assign]
 
 
-class _WatchedUsage(Usage):
-    """A run's total while it is watched. A copy or a pickle of it is an ordinary `Usage`."""
-
-    def __new__(cls, *values: Any, **named: Any) -> Any:
-        return Usage(*values, **named)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Usage, (), vars(self)
-
-    def __repr__(self) -> str:
-        return repr(copy(self))
-
-    def add(self, other: Usage) -> None:
-        super().add(other)
-        if (listener := _listeners.get(id(self))) is not None:
-            listener(_call_that_used(other))
-
-    def __eq__(self, other: object) -> bool:
-        return copy(self) == other
-
-    __hash__ = Usage.__hash__
-
-
-def watch(total: Usage, listener: Callable[[ModelCall], None]) -> None:
-    """Tell `listener` of each call that is added to `total`, until `unwatch`."""
-    if type(total) in (Usage, _WatchedUsage):
-        total.__class__ = _WatchedUsage
-        _listeners[id(total)] = listener
-
-
-def unwatch(total: Usage) -> None:
-    if _listeners.pop(id(total), None) is not None:
-        total.__class__ = Usage
-
-
-def _call_that_used(used: Usage) -> ModelCall:
+def call_being_added(total: Usage, used: Usage) -> ModelCall | None:
+    """Return the call that `used` is for, or None unless the SDK is adding one to a run's `total`."""
     for frame in frames_of("agents", _DEPTH):
         names = frame.f_locals
         if isinstance(session := names.get("self"), OpenAIResponsesCompactionSession):
             return ModelCall(used, session.model)
         if isinstance(names.get("model"), Model) and {"all_tools", "handoffs", "run_config"} <= names.keys():
-            return ModelCall(used, _model_in(names), (names["all_tools"], names["handoffs"]))
-    return ModelCall(used)
+            is_the_runs = getattr(names.get("context_wrapper"), "usage", None) is total
+            return ModelCall(used, _model_in(names), (names["all_tools"], names["handoffs"])) if is_the_runs else None
+    return None
 
 
 def _model_in(names: Mapping[str, Any]) -> str | None:

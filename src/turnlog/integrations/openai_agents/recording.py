@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from types import FrameType
 from typing import Any
 
 from agents import (
@@ -28,14 +29,16 @@ from openai.types.responses import ResponseFunctionToolCall
 
 from ...log.blocks import ToolCall
 from ...log.errors import InvalidState
-from ...runtime.sync_async import twin
 from ...sessions.session import Session
 from ...store.store import SessionStore
 from ..request_header import header_of, log_header
 from ..runs import Run
 from .drafts import Drafts
+from .in_use import runner_frames
 from .spending import Meter, counts_of
 
+_RUN_ERROR = "run_exception"
+"""This variable of the SDK's runner holds what a run raised, even once the run has ended."""
 _NATIVE_TOOLS: dict[type, str] = {
     ComputerTool: "computer_call",
     LocalShellTool: "local_shell_call",
@@ -56,6 +59,18 @@ class RecordedRun(Run):
     def __init__(self, session: Session, header: Mapping[str, Any]) -> None:
         super().__init__(session)
         self.drafts, self.header = Drafts(self), header
+        self._runner: FrameType | None = None
+
+    def note_runner(self) -> None:
+        """Keep the frame of the SDK's runner, if that is among the callers. No hook is told how a run ends."""
+        if frames := runner_frames():
+            self._runner = next((frame for frame in frames if _RUN_ERROR in frame.f_locals), None)
+
+    def note_caught_error(self) -> None:
+        """Take the last run's exception as the outcome, although the program caught it inside the block."""
+        runner, self._runner = self._runner, None
+        if runner is not None and self.outcome is None:
+            self.outcome = runner.f_locals.get(_RUN_ERROR)
 
 
 class Recording(RunHooks[Any]):
@@ -66,8 +81,6 @@ class Recording(RunHooks[Any]):
         self._meter = Meter(run.session)
         self._running: set[str] = set()
         """The tools that have started and not ended. Sub-agents are left out, since one may stop for an approval."""
-        self._sub_agents: set[str] = set()
-        """The ids of the sub-agents' calls that have started and not ended."""
         self._responses, self._awaiting_reply, self._has_final_output = 0, False, False
         self._streams: list[RunResultStreaming] = []
         self._instructions = ""
@@ -82,7 +95,7 @@ class Recording(RunHooks[Any]):
     ) -> None:
         if not self._run.open:
             raise InvalidState(f"the recording of session {self._run.session.id!r} has ended. Run inside its block.")
-        self._meter.watch(context.usage)
+        self._meter.claim(context.usage)
         await self._hooks.on_llm_start(context, agent, system_prompt, input_items)
         self._running.clear()
         await self._drafts.withdraw()
@@ -91,7 +104,7 @@ class Recording(RunHooks[Any]):
         self._awaiting_reply, self._has_final_output = True, False
 
     async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
-        run, call = self._run, self._meter.count_reply(response.usage)
+        run, call = self._run, self._meter.count_reply(context.usage, response.usage)
         header = (
             header_of(self._instructions, call.tools()) if call.offered else {"options": {"system": self._instructions}}
         )
@@ -102,9 +115,10 @@ class Recording(RunHooks[Any]):
         await self._hooks.on_llm_end(context, agent, response)
 
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool) -> None:
-        self._meter.watch(context.usage)
+        self._meter.claim(context.usage)
         await self._hooks.on_tool_start(context, agent, tool)
-        (self._sub_agents if _is_sub_agent(tool) else self._running).add(_running_key(context, tool))
+        if not _is_sub_agent(tool):
+            self._running.add(_running_key(context, tool))
         if isinstance(context, ToolContext):
             calls = self._drafts.starting(ToolCall(context.tool_call_id, context.tool_name, context.tool_arguments))
         else:
@@ -114,11 +128,8 @@ class Recording(RunHooks[Any]):
             await self._run.start_tool(call.id, call.name, call.arguments)
 
     async def on_tool_end(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool, result: object) -> None:
-        key = _running_key(context, tool)
-        if _is_sub_agent(tool) and key not in self._sub_agents:
-            await twin(self._meter.watch_continued)(context.usage, key)
-        self._running.discard(key)
-        self._sub_agents.discard(key)
+        self._running.discard(_running_key(context, tool))
+        self._meter.claim(context.usage)
         self._meter.log_rest()
         call = context.tool_call if isinstance(context, ToolContext) else None
         if isinstance(call, ResponseFunctionToolCall):
@@ -129,7 +140,7 @@ class Recording(RunHooks[Any]):
         await self._hooks.on_tool_end(context, agent, tool, result)
 
     async def on_agent_start(self, context: Any, agent: Agent[Any]) -> None:
-        self._meter.watch(context.usage)
+        self._meter.claim(context.usage)
         await self._hooks.on_agent_start(context, agent)
 
     async def on_agent_end(self, context: Any, agent: Agent[Any], output: Any) -> None:
@@ -165,6 +176,7 @@ class Recording(RunHooks[Any]):
         A streamed run is a task of its own, which must end before the session is released.
         """
         run = self._run
+        run.note_caught_error()
         for result in self._streams:
             task = result.run_loop_task
             if task is not None and task.get_loop() is not asyncio.get_running_loop():
@@ -189,8 +201,6 @@ class Recording(RunHooks[Any]):
         else:
             self._drafts.restore()
         self._drafts.log_unsaved_usage()
-        for call_id in sorted(self._sub_agents) if paused else ():
-            self._meter.note_paused(call_id)
 
 
 def _awaits_guardrail(agent: Agent[Any], tool: Tool) -> bool:

@@ -6,6 +6,8 @@ items. Those are implemented here too.
 
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from copy import deepcopy
+from functools import partial
 from typing import Any, TypeVar
 
 from agents import RunHooks, SessionABC, SessionSettings, TResponseInputItem
@@ -22,12 +24,13 @@ from ..appender import all_or_nothing
 from ..dropped_blocks import safe_to_drop
 from ..fold_cache import Conversations, retry_while_busy
 from ..request_header import UNSEEN, log_header
-from .compaction import Origin, Snapshot, is_replacing, origins_of, replace_last
+from .compaction import Origin, Snapshot, origins_of, replace_last
 from .convert import field
 from .drafts import Drafts, refuse_encrypted
-from .history import History
+from .history import History, last_of
 from .in_use import Uses
 from .recording import RecordedRun, Recording, recorded
+from .replacing import Replacement, compacting_caller, replacement_of
 from .saving import append_items, pop, replace_items
 from .superseding import superseded_by
 
@@ -70,19 +73,18 @@ class TurnlogSession(SessionABC):
         self._wait = wait
         self._conversations = Conversations(store, History)
         self._uses = Uses()
-        self._is_clearing_due = False
-        """This is true from the SDK's clearing until its summary. Only this object sees the history as empty."""
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """Return the items, or the last `limit` of them. A negative limit returns them all."""
         window, limit = self._take_history_window(), resolve_session_limit(limit, self.session_settings)
         if window is not None:  # The runner learns of the limit this way, when a wrapper hides the settings.
             window.limit = limit
-        if self._is_clearing_due:
-            return []
-        if limit is not None and (drafts := self._drafts()) is not None:
+        count = None if limit is None or limit < 0 else limit
+        if (replacement := replacement_of(self)) is not None:
+            return deepcopy(last_of(replacement.items, count))
+        if (drafts := self._drafts()) is not None and limit is not None:
             drafts.note_read()
-        header, items = await twin(self._read)(None if limit is None or limit < 0 else limit)
+        header, items = await twin(self._read)(count)
         self._uses.note_read(header)
         return items
 
@@ -104,9 +106,8 @@ class TurnlogSession(SessionABC):
                 for seq, kept in edits:
                     replace_items(session, seq, kept)
 
-        if self._is_clearing_due:
-            self._is_clearing_due = False  # If the summary cannot be stored, the history stands.
-            await self._replace(items)
+        if (replacement := replacement_of(self)) is not None:
+            replacement.items += deepcopy(items)
         elif items:
             await self._write(add)
 
@@ -120,18 +121,22 @@ class TurnlogSession(SessionABC):
         self, validate: Callable[[TResponseInputItem], None] | None = None
     ) -> TResponseInputItem | None:
         """Pop the last item unless `validate` raises for it. `EncryptedSession` checks its key this way."""
-        if self._is_clearing_due:
-            return None
+        if (replacement := replacement_of(self)) is not None:
+            if replacement.items and validate is not None:
+                validate(replacement.items[-1])
+            return replacement.items.pop() if replacement.items else None
         popped: TResponseInputItem | None = await self._edit(lambda session, history: pop(session, history, validate))
         return popped
 
     async def clear_session(self) -> None:
         """Empty the history. The log keeps it, until `store.delete`."""
-        if is_replacing():
-            self._is_clearing_due = True
+        if (replacement := replacement_of(self)) is not None:
+            replacement.items.clear()
+        elif (compacting := compacting_caller()) is not None:
+            _, cleared = await twin(self._read)(None)
+            Replacement(self, compacting, partial(self._replace, cleared=cleared))
         else:
             await self._edit(lambda session, history: session.rewind(before=0))
-            self._is_clearing_due = False
 
     @safe_to_drop
     @asynccontextmanager
@@ -150,7 +155,7 @@ class TurnlogSession(SessionABC):
         self, limit: int, *, prune_prefix: Callable[[TResponseInputItem], bool] | None = None
     ) -> Snapshot | None:
         """Return the last `limit` items for the SDK to compact, with a way to replace them in one commit."""
-        if self._is_clearing_due or not self._keeps_items_as_given():
+        if not self._keeps_items_as_given():
             return None
         complete, items, origins = await twin(self._last_items)(limit)
 
@@ -174,11 +179,16 @@ class TurnlogSession(SessionABC):
         await self._replace(items)
         return True
 
-    async def _replace(self, items: list[Any]) -> None:
+    async def _replace(self, items: list[Any], cleared: list[Any] | None = None) -> None:
+        """Put `items` in place of the history. If that was `cleared` earlier, what has been added since is kept."""
+
         def replace(session: Session, history: History) -> bool:
+            added = []
+            if cleared is not None and (now := history.load(session).items(None))[: len(cleared)] == cleared:
+                added = now[len(cleared) :]
             with all_or_nothing(session, session.seq):
                 session.rewind(before=0)
-                append_items(session, items)
+                append_items(session, [*items, *added])
             return True
 
         if not await self._edit(replace):
@@ -195,9 +205,12 @@ class TurnlogSession(SessionABC):
             return len(origins) <= limit, history.items(limit), origins[max(len(origins) - limit, 0) :]
 
     def _drafts(self) -> Drafts | None:
-        """Return the drafts of the run that this task is recording, if there is one."""
+        """Return the drafts of the run that this task is recording, if there is one, and note who runs it."""
         run = runs.current(self.store, self.session_id)
-        return run.drafts if isinstance(run, RecordedRun) else None
+        if not isinstance(run, RecordedRun):
+            return None
+        run.note_runner()
+        return run.drafts
 
     def _read(self, limit: int | None) -> tuple[SessionHeader | None, list[Any]]:
         with self._repaired() as (view, history):

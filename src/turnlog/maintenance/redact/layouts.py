@@ -309,7 +309,6 @@ EVENTS: dict[str, Layout] = {
     "google-adk/status": own,
     "adapter/usage": Fields({"usage": own, "model": kept}, keep_names=True),
     "openai-agents/saved": own,
-    "openai-agents/paused": Fields({"callId": kept, "total": own}, keep_names=True),
     "pydantic-ai/entry": Fields(
         all_of(own, "shown position") | all_of(kept, "id parent") | {"message": packed(_PYDANTIC, _PYDANTIC_FORMS)}
     ),
