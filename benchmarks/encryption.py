@@ -21,7 +21,6 @@ from turnlog.providers import anthropic
 from . import workload
 from .harness import print_table
 
-TARGET = "under 15%"
 USERS = 10
 
 
@@ -137,7 +136,7 @@ def _compare(backend: str, urls: list[str], turns: int, rounds: int) -> None:
             sizes.append(usage.total / 1e6)
     rows = [[name, *(statistics.median(each.times[name]) for each in (plain, encrypted))] for name in plain.times]
     rows = [[*row, f"{row[2] / row[1] - 1:+.0%}"] for row in [*rows, ["The store's size, in MB", *sizes]]]
-    title = f"Encryption on {backend}, with a long session of {turns:,} turns. The target is {TARGET}"
+    title = f"Encryption on {backend}, with a long session of {turns:,} turns"
     print_table(title, ["Work", "Plain, ms of CPU", "Encrypted", "Cost"], rows)
 
 

@@ -144,7 +144,7 @@ def main(quick: bool = False) -> None:
     shapes = {"1 on one session": (1, 1), "200 on one session": (200, 1), "200 on 20 sessions": (200, 20)}
     cases = {name: partial(in_fresh_process, MODULE, "latency", *shape, seconds) for name, shape in shapes.items()}
     print_table(
-        f"From append to client, at {DELTAS_A_SECOND} deltas a second in each session (target: p99 under 150 ms)",
+        f"From append to client, at {DELTAS_A_SECOND} deltas a second in each session",
         ["Followers", "Deliveries", "p50 ms", "p99 ms", "Max ms"],
         [[name, *figures.values()] for name, figures in interleaved(cases, rounds).items()],
     )
@@ -158,7 +158,7 @@ def main(quick: bool = False) -> None:
                         play(session, turn)
         cases = {f"{count:,}": partial(in_fresh_process, MODULE, "opening", path, count) for count in lengths}
         print_table(
-            "Opening a session over HTTP, in ms (target: the long one as fast as the short one)",
+            "Opening a session over HTTP, in ms",
             ["Turns", "Tail page", "Feed's baseline", "Timeline", "Lineage", "All four"],
             [[name, *figures.values()] for name, figures in interleaved(cases, 3 * rounds).items()],
         )

@@ -195,11 +195,20 @@ def parse_only(path: str) -> Figures:
     return timed(parse)
 
 
+def peak_memory() -> int:
+    """Return the most bytes that this process has had resident."""
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, `ru_maxrss` starts at the size of the parent process.
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].removesuffix("kB")) * 1024
+
+
 def import_file(path: str, turns: str) -> Figures:
     reports = []
     with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder, turnlog.open(Path(folder, "s.db")) as store:
         figures = timed(lambda: reports.append(import_paths(store, path)))
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        peak = peak_memory()
         assert [session.warnings for session in reports[0].sessions] == [()], reports
         stats = store.projections.snapshot("bench").values["stats"]
         assert (stats.turns, stats.steps) == (int(turns), int(turns) * STEPS), stats
@@ -231,12 +240,12 @@ def main(quick: bool = False) -> None:
             bare, ours = interleaved(runs, 1).values()
             ratios = [ours[key] / bare[key] for key in ("seconds", "cpu")]
             speeds = [megabytes / figures["seconds"] for figures in (bare, ours)]
-            rows.append([format, megabytes, *speeds, *ratios, "at most 3"])
-        headings = ["Format", "MB", "`json.loads`, MB/s", "Import, MB/s", "Times as long", "By CPU time", "Target"]
+            rows.append([format, megabytes, *speeds, *ratios])
+        headings = ["Format", "MB", "`json.loads`, MB/s", "Import, MB/s", "Times as long", "By CPU time"]
         print_table("Importing into SQLite", headings, rows)
         figures = worker("import_file", path, write(path, "Claude Code", large))
-        rows = [[large // MB, figures["seconds"], figures["peak"], "under 300 for a file of 500"]]
-        print_table("One large Claude Code transcript", ["File, MB", "Seconds", "Peak memory, MB", "Target"], rows)
+        rows = [[large // MB, figures["seconds"], figures["peak"]]]
+        print_table("One large Claude Code transcript", ["File, MB", "Seconds", "Peak memory, MB"], rows)
         rows = [[sessions, sessions / worker("load_sessions", folder, sessions)["seconds"]]]
         print_table("`store.import_sessions`, ten messages each", ["Sessions", "Sessions a second"], rows)
 

@@ -23,14 +23,13 @@ from .drivers.run_turnlog import elapsed, finished, size_of, write
 from .harness import Figures, in_fresh_process, interleaved, number, print_table, run_module
 from .workload import turns
 
-# The figure, its name, and the ratio to reach.
-CASES = [
-    ("write", "Write a turn's messages, one commit", None),
-    ("cold", "Connect, resume and read every message", 2),
-    ("warm", "Resume and read every message, connected", 2),
-    ("held", "Read, then write a turn, in an open session", 2),
-    ("reopened", "Resume, read, write a turn and close, on one worker", 2),
-]
+CASES = {
+    "write": "Write a turn's messages, one commit",
+    "cold": "Connect, resume and read every message",
+    "warm": "Resume and read every message, connected",
+    "held": "Read, then write a turn, in an open session",
+    "reopened": "Resume, read, write a turn and close, on one worker",
+}
 LOOP = 10
 ROUNDS = 3
 Turns = list[dict[str, str]]
@@ -145,10 +144,9 @@ def compare(cluster: Cluster, workload: Path, count: int, rounds: int) -> None:
     with cluster.connect() as admin:  # So that autovacuum's timing favours neither.
         admin.execute("VACUUM ANALYZE")
     read, rows = interleaved({store: reader(store) for store in written}, rounds), []
-    for key, name, target in CASES:
+    for key, name in CASES.items():
         ours, theirs = ((written[store] | read[store])[key] for store in written)
-        goal = "" if target is None else f" (target {target}{'' if theirs >= target * ours else ', missed'})"
-        rows.append([f"{name}, ms", ours, theirs, f"{number(theirs / ours)}x{goal}"])
+        rows.append([f"{name}, ms", ours, theirs, f"{number(theirs / ours)}x"])
     print_table(f"PostgreSQL, {count:,} turns", ["Case", "turnlog", "SQLAlchemySession", "Ratio"], rows)
 
 

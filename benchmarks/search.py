@@ -14,7 +14,6 @@ from . import workload
 from .harness import Figures, in_fresh_process, interleaved, print_table
 
 TURNS = 3
-TARGET = "at least 20 at 10,000 sessions"
 PLANTED = {
     "a phrase": ('"violet heron migration"', "violet heron migration"),
     "an identifier": ("retry_budget.py", "retry_budget.py"),
@@ -120,9 +119,9 @@ def _report(backend: str, url: str, count: int, scans: dict[str, tuple[float, fl
         row = [name, ms := figures["ms"]]
         if name in scans:
             parse, raw = scans[name]
-            row += [parse, parse / ms, TARGET, raw, raw / ms]
-        rows.append(row + [""] * (7 - len(row)))
-    headings = ["Query", "Search, ms", "Parsing scan, ms", "Times faster", "Target", "Byte scan, ms", "Times faster"]
+            row += [parse, parse / ms, raw, raw / ms]
+        rows.append(row + [""] * (6 - len(row)))
+    headings = ["Query", "Search, ms", "Parsing scan, ms", "Times faster", "Byte scan, ms", "Times faster"]
     print_table(f"Search of {count:,} sessions on {backend}: the first query of a process", headings, rows)
 
 
