@@ -311,6 +311,9 @@ def test_only_a_local_programs_model_calls_are_answered(store):
         assert replay.url.startswith("http://127.0.0.1:")
         for headers in ({"Origin": "https://example.com"}, {"Host": "example.com"}):
             assert client.post("/v1/messages", json=body, headers=headers).status_code == 403
+        origin = f"http://127.0.0.1:{client.base_url.port}"
+        for guess in ("", f"/{'0' * 32}"):
+            assert client.post(f"{origin}{guess}/v1/messages", json=body).status_code == 403
         assert client.post("/v1/messages/count_tokens", json=body).status_code == 404
         assert client.post("/v1/messages", content=b"[" * 100_000).status_code == 400
         assert client.post("/v1/messages", json=body).status_code == 200

@@ -1,6 +1,7 @@
 """The HTTP side of a replay. It listens on loopback, and tells the APIs apart by their paths."""
 
 import re
+import secrets
 import socketserver
 import threading
 from collections.abc import Callable
@@ -32,7 +33,9 @@ class Listener(socketserver.ThreadingTCPServer):
     def __init__(self, port: int, respond: Respond, on_sent: Callable[[], None]) -> None:
         super().__init__(("127.0.0.1", port), _Handler)
         self.respond, self.on_sent = respond, on_sent
-        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        # Any user of the machine can find the port. A caller who chooses it wants a URL that is known beforehand.
+        self.prefix = "" if port else f"/{secrets.token_hex(16)}"
+        self.url = f"http://127.0.0.1:{self.server_address[1]}{self.prefix}"
         threading.Thread(target=self.serve_forever, args=(0.02,), name="turnlog-replay", daemon=True).start()
 
     def close(self) -> None:
@@ -66,6 +69,9 @@ class _Handler(BaseHTTPRequestHandler):
         # A refusal quotes the recording, so no web page may get one.
         if "Origin" in self.headers or not _LOOPBACK.fullmatch(self.headers.get("Host", "")):
             self._refuse(403, "a replay answers only programs that address it as 127.0.0.1 or localhost.")
+            return
+        if not secrets.compare_digest(self.path.encode()[: len(self.server.prefix)], self.server.prefix.encode()):
+            self._refuse(403, "a replay answers only at its whole URL, which has a secret after the port.")
             return
         if api is None:
             self.do_GET()
