@@ -70,10 +70,9 @@ from .log.view import LogView
 from .maintenance.disk_usage import DiskUsage, SessionSize
 from .maintenance.mirrors import Mirrors
 from .maintenance.prune import Pruned
-from .maintenance.redact.run import Redacted, RedactionIncomplete
+from .maintenance.redact.report import Redacted, RedactionIncomplete
 from .maintenance.search.query import Hit, Hits
 from .maintenance.usage.report import UsageReport
-from .operations.worker.worker import Worker
 from .projections.definition import Projection, View
 from .projections.registered import CheckpointRow
 from .projections.registry import Handle
@@ -94,6 +93,7 @@ from .store.approvals import Approval, ApprovalList
 from .store.erase import ErasureIncomplete
 from .store.store import SessionStore, aopen, open
 from .store.submit import Outcome, Submission
+from .worker.worker import Worker
 
 __version__ = "0.2.0"
 

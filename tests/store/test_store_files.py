@@ -85,6 +85,7 @@ def test_importing_turnlog_loads_no_extra_and_no_cli_library():
         subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     )
     assert "msgspec" in loaded
+    assert not loaded & {"html", "tempfile"}, "only redaction and exports need these"
     assert not loaded & {"click", "rich", "psycopg", "starlette", "asyncio", "anyio", "openai", "pydantic", "pytest"}
 
 

@@ -134,7 +134,7 @@ def url(request, path):
 
 def test_every_prompt_gets_one_outcome_in_order_and_every_call_is_paid_once(url, tmp_path, monkeypatch, request):
     monkeypatch.setattr("turnlog.sessions.work.attempts.FIRST_DELAY", rounds(1, 10) * 0.05)
-    monkeypatch.setattr("turnlog.operations.worker.dispatcher.PATROL", rounds(1, 5) * 0.1)
+    monkeypatch.setattr("turnlog.worker.dispatcher.PATROL", rounds(1, 5) * 0.1)
     payments, started = Payments(tmp_path), time.monotonic()
     orders = [(f"s{id}", f"s{id}/{n}", n == PROMPTS_EACH - 1 and not id % NEEDS_APPROVAL) for n, id in positions()]
     with turnlog.open(url, timeout=0.5) as store:

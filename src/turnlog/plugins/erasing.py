@@ -11,7 +11,7 @@ from pathlib import Path
 from ..formats.jsonl import event_lines, header_line
 from ..formats.private_files import sync_folder, write_whole
 from ..log.errors import InvalidInput, SessionNotFound, StorageError
-from ..maintenance.redact.run import Redacted, RedactionIncomplete
+from ..maintenance.redact.report import Redacted, RedactionIncomplete
 from ..sessions.read.views import SessionView
 from ..store.store import SessionStore
 from ..store.store import open as open_store

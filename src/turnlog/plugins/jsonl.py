@@ -21,7 +21,7 @@ from typing import Any, Self
 from ..log.errors import InvalidInput, InvalidState, SessionBusy, SessionNotFound, StorageError, TurnlogError
 from ..log.header import check_id
 from ..log.values import FrozenDict
-from ..maintenance.redact.run import Redacted
+from ..maintenance.redact.report import Redacted
 from ..runtime.garbage_collection import collecting
 from ..runtime.late_exits import run_later
 from ..runtime.os_fork import ProcessLock, take_part

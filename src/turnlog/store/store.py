@@ -18,7 +18,7 @@ from ..maintenance.disk_usage import DiskUsage, disk_usage
 from ..maintenance.mirrors import Mirrors
 from ..maintenance.prune import Choice, Pruned, delete, prune
 from ..maintenance.prune_events import empty_events
-from ..maintenance.redact.run import Redacted, redact
+from ..maintenance.redact.report import Redacted
 from ..maintenance.search.query import Hits, search
 from ..maintenance.usage.kept import set_billing_labels
 from ..maintenance.usage.periods import Calendar
@@ -410,6 +410,8 @@ class SessionStore:
 
         Raises `RedactionIncomplete`, having done the rest, if it may still be stored. Its report says where.
         """
+        from ..maintenance.redact.run import redact  # Few programs redact, and this is slow to import.
+
         self._live_sessions.settle()
         return redact(self._live_sessions, secret, dry_run=dry_run, progress=progress)
 

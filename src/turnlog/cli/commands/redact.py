@@ -4,7 +4,7 @@ import sys
 import click
 
 from ...log.errors import InvalidInput
-from ...maintenance.redact.run import RedactionIncomplete
+from ...maintenance.redact.report import RedactionIncomplete
 from ...maintenance.redact.secret import LONGEST
 from ..options import json_option, open_store
 from ..removal import dry_run_option

@@ -10,8 +10,8 @@ import click
 
 from ...log.errors import InvalidInput
 from ...operations.maintaining import release_held_work
-from ...operations.worker.worker import Handler, Worker
 from ...store.store import live_sessions_of
+from ...worker.worker import Handler, Worker
 from ..options import json_option, open_store
 from ..terminal import print_json, safe
 

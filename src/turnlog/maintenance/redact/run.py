@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-import msgspec
-
-from ...log.errors import StorageError, TurnlogError
+from ...log.errors import StorageError
 from ...log.values import FrozenDict
 from ...runtime.listeners import Listeners
 from ...sessions.ownership.live_sessions import LiveSessions
@@ -18,34 +16,12 @@ from ..rewrite import rewrite
 from ..usage.counting import catch_up
 from ..usage.kept import redact_kept_calls
 from .plan import FamilyPlan
+from .report import Redacted, RedactionIncomplete
 from .secret import Secret
 
 _MOST_NAMED = 5
 _FILES, _PLUGIN = "(the store's files)", "(a plugin)"
 _KEPT_USAGE = "(the usage of deleted sessions)"
-
-
-class Redacted(msgspec.Struct, frozen=True, rename="camel"):
-    """The report of a redaction.
-
-    `sessions` are those that were changed or, in a dry run, would be. `unreached` names each session or other place
-    where the secret may remain, with the reason.
-    """
-
-    sessions: tuple[str, ...]
-    unreached: FrozenDict[str, str]
-    dry_run: bool
-
-
-class RedactionIncomplete(TurnlogError):
-    """The secret may still be stored. All that could be reached was redacted, and `report` says what."""
-
-    def __init__(self, message: str, report: Redacted) -> None:
-        super().__init__(message, report)
-        self.report = report
-
-    def __str__(self) -> str:
-        return str(self.args[0])
 
 
 def redact(live_sessions: LiveSessions, text: str, *, dry_run: bool, progress: Progress | None) -> Redacted:

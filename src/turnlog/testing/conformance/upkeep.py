@@ -4,12 +4,12 @@ from datetime import timedelta
 
 from ...log.event_types import Usage
 from ...operations import copy, export, salvage, verify
-from ...operations.worker.worker import Worker
 from ...sessions.ownership.bulk_import import NewSession
 from ...storage.backends.sqlite.database import MemoryDatabase
 from ...storage.database import Database
 from ...store.store import SessionStore
 from ...store.submit import Outcome
+from ...worker.worker import Worker
 from .clients import Clients, play_turn, texts
 
 _SECRET = "sk-made-up-1234"

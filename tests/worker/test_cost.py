@@ -11,12 +11,12 @@ from tests.support.backups import Backup
 from tests.support.round_trips import counting_store
 from tests.support.work import PATIENCE, echo, outcome_of, wait_until
 from turnlog import Outcome, Worker
-from turnlog.operations.worker import dispatcher
 from turnlog.sessions.work.claiming import claim
 from turnlog.sessions.write.write_behind import Committer
 from turnlog.storage import submissions, work_queue
 from turnlog.storage.backends.sqlite.database import Connection
 from turnlog.store.store import live_sessions_of
+from turnlog.worker import dispatcher
 
 QUEUE = submissions.queue_tag("default")
 

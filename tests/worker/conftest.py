@@ -3,8 +3,8 @@ from collections.abc import Iterator
 import pytest
 
 import turnlog
-from turnlog.operations.worker import dispatcher
 from turnlog.sessions.work import attempts
+from turnlog.worker import dispatcher
 
 
 @pytest.fixture(autouse=True)

@@ -10,15 +10,15 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from ...log.arguments import check_kind, check_range, checked_seconds
-from ...log.errors import InvalidInput, InvalidState
-from ...runtime.sync_async import Steps, arun, in_event_loop, run, twin
-from ...sessions.turns.turn import Turn
-from ...sessions.work.one_session import claiming_next
-from ...sessions.work.submitted_turn import SubmittedTurn
-from ...storage.submissions import queue_tag
-from ...store.store import SessionStore, live_sessions_of
-from ...store.submit import checked_name
+from ..log.arguments import check_kind, check_range, checked_seconds
+from ..log.errors import InvalidInput, InvalidState
+from ..runtime.sync_async import Steps, arun, in_event_loop, run, twin
+from ..sessions.turns.turn import Turn
+from ..sessions.work.one_session import claiming_next
+from ..sessions.work.submitted_turn import SubmittedTurn
+from ..storage.submissions import queue_tag
+from ..store.store import SessionStore, live_sessions_of
+from ..store.submit import checked_name
 from .dispatcher import Dispatcher, Job, Settings
 
 # asyncio is imported only where it is used, because it would double the time that `import turnlog` takes.

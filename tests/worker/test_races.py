@@ -10,9 +10,9 @@ from tests.support.calls import REFUND, key_in, told, waiting
 from tests.support.children import Child
 from tests.support.work import echo, outcome_of
 from turnlog import Worker
-from turnlog.operations.worker import dispatcher
 from turnlog.sessions.turns import turn as turns
 from turnlog.storage import approvals
+from turnlog.worker import dispatcher
 
 
 def ask_for_a_refund(turn):

@@ -6,15 +6,15 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...log.errors import SessionClosed, StorageError, TurnlogError
-from ...sessions.ownership.live_sessions import LiveSessions
-from ...sessions.turns.scope import is_cancellation
-from ...sessions.work.attempts import suspects_allowed
-from ...sessions.work.claiming import claim, recover
-from ...sessions.work.submitted_turn import SubmittedTurn
-from ...storage import work_queue
-from ...storage.upgrade import is_upgraded
-from ...storage.work_queue import Candidate
+from ..log.errors import SessionClosed, StorageError, TurnlogError
+from ..sessions.ownership.live_sessions import LiveSessions
+from ..sessions.turns.scope import is_cancellation
+from ..sessions.work.attempts import suspects_allowed
+from ..sessions.work.claiming import claim, recover
+from ..sessions.work.submitted_turn import SubmittedTurn
+from ..storage import work_queue
+from ..storage.upgrade import is_upgraded
+from ..storage.work_queue import Candidate
 
 logger = logging.getLogger("turnlog")
 
