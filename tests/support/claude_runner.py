@@ -37,8 +37,8 @@ class ClaudeServer(ModelServer):
 
 
 @contextmanager
-def runner(folder, url, server, *prompts, **options):
-    """Start a process that sends each prompt, and tells each result. It has a new, empty home."""
+def _process(folder, server, main):
+    """Start a process that runs `main`. It has a new, empty home."""
     home, project = folder / f"home-{uuid4().hex}", folder / "project"
     (home / "config").mkdir(parents=True)
     project.mkdir(exist_ok=True)
@@ -57,7 +57,7 @@ def runner(folder, url, server, *prompts, **options):
         os.environ.clear()
         os.environ.update(environment)
         tempfile.tempdir = None
-        asyncio.run(_main(str(url), prompts, options))
+        asyncio.run(main())
 
     with Child(work) as child:
         try:
@@ -67,44 +67,76 @@ def runner(folder, url, server, *prompts, **options):
                 os.killpg(child.pid, 9)
 
 
+def runner(folder, url, server, *prompts, use_query=False, description="Refund an order.", **options):
+    """Start a process that sends each prompt, and tells each result."""
+
+    async def program(agent):
+        if use_query:
+            await _report(agent.query(prompts[0], **options))
+            return
+        async with agent.sessions.client(agent.options(**options)) as client:
+            for prompt in prompts:
+                await client.query(prompt)
+                await _report(client.receive_response())
+
+    return _process(folder, server, lambda: _serve(str(url), program, description))
+
+
 def run(folder, url, server, *prompts, **options):
     """Run the prompts to their end, and return the result of each."""
     with runner(folder, url, server, *prompts, **options) as child:
         return child.join()
 
 
-async def _main(url, prompts, options):
-    use_query = options.pop("use_query", False)
+def run_program(folder, url, server, program):
+    """Run `program(agent)` to its end, where `agent` is an `Agent`, and return what it told."""
+    with _process(folder, server, lambda: _serve(str(url), program, "Refund an order.")) as child:
+        return child.join()
 
-    @sdk.tool("refund", options.pop("description", "Refund an order."), {"order": str})
-    async def refund(arguments):
+
+class Agent:
+    """An agent has a store, one adapter, and a tool that refunds. `on_refund` is awaited in that tool."""
+
+    def __init__(self, store, description):
+        self.store, self.sessions = store, TurnlogSessionStore(store, labels={"user": "ann"})
+        self._tool = sdk.tool("refund", description, {"order": str})(self._refund)
+
+    async def on_refund(self):
+        pass
+
+    async def _refund(self, arguments):
         with Path("refunds.txt").open("a") as refunds:
             print(arguments["order"], file=refunds)
         if arguments["order"] == "stuck":
             await asyncio.Event().wait()
+        await self.on_refund()
         return {"content": [{"type": "text", "text": f"Refunded {arguments['order']}."}]}
 
-    async def report(messages):
-        async for message in messages:
-            assert not isinstance(message, sdk.MirrorErrorMessage), message
-            if isinstance(message, sdk.ResultMessage):
-                tell({"text": message.result, "id": message.session_id, "usage": message.model_usage})
-
-    async with await turnlog.aopen(url) as store:
-        sessions = TurnlogSessionStore(store, labels={"user": "ann"})
-        settings = sdk.ClaudeAgentOptions(
+    def options(self, **options):
+        return sdk.ClaudeAgentOptions(
             model="claude-sonnet-4-5",
             tools=["Agent"],
             allowed_tools=["Agent", "mcp__shop__refund"],
-            mcp_servers={"shop": sdk.create_sdk_mcp_server("shop", tools=[refund])},
+            mcp_servers={"shop": sdk.create_sdk_mcp_server("shop", tools=[self._tool])},
             agents={"clerk": sdk.AgentDefinition("Handles refunds.", "You handle refunds.")},
             setting_sources=[],
             **options,
         )
-        if use_query:
-            await report(sessions.query(prompt=prompts[0], options=settings))
-            return
-        async with sessions.client(settings) as client:
-            for prompt in prompts:
-                await client.query(prompt)
-                await report(client.receive_response())
+
+    def query(self, prompt, *, bare=False, **options):
+        """With `bare`, the adapter is passed to the SDK's own `query` by hand."""
+        if bare:
+            return sdk.query(prompt=prompt, options=self.options(session_store=self.sessions, **options))
+        return self.sessions.query(prompt=prompt, options=self.options(**options))
+
+
+async def _serve(url, program, description):
+    async with await turnlog.aopen(url) as store:
+        await program(Agent(store, description))
+
+
+async def _report(messages):
+    async for message in messages:
+        assert not isinstance(message, sdk.MirrorErrorMessage), message
+        if isinstance(message, sdk.ResultMessage):
+            tell({"text": message.result, "id": message.session_id, "usage": message.model_usage})

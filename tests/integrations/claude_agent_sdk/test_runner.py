@@ -6,18 +6,21 @@ import sys
 import time
 
 import pytest
-from claude_agent_sdk import project_key_for_directory
+from claude_agent_sdk import MirrorErrorMessage, project_key_for_directory
 
 import turnlog
+from tests.support.children import tell
 from tests.support.claude_entries import SESSION
-from tests.support.claude_runner import ClaudeServer, run, runner
+from tests.support.claude_runner import ClaudeServer, run, run_program, runner
 from tests.support.model_server import Answer
+from tests.support.validators import Rejected
 from turnlog.integrations.claude_agent_sdk import TurnlogSessionStore
 from turnlog.operations import verify
 from turnlog.testing import Replay, ReplayMismatch
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the runner is killed as a process group")
 TOKENS_PER_CALL = 120
+TASK = {"description": "Refund", "prompt": "Refund c", "subagent_type": "clerk", "run_in_background": False}
 
 
 def refund(order):
@@ -58,10 +61,9 @@ def test_a_runner_that_is_killed_in_a_tool_carries_on_elsewhere(url, tmp_path):
 
 
 def test_reported_tokens_equal_spent_tokens_with_a_sub_agent_and_a_summary(url, tmp_path):
-    task = {"description": "Refund", "prompt": "Refund c", "subagent_type": "clerk", "run_in_background": False}
     answers = [
         Answer("Refunding.", calls=[refund("a"), refund("b")]),
-        Answer("Delegating.", calls=[("Agent", task)]),
+        Answer("Delegating.", calls=[("Agent", TASK)]),
         Answer(calls=[refund("c")]),
         Answer("The clerk is done."),
         Answer("All done."),
@@ -76,6 +78,7 @@ def test_reported_tokens_equal_spent_tokens_with_a_sub_agent_and_a_summary(url, 
     with turnlog.open(url) as store:
         assert {row.status for row in store.list()} == {"idle"}
         assert endings(store, id) == ["completed"] * 2
+        assert store.read(id).header.cwd == str(tmp_path / "project")
         total = store.usage(session=id, labels={"user": "ann"}).total
         assert (total.total, total.unreported_calls) == (7 * TOKENS_PER_CALL, 0)
         (clerk,) = store.list(parent=id)
@@ -87,6 +90,116 @@ def test_reported_tokens_equal_spent_tokens_with_a_sub_agent_and_a_summary(url, 
         written = [json.loads(line) for line in file.read_text("utf-8").splitlines()]
         loaded = asyncio.run(TurnlogSessionStore(store).load(key_of(tmp_path)))
         assert [entry for entry in loaded if "uuid" in entry] == [entry for entry in written if "uuid" in entry]
+
+
+def spent(url):
+    with turnlog.open(url) as store:
+        total = store.usage().total
+        return total.total / TOKENS_PER_CALL, total.unreported_calls
+
+
+def test_a_summary_is_counted_after_a_killed_run_and_in_a_fork(path, tmp_path):
+    summary = Answer("<summary>A refund.</summary>")
+    answers = Answer("Hello."), Answer(calls=[refund("stuck")]), summary, Answer("Fine."), summary, Answer("Anew.")
+    with ClaudeServer(*answers) as server:
+        run(tmp_path, path, server, "Hello", session_id=SESSION, use_query=True)
+        with runner(tmp_path, path, server, "Refund", resume=SESSION) as process:
+            while spent(path) != (2, 0):
+                assert not process.has_ended()
+                time.sleep(0.1)
+        run(tmp_path, path, server, "/compact", "How are you?", resume=SESSION)
+        assert spent(path) == (4, 0)
+        run(tmp_path, path, server, "/compact", "/clear", "Hello", resume=SESSION, fork_session=True)
+    assert (spent(path), len(server.requests)) == ((6, 0), 6)
+
+
+def test_a_store_that_is_passed_by_hand_counts_a_resumed_runs_summary(path, tmp_path):
+    with ClaudeServer(Answer("Hello."), Answer("<summary>A greeting.</summary>")) as server:
+        run(tmp_path, path, server, "Hello", session_id=SESSION, use_query=True, bare=True)
+        run(tmp_path, path, server, "/compact", resume=SESSION, use_query=True, bare=True)
+    assert (spent(path), len(server.requests)) == ((2, 0), 2)
+
+
+def test_a_reply_that_reaches_the_store_after_its_result_is_counted_once(path, tmp_path):
+    async def program(agent):
+        store, held = type(agent.sessions).append, []
+
+        async def append(self, key, entries):
+            if "subpath" in key:
+                held.append((self, key, entries))
+            else:
+                await store(self, key, entries)
+
+        type(agent.sessions).append = append
+        async for _ in agent.query("Refund c"):
+            pass
+        for call in held:
+            await store(*call)
+
+    with ClaudeServer(Answer(calls=[("Agent", TASK)]), Answer("The clerk is done."), Answer("Done.")) as server:
+        run_program(tmp_path, path, server, program)
+    with turnlog.open(path) as store:
+        assert store.search("clerk is done", labels={"user": "ann"})
+        assert len(store.list()) == 2
+    assert spent(path) == (3, 0)
+
+
+class FullServer(ClaudeServer):
+    """This server says that the context is full in place of a summary, so that the CLI asks for one."""
+
+    def respond(self, provider, body):
+        if self.answers[0].text.startswith("<summary>") and not self.rejections:
+            raise Rejected("prompt is too long: 250000 tokens > 200000 maximum")
+        return super().respond(provider, body)
+
+
+@pytest.mark.parametrize("bare", [False, True])
+def test_a_sub_agents_summary_is_counted(path, tmp_path, bare):
+    answers = [
+        Answer(calls=[("Agent", TASK)]),
+        Answer(calls=[refund("b")]),
+        Answer(calls=[refund("c")]),
+        Answer("<summary>Two refunds.</summary>"),
+        Answer("The clerk is done."),
+        Answer("Done."),
+    ]
+    with FullServer(*answers) as server:
+        run(tmp_path, path, server, "Refund b and c", session_id=SESSION, use_query=True, bare=bare)
+    assert (spent(path), len(server.requests)) == ((6, 0), 6)
+    with turnlog.open(path) as store:
+        (clerk,) = store.list(parent=TurnlogSessionStore.id_of(key_of(tmp_path)))
+        assert store.read(clerk.id).derive_messages()[0].kind == "summary"
+        assert store.usage(session=clerk.id).total.unreported_calls == 0
+
+
+@pytest.mark.parametrize("bare", [False, True])
+@pytest.mark.parametrize("start", ["session_id", "resume"])
+def test_an_erased_run_stores_nothing_more_and_its_id_can_be_used_again(path, tmp_path, bare, start):
+    async def program(agent):
+        async def refusals(prompt, **options):
+            messages = [message async for message in agent.query(prompt, bare=bare, **options)]
+            return {"was deleted" in each.error for each in messages if isinstance(each, MirrorErrorMessage)}
+
+        async def erase_and_begin_again():
+            while start == "session_id" and not await agent.store.asearch("private"):
+                await asyncio.sleep(0.02)
+            await agent.sessions.delete(key_of(tmp_path))
+            tell(sorted(await refusals("Afresh", session_id=SESSION, env={"CLAUDE_CONFIG_DIR": str(tmp_path / "b")})))
+
+        agent.on_refund = erase_and_begin_again
+        # With batched flushes, a resumed run has stored nothing yet when its session is erased.
+        flush = "eager" if start == "session_id" else "batched"
+        tell(sorted(await refusals("Something private", session_store_flush=flush, **{start: SESSION})))
+
+    answers = [Answer("Hello.")] * (start == "resume") + [Answer(calls=[refund("a")]), Answer("Hi."), Answer("private")]
+    with ClaudeServer(*answers) as server:
+        if start == "resume":
+            run(tmp_path, path, server, "Hello", session_id=SESSION)
+        assert run_program(tmp_path, path, server, program) == [[], [True]]
+    with turnlog.open(path) as store:
+        (row,) = store.list()
+        assert [message.text for message in store.read(row.id).derive_messages()] == ["Afresh", "Hi."]
+        assert "private" not in str(asyncio.run(TurnlogSessionStore(store).load(key_of(tmp_path))))
 
 
 def test_only_the_unchanged_agent_passes_under_replay(path, tmp_path):

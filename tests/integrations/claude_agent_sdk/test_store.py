@@ -324,3 +324,16 @@ def test_redacting_a_word_leaves_the_bookkeeping_that_has_it(store, word):
     assert asyncio.run(TurnlogSessionStore(store).list_subkeys(KEY)) == [SUB["subpath"]]
     assert len(asyncio.run(TurnlogSessionStore(store).list_sessions(KEY["project_key"]))) == 1
     assert spent(store).total == 250
+
+
+@pytest.mark.parametrize("key", [KEY, SUB])
+def test_an_id_that_was_erased_can_begin_again_but_not_carry_on(store, key):
+    sessions, old = TurnlogSessionStore(store), Chat()
+    asyncio.run(sessions.append(key, [old.user("Private")]))
+    for fresh in [{"type": "x"}], [Chat().user("Afresh")]:
+        store.delete(ID)
+        for batch in [{"type": "last-prompt", "leafUuid": old.last}], [old.reply("Private")]:
+            with pytest.raises(turnlog.SessionNotFound, match="was deleted"):
+                asyncio.run(sessions.append(key, batch))
+        asyncio.run(sessions.append(key, fresh))
+        assert asyncio.run(sessions.load(key)) == fresh

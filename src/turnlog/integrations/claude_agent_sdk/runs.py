@@ -1,57 +1,104 @@
-"""Runs the SDK so that the store gets each entry at once, and hears of the tokens that no entry has."""
+"""Knows each run, which is one process of the CLI: what it resumed, and what it has given the store since.
 
-import dataclasses
-from collections.abc import AsyncIterator
-from contextlib import aclosing, suppress
-from typing import TYPE_CHECKING, Any
-from uuid import uuid4
+The SDK does not tell a store which run is calling. `query` and `client` give each run a store of its own. For a store
+that is passed to the SDK by hand, `Runs` finds the run from the SDK's functions that are calling.
+"""
 
-from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, Message, ResultMessage, Transport
+import os
+import secrets
+from collections import Counter
+from contextvars import ContextVar
+from pathlib import PurePath
+from typing import Any
+from weakref import WeakKeyDictionary
 
-from ...log.errors import InvalidInput
+from claude_agent_sdk import SessionKey, project_key_for_directory
 
-if TYPE_CHECKING:
-    from .store import TurnlogSessionStore
+from ...log.header import SessionHeader
+from ..callers import frames_of
+from .counts import Counts, counts_in_totals
+from .keys import main_of
+from .totals import Tally, now, totals_in
+from .transcript import is_marked_as_copy, text_at
+
+_DEEPEST_CALLER = 16
 
 
 class Run:
-    """One process of the CLI."""
+    """One process of the CLI. It dies with the process that holds this object, so none of this needs to be stored."""
 
-    def __init__(self, sessions: "TurnlogSessionStore") -> None:
-        self._sessions, self._id = sessions, uuid4().hex
-        self._recorded: ResultMessage | None = None
+    def __init__(self) -> None:
+        self.number, self._started = secrets.randbits(52), now()
+        self.cwd: str | PurePath | None = None
+        """This is the run's `cwd` option, if that is known."""
+        self.headers: dict[str, SessionHeader] = {}
+        """This holds the header of each transcript that the run has used, by id. A run outlives their erasure."""
+        self.tallies: dict[str, Tally] = {}
+        """This holds a tally for each of the SDK's session ids. A run has several after `/clear`."""
+        self.yielded: set[str] = set()
+        """This holds the ids of the replies that the SDK has yielded to the program."""
+        self._resumed: str | None = None
+        self._loaded: set[str] = set()
+        self._restored: Counts = Counter()
 
-    async def counting(self, messages: Any) -> AsyncIterator[Message]:
-        """Yield the messages of an async generator, and record each result's tokens first."""
-        async with aclosing(messages):
-            async for message in messages:
-                if isinstance(message, ResultMessage) and message is not self._recorded:
-                    self._recorded = message
-                    with suppress(InvalidInput):  # The session is not stored, which the SDK reports for itself.
-                        await self._sessions.record_usage(message, run=self._id)
-                yield message
+    def resume(self, key: SessionKey, entries: list[Any]) -> None:
+        """Note the main transcript that the run starts from. The CLI carries on the last totals that it holds."""
+        self._resumed = key["session_id"]
+        self._loaded = {uuid for entry in entries if (uuid := text_at(entry, "uuid"))}
+        self._restored = counts_in_totals(totals_in(entries) or {})
+
+    def folder_of(self, key: SessionKey) -> str | None:
+        """Return the working directory of a transcript, whose first entries do not give it. None means unknown."""
+        folder = os.path.realpath(self.cwd or ".")
+        return folder if project_key_for_directory(folder) == key["project_key"] else None
+
+    def is_copy(self, entry: Any) -> bool:
+        """Return whether an entry was made before this run, as those that a fork begins with were."""
+        return text_at(entry, "uuid") in self._loaded or is_marked_as_copy(entry)
+
+    def note(self, key: SessionKey, entries: list[Any]) -> Tally:
+        """Note the entries that the run gives the store, and return their session's tally. A repeat changes nothing."""
+        if (tally := self.tallies.get(key["session_id"])) is None:
+            tally = self.tallies[key["session_id"]] = Tally(self.number, self._started, main_of(key))
+        for entry in entries:
+            tally.note(key, entry, is_copy=self.is_copy(entry))
+        if key["session_id"] == self._resumed or any(text_at(entry, "uuid") in self._loaded for entry in entries):
+            tally.start = self._restored
+        return tally
 
 
-def options_for(sessions: "TurnlogSessionStore", options: ClaudeAgentOptions | None) -> ClaudeAgentOptions:
-    # By default the SDK holds a turn's entries until it ends, so a kill would lose them all.
-    return dataclasses.replace(options or ClaudeAgentOptions(), session_store=sessions, session_store_flush="eager")
+_resuming: ContextVar["tuple[Runs, Run]"] = ContextVar("resuming")
+"""This is the run that the task resumed last. The tasks in which the SDK stores that run's entries inherit it."""
 
 
-class Client(ClaudeSDKClient):
-    """A client that records the tokens of each result that it yields."""
+class Runs:
+    """Finds the run that is calling a store which was passed to the SDK by hand. Any other caller has no run."""
 
-    def __init__(
-        self, sessions: "TurnlogSessionStore", options: ClaudeAgentOptions | None, transport: Transport | None
-    ) -> None:
-        super().__init__(options_for(sessions, options), transport)
-        self._turnlog_sessions, self._turnlog_run = sessions, Run(sessions)
+    def __init__(self) -> None:
+        self._by_callback: WeakKeyDictionary[Any, Run] = WeakKeyDictionary()
 
-    async def connect(self, *arguments: Any, **named: Any) -> None:
-        self._turnlog_run = Run(self._turnlog_sessions)
-        await super().connect(*arguments, **named)
+    def loading(self) -> Run | None:
+        """Return a new run if the SDK is loading a transcript to resume it."""
+        if _variables_of("materialize_resume_session") is None:
+            return None
+        run = Run()
+        _resuming.set((self, run))
+        return run
 
-    def receive_messages(self) -> AsyncIterator[Message]:
-        return self._turnlog_run.counting(super().receive_messages())
+    def appending(self) -> Run | None:
+        """Return the run whose entries the SDK is storing. Each has one batcher, with one callback for errors."""
+        batcher = (_variables_of("_do_flush") or {}).get("self")
+        if (callback := getattr(batcher, "on_error", None)) is None:
+            return None
+        if (run := self._by_callback.get(callback)) is None:
+            # A task may have resumed another run before, but only a resumed run works in such a folder.
+            is_resumed = PurePath(getattr(batcher, "projects_dir", "")).parent.name.startswith("claude-resume-")
+            finder, resumed = _resuming.get((None, Run()))
+            run = self._by_callback[callback] = resumed if is_resumed and finder is self else Run()
+        return run
 
-    def receive_response(self, *arguments: Any, **named: Any) -> AsyncIterator[Message]:
-        return self._turnlog_run.counting(super().receive_response(*arguments, **named))
+
+def _variables_of(function: str) -> dict[str, Any] | None:
+    """Return the variables of the SDK's function of that name, or None if it is not among the callers."""
+    frames = frames_of("claude_agent_sdk", _DEEPEST_CALLER)
+    return next((frame.f_locals for frame in frames if frame.f_code.co_name == function), None)

@@ -100,10 +100,16 @@ def _header_of(snapshot: Any) -> Mapping[str, Any]:
 
 
 class Writer:
-    """Appends the groups of one write. `transcript` returns the fold as of the last event that was appended."""
+    """Appends the groups of one write.
 
-    def __init__(self, session: Session, key: SessionKey, transcript: Callable[[], Transcript]) -> None:
-        self._session, self._key, self._transcript = session, key, transcript
+    `transcript` returns the fold as of the last event that was appended. `is_counted` says whether the tokens of the
+    call that made an entry are counted elsewhere.
+    """
+
+    def __init__(
+        self, session: Session, key: SessionKey, transcript: Callable[[], Transcript], is_counted: Callable[[Any], bool]
+    ) -> None:
+        self._session, self._key, self._transcript, self._is_counted = session, key, transcript, is_counted
         self._appender = Appender(session)
 
     def write(self, groups: list[Group]) -> None:
@@ -125,11 +131,13 @@ class Writer:
         elif text_at(group.events[0][1], "source", "kind") == "compaction":
             self._session.append(KEPT, {ENTRIES: pack(group.entries)})
             with suppress(InvalidEvent):
-                self._compact(group.events[0][1])
+                self._compact(group.events[0][1], group.entries[0])
         else:
             if is_prompt(*group.events[-1]):
                 self._start_turn(group.entries[0])
             (event_type, data), *others = group.events
+            if event_type == "assistant/message":
+                self._count_once(data, group.entries[-1])
             try:
                 self._message(event_type, data | {ENTRIES: group.packed})
             except InvalidEvent:
@@ -150,8 +158,6 @@ class Writer:
                 self._end_turn(reason)
 
     def _message(self, event_type: str, data: dict[str, Any]) -> None:
-        if "usageKey" in data:
-            self._count_once(data)
         if "subagent" in data:
             data["subagent"] = id_of({**self._key, "subpath": f"subagents/{data['subagent']}"})
         if is_prompt(event_type, data):
@@ -159,9 +165,12 @@ class Writer:
         else:  # Text that the SDK adds between two results must not close the calls that are still running.
             self._appender.note(self._session.append(event_type, data))
 
-    def _count_once(self, reply: dict[str, Any]) -> None:
-        """If an earlier event holds the start of a reply, leave only the tokens that it did not count."""
-        usages = self._transcript().usages.get(reply["usageKey"])
+    def _count_once(self, reply: dict[str, Any], entry: Any) -> None:
+        """Leave a reply only the tokens that are not counted yet. An earlier event may hold the start of it."""
+        if self._is_counted(entry):
+            reply["usageCounted"] = True
+            return
+        usages = self._transcript().usages.get(reply.get("usageKey", ""))
         if usages is None:
             return
         counted = sum(map(counts_in, usages), Counter[str]())
@@ -182,7 +191,7 @@ class Writer:
         if (transcript := self._transcript()).in_turn:
             self._session.append("turn/end", {"turn": transcript.turn, "reason": {"kind": reason}})
 
-    def _compact(self, summary: dict[str, Any]) -> None:
+    def _compact(self, summary: dict[str, Any], entry: Any) -> None:
         """Put a summary in place of the messages that its compaction did not preserve."""
         transcript, messages = self._transcript(), self._session.derive_messages()
         uuids, summary_first = preserved_by(transcript.boundary)
@@ -192,8 +201,9 @@ class Writer:
         if not messages:
             self._session.append("user/message", summary)
             return
-        # No entry has the tokens that the summary took. An empty `usage` counts it as an unreported call.
-        data: dict[str, Any] = {"reason": "compaction", "usage": {}, "model": transcript.model}
+        data: dict[str, Any] = {"reason": "compaction", "model": transcript.model}
+        if not self._is_counted(entry):
+            data["usage"] = {}  # No entry has the tokens that the summary took, so it is an unreported call.
         self._session.replace(messages[0].seq, messages[-1].seq, [{"role": "user", **summary}], data=data)
 
     def _retitle(self, entry: Any) -> None:

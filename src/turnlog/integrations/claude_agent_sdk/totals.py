@@ -1,124 +1,160 @@
 """Logs the tokens that are in a run's totals and in none of its transcripts, such as those of a summary.
 
-A run is one process of the CLI. Its totals should equal what the session has gained since the run began, so each
-call logs the shortfall, and a repeat finds none.
+A run reports its totals in each result, and in a `cost-state` entry as it exits. They are what it started with, plus
+every call that it has made. So the *shortfall* is the totals, less the start, less what is logged for that run. No
+other run's tokens enter that sum, so one that was killed, or that works at the same time, cannot change it.
+
+A shortfall may include a reply that has not reached the store yet. So it is logged with the *span* of time that it
+covers, and a reply from that span that arrives later is not counted again.
 """
 
-import re
+import time
 from collections import Counter
-from collections.abc import Mapping
-from hashlib import sha256
-from itertools import takewhile
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
+from claude_agent_sdk import SessionKey
+
+from ...providers.claude_code import is_synthetic
 from ...sessions.session import Session
-from ...store.store import SessionStore
 from ..usage import USAGE
-
-TOTALS = "claude-agent-sdk/totals"
-"""This event holds the session's counts at the start of a run, and after one of that run's results."""
-_KINDS = {
-    "inputTokens": "inputTokens",
-    "outputTokens": "outputTokens",
-    "cacheReadInputTokens": "cacheReadTokens",
-    "cacheCreationInputTokens": "cacheWriteTokens",
-}
-_VARIANT = re.compile(r"(-\d{8})?(\[\w+\])?$")
-"""Totals name a model as it was asked for, and replies as the API does, so a date or a context size may differ."""
-
-Counts = Counter[tuple[str, str]]
-"""These are tokens by model and kind."""
+from .counts import Counts, counts_in_totals, counts_in_usage, lacking_by_model
+from .keys import id_of
+from .transcript import SPAN, SUMMARY, Span, Transcript, text_at, time_of
 
 
-def log_shortfall(store: SessionStore, session: Session, entries: list[Any], model_usage: Any, run: str) -> None:
-    """Append the usage that the session and its sub-agents lack. `entries` is its transcript."""
-    number = int(sha256(run.encode()).hexdigest()[:13], 16)  # A redaction leaves a number as it is.
-    logged, shortfall = _logged(store, session.id), _counts_in(model_usage)
-    events = list(session.events.select(TOTALS, "history/replace"))
-    records = [event.data for event in events if event.type == TOTALS]
-    own = [record for record in records if record["run"] == number]
-    if own:
-        start = _from_rows(own[0]["start"])
-    elif not records and _has_earlier_history(entries):
-        # A fork's totals may include its parent's, and no entry says so. Counting starts from this result.
-        start = logged.copy()
-        start.subtract(shortfall)
-    else:
-        start = _from_rows(records[-1]["end"] if records else ())
-        start.subtract(_restored(entries))
-
-    shortfall.update(start)
-    shortfall.subtract(logged)
-    missing = _by_model(shortfall)
-    if own and not missing and (own[-1] is not records[-1] or _from_rows(own[-1]["end"]) == logged):
-        return
-    with session.together():
-        for model, usage in missing.items():
-            session.append(USAGE, {"usage": usage, "model": model})
-            logged.update({(model, kind): count for kind, count in usage.items()})
-        if missing:
-            latest = takewhile(lambda event: event.type != TOTALS, reversed(events))
-            for model, count in Counter(
-                each.data.get("model") for each in latest if each.data.get("usage") == {}
-            ).items():
-                session.append(USAGE, {"usage": {}, "model": model, "reportedCalls": count})
-        session.append(TOTALS, {"run": number, "start": _to_rows(start), "end": _to_rows(logged)})
+def totals_in(entries: list[Any]) -> Mapping[str, Any] | None:
+    """Return the totals in the last `cost-state` entry, if there is one."""
+    states = (entry.get("modelUsage") for entry in reversed(entries) if text_at(entry, "type") == "cost-state")
+    totals = next(states, None)
+    return totals if isinstance(totals, Mapping) else None
 
 
-def _by_model(shortfall: Counts) -> dict[str, dict[str, int]]:
-    """Return what each model lacks, up to what all lack together, since a gateway may give one model two names."""
-    left: Counter[str] = Counter()
-    for (_, kind), count in shortfall.items():
-        left[kind] += count
-    missing: dict[str, dict[str, int]] = {}
-    for (model, kind), count in sorted(shortfall.items(), key=lambda item: item[1]):
-        if (share := min(count, left[kind])) > 0:
-            missing.setdefault(model, {})[kind] = share
-            left[kind] -= share
-    return missing
+@dataclass
+class _Reply:
+    model: str
+    time: int
+    logged: Counts = field(default_factory=Counter)
 
 
-def _has_earlier_history(entries: list[Any]) -> bool:
-    """Return whether a reply or a summary comes before the latest prompt."""
-    has_history = False
-    for entry in entries:
-        if entry.get("type") == "assistant" or entry.get("isCompactSummary"):
-            has_history = True
-        elif has_history and entry.get("type") == "user" and not (entry.get("isMeta") or "toolUseResult" in entry):
-            return True
-    return False
+@dataclass
+class _Calls:
+    """The model calls that a run has made in one transcript."""
+
+    key: SessionKey
+    replies: dict[str, _Reply] = field(default_factory=dict)
+    summaries: dict[str, int] = field(default_factory=dict)
+    """This holds the time of each summary that may still be one of `unreported_calls`, by its entry's uuid."""
+    has_changed: bool = True
 
 
-def _restored(entries: list[Any]) -> Counts:
-    """Return the totals that a run began with. The CLI takes them from the last `cost-state` before its prompt."""
-    latest = restored = None
-    for entry in entries:
-        if entry.get("type") == "cost-state":
-            latest = entry.get("modelUsage")
-        elif entry.get("type") == "user":
-            restored = latest
-    return _counts_in(restored) if isinstance(restored, Mapping) else Counter()
+class Tally:
+    """The model calls that one run has given the store for one session, with those of its sub-agents."""
+
+    def __init__(self, run: int, since: int, key: SessionKey) -> None:
+        self.run, self._since, self.key = run, since, key
+        self.start: Counts | None = None
+        """These are the totals that the run started with, if they were taken from the store or from a result."""
+        self._is_new: bool | None = None
+        """This says whether the run began the session, once an entry has shown that."""
+        self._calls: dict[str, _Calls] = {}
+        self._yielded: frozenset[str] = frozenset()
+        """This holds the ids of the replies that the SDK yielded before the last result."""
+
+    def note(self, key: SessionKey, entry: Any, *, is_copy: bool) -> None:
+        if is_copy:
+            self._is_new = False
+            return
+        uuid, made_at = text_at(entry, "uuid"), time_of(entry) or now()
+        self._since = min(self._since, made_at)
+        if uuid is not None and self._is_new is None and not key.get("subpath"):
+            self._is_new = not (entry.get("parentUuid") or entry.get("logicalParentUuid"))
+        if text_at(entry, "type") == "assistant" and (reply := text_at(entry, "message", "id")):
+            if is_synthetic(entry):  # No call made it, and the SDK may never yield it.
+                return
+            self._calls_in(key).replies.setdefault(reply, _Reply(text_at(entry, "message", "model") or "", made_at))
+        elif uuid is not None and entry.get("isCompactSummary"):
+            self._calls_in(key).summaries[uuid] = made_at
+
+    def _calls_in(self, key: SessionKey) -> _Calls:
+        calls = self._calls.setdefault(id_of(key), _Calls(key))
+        calls.has_changed = True
+        return calls
+
+    @property
+    def knows_its_start(self) -> bool:
+        """This is false for a run that resumed from the CLI's own file, until its first result."""
+        return self.start is not None or bool(self._is_new)
+
+    def changed_sub_agents(self) -> list[SessionKey]:
+        """Return the sub-agents whose transcripts must be given to `read` before the next `log_shortfall`."""
+        return [calls.key for calls in self._calls.values() if calls.has_changed and calls.key.get("subpath")]
+
+    def read(self, key: SessionKey, transcript: Transcript) -> None:
+        """Take what is logged for each reply from its transcript, since a write that raised may have been stored."""
+        if (calls := self._calls.get(id_of(key))) is not None:
+            for id, reply in calls.replies.items():
+                usages = transcript.usages.get(id, ())
+                reply.logged = sum((counts_in_usage(usage, reply.model) for usage in usages), Counter())
+            calls.has_changed = False
+
+    def follows_last_result(self, key: SessionKey, entry: Any) -> bool:
+        """Return whether an entry is a reply that no result has included, whatever its time says.
+
+        A program may read a result long after it was made. But the SDK yields a main transcript's replies in order.
+        """
+        is_main_reply = not key.get("subpath") and text_at(entry, "type") == "assistant"
+        return is_main_reply and text_at(entry, "message", "id") not in self._yielded
+
+    def note_result(self, yielded: Collection[str]) -> int | None:
+        """Note the replies that were yielded before a result. If later ones are stored, return the first one's time."""
+        self._yielded = frozenset(yielded)
+        main, went_on = self._calls.get(id_of(self.key)), None
+        for id, reply in reversed(main.replies.items()) if main else ():
+            if id in yielded:
+                break
+            went_on = reply.time
+        return went_on
+
+    def log_shortfall(
+        self, session: Session, transcript: Transcript, totals: Mapping[str, Any], before: int | None
+    ) -> None:
+        """Append the shortfall to the main transcript. The totals lack the calls from the time `before` on."""
+        self.read(self.key, transcript)
+        shortfall = counts_in_totals(totals)
+        for calls in self._calls.values():
+            for reply in calls.replies.values():
+                if before is None or reply.time < before:
+                    shortfall.subtract(reply.logged)
+        if not self.knows_its_start:
+            self.start = shortfall
+            return
+        shortfall.subtract(self.start or {})
+        for span, model, usage in transcript.shortfalls:
+            if span.run == self.run:
+                shortfall.subtract(counts_in_usage(usage, model))
+        span = Span(self.run, self._since, before or now())
+        for model, usage in lacking_by_model(shortfall).items():
+            session.append(USAGE, {"usage": usage, "model": model, SPAN: list(span)})
+
+    def take_summaries(self, spans: Collection[Span]) -> list[tuple[SessionKey, list[str]]]:
+        """Return the uuids of the summaries that the spans cover, for each transcript that has any, and forget them."""
+        taken = []
+        for calls in self._calls.values():
+            if uuids := [uuid for uuid, at in calls.summaries.items() if any(span.covers(at) for span in spans)]:
+                taken.append((calls.key, uuids))
+                calls.summaries = {uuid: at for uuid, at in calls.summaries.items() if uuid not in uuids}
+        return taken
 
 
-def _counts_in(model_usage: Mapping[str, Any]) -> Counts:
-    counts: Counts = Counter()
-    for model, usage in model_usage.items():
-        counts.update({(_VARIANT.sub("", model), kind): usage.get(name, 0) for name, kind in _KINDS.items()})
-    return counts
+def mark_reported(uuids: list[str], session: Session, transcript: Transcript) -> None:
+    """Take summaries out of `unreported_calls`, now that a shortfall holds their tokens."""
+    for seq, (uuid, model) in transcript.unreported.items():
+        if uuid in uuids:
+            session.append(USAGE, {"usage": {}, "model": model, "reportedCalls": 1, SUMMARY: seq})
 
 
-def _logged(store: SessionStore, id: str) -> Counts:
-    counts: Counts = Counter()
-    for model, tokens in store.usage(session=id, by="model").groups.items():
-        amounts = tokens.input_tokens, tokens.output_tokens, tokens.cache_read_tokens, tokens.cache_write_tokens
-        for kind, amount in zip(_KINDS.values(), amounts, strict=True):
-            counts[_VARIANT.sub("", str(model)), kind] += amount
-    return counts
-
-
-def _to_rows(counts: Counts) -> list[Any]:
-    return [[model, kind, count] for (model, kind), count in counts.items() if count]
-
-
-def _from_rows(rows: Any) -> Counts:
-    return Counter({(model, kind): count for model, kind, count in rows})
+def now() -> int:
+    """Return the time in milliseconds since 1970."""
+    return time.time_ns() // 1_000_000

@@ -6,20 +6,37 @@ calls and their results are siblings in the SDK's tree, so only a prompt that le
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from ...log.events import Event
 from ..appender import MESSAGE_TYPES
 from ..lossless import unpack
 from ..request_header import HEADER, UNSEEN
+from ..usage import USAGE
 
 ENTRIES = "claudeEntries"
 """This field holds the packed entries that an event stands for."""
 KEPT = "claude-agent-sdk/entries"
 """This event holds entries that are not messages."""
 STATUS = "claude-agent-sdk/status"
+SPAN = "claudeSpan"
+"""This field of an `adapter/usage` holds the `Span` that it covers."""
+SUMMARY = "claudeSummary"
+"""This field of an `adapter/usage` holds the seq of a summary that is no longer unreported."""
 ENTRY_TYPES = (*MESSAGE_TYPES, KEPT)
 _THINKING = ("thinking", "redacted_thinking")
+
+
+class Span(NamedTuple):
+    """A time in a run, in milliseconds, all of whose model calls have been counted from the run's totals."""
+
+    run: int
+    since: int
+    before: int
+
+    def covers(self, time: int | None) -> bool:
+        return time is not None and self.since <= time < self.before
 
 
 def entries_in(event: Event[Any], blob: Callable[[str], bytes]) -> list[Any]:
@@ -45,6 +62,22 @@ def text_at(value: Any, *path: str) -> str | None:
     return value if isinstance(value, str) else None
 
 
+def time_of(entry: Any) -> int | None:
+    """Return when the CLI made an entry, in milliseconds since 1970, or None if it does not say."""
+    try:
+        return round(datetime.fromisoformat(text_at(entry, "timestamp") or "").timestamp() * 1000)
+    except (ValueError, OverflowError, OSError):
+        return None
+
+
+def is_marked_as_copy(entry: Any) -> bool:
+    """Return whether an entry says that a fork copied it. The SDK marks each one, and the CLI only the replies."""
+    if text_at(entry, "forkedFrom", "sessionId") is not None:
+        return True
+    asked_in = text_at(entry, "requestSessionId")
+    return asked_in not in (None, text_at(entry, "sessionId")) and not entry.get("isSidechain")
+
+
 def preserved_by(boundary: Any) -> tuple[list[str], bool]:
     """Return the uuids that a compaction kept, or the first and last of them, and whether its summary comes first."""
     found: dict[str, Any] = {}
@@ -68,6 +101,7 @@ class Transcript:
         "turn/end",
         STATUS,
         HEADER,
+        USAGE,
     )
     frozen = False
 
@@ -78,7 +112,11 @@ class Transcript:
         self.seqs: dict[str, int] = {}
         """This holds the seq of the event that has each uuid's first entry."""
         self.usages: dict[str, list[Any]] = {}
-        """This holds each `usage` that has been logged for each reply, by the API's id for it."""
+        """This holds each `usage` that has been counted for each reply, by the API's id for it."""
+        self.shortfalls: list[tuple[Span, str, Any]] = []
+        """This holds the span, the model and the `usage` of each event that counts tokens from a run's totals."""
+        self.unreported: dict[int, tuple[str | None, str | None]] = {}
+        """This holds the uuid and the model of each summary whose tokens are not counted, by its event's seq."""
         self.boundary: Any = {}
         """This is the latest `compact_boundary` entry."""
         self.turn = 0
@@ -110,6 +148,8 @@ class Transcript:
             self._rewound_at = event.seq
         elif event.type == "history/replace":
             self._note_compaction(event)
+        elif event.type == USAGE:
+            self._note_usage(data)
         else:
             if event.type != KEPT:
                 has_calls = event.type == "assistant/message" and any(b["type"] == "tool-call" for b in data["content"])
@@ -120,6 +160,10 @@ class Transcript:
                 self._begin_exchange(event.seq)
             for entry in entries_in(event, blob):
                 self._add(entry, event)
+
+    def spans(self, run: int | None) -> list[Span]:
+        """Return the spans of one run, or of all."""
+        return [span for span, _, _ in self.shortfalls if run in (None, span.run)]
 
     def branch_point(self, prompt: Any) -> int | None:
         """Return the seq to rewind to before a prompt, or None if it follows on from the latest exchange."""
@@ -140,13 +184,21 @@ class Transcript:
         if id not in self.usages:
             self._begin_exchange(event.seq)
         if id:
-            self.usages.setdefault(id, []).append(data.get("usage") or {})
+            self.usages.setdefault(id, []).append({} if data.get("usageCounted") else data.get("usage") or {})
+
+    def _note_usage(self, data: Any) -> None:
+        if SPAN in data:
+            self.shortfalls.append((Span(*data[SPAN]), data["model"], data["usage"]))
+        self.unreported.pop(data.get(SUMMARY), None)
 
     def _note_compaction(self, event: Event[Any]) -> None:
         """Begin the summary's exchange. What follows it may descend from the summary, or from what was preserved."""
         if event.data.get("reason") == "compaction":
             self._begin_exchange(event.seq)
-            for uuid in [*preserved_by(self.boundary)[0], text_at(self.entries[-1] if self.entries else {}, "uuid")]:
+            summary = text_at(self.entries[-1] if self.entries else {}, "uuid")
+            if event.data.get("usage") == {}:
+                self.unreported[event.seq] = summary, event.data.get("model")
+            for uuid in [*preserved_by(self.boundary)[0], summary]:
                 if uuid is not None:
                     self._exchange_of[uuid] = len(self._ends)
 

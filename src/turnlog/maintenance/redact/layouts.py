@@ -283,7 +283,6 @@ _CLAUDE_ENTRIES = packed(
 EVENTS: dict[str, Layout] = {
     "claude-agent-sdk/entries": Fields({"claudeEntries": _CLAUDE_ENTRIES}),
     "claude-agent-sdk/status": own,
-    "claude-agent-sdk/totals": Fields({"run": own} | all_of(kept, "start end")),
     "langgraph/checkpoint": Fields(
         all_of(own, "id parent highest behind first private")
         | {
@@ -307,7 +306,7 @@ EVENTS: dict[str, Layout] = {
     "google-adk/proposal": _ADK_STATE,
     "google-adk/receipt": own,
     "google-adk/status": own,
-    "adapter/usage": Fields({"usage": own, "model": kept}, keep_names=True),
+    "adapter/usage": Fields(all_of(own, "usage claudeSpan claudeSummary") | {"model": kept}, keep_names=True),
     "openai-agents/saved": own,
     "pydantic-ai/entry": Fields(
         all_of(own, "shown position") | all_of(kept, "id parent") | {"message": packed(_PYDANTIC, _PYDANTIC_FORMS)}

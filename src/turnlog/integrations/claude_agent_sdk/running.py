@@ -1,0 +1,64 @@
+"""Runs the SDK so that the store gets each entry at once, and hears of the tokens that no entry has."""
+
+import dataclasses
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
+from typing import Any
+
+from claude_agent_sdk import (
+    AssistantMessage,
+    ClaudeAgentOptions,
+    ClaudeSDKClient,
+    Message,
+    ResultMessage,
+    SessionStore,
+    Transport,
+)
+
+from .runs import Run
+
+
+class Watcher:
+    """Watches the messages of one run. `sessions` is a store for that run alone, and `record` counts a result."""
+
+    def __init__(self, run: Run, sessions: SessionStore, record: Callable[[ResultMessage], Awaitable[None]]) -> None:
+        self._run, self._sessions, self._record = run, sessions, record
+        self._recorded: ResultMessage | None = None
+
+    def options(self, given: ClaudeAgentOptions | None) -> ClaudeAgentOptions:
+        # By default the SDK holds a turn's entries until it ends, so a kill would lose them all.
+        options = given or ClaudeAgentOptions()
+        self._run.cwd = options.cwd
+        return dataclasses.replace(options, session_store=self._sessions, session_store_flush="eager")
+
+    async def counting(self, messages: Any) -> AsyncIterator[Message]:
+        """Yield the messages of an async generator, and record each result's tokens first."""
+        async with aclosing(messages):
+            async for message in messages:
+                if isinstance(message, AssistantMessage) and message.message_id:
+                    self._run.yielded.add(message.message_id)
+                elif isinstance(message, ResultMessage) and message is not self._recorded:
+                    self._recorded = message
+                    await self._record(message)
+                yield message
+
+
+class Client(ClaudeSDKClient):
+    """A client that records the tokens of each result that it yields. Each connection is a run."""
+
+    def __init__(
+        self, watch: Callable[[], Watcher], options: ClaudeAgentOptions | None, transport: Transport | None
+    ) -> None:
+        self._turnlog_watch, self._turnlog_watcher = watch, watch()
+        super().__init__(self._turnlog_watcher.options(options), transport)
+
+    async def connect(self, *arguments: Any, **named: Any) -> None:
+        self._turnlog_watcher = self._turnlog_watch()
+        self.options = self._turnlog_watcher.options(self.options)
+        await super().connect(*arguments, **named)
+
+    def receive_messages(self) -> AsyncIterator[Message]:
+        return self._turnlog_watcher.counting(super().receive_messages())
+
+    def receive_response(self, *arguments: Any, **named: Any) -> AsyncIterator[Message]:
+        return self._turnlog_watcher.counting(super().receive_response(*arguments, **named))
