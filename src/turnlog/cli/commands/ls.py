@@ -60,8 +60,7 @@ def command(
 
 def _cells(row: SessionRow, keys: list[str], extras: Iterable[Callable[[SessionRow], str | None]]) -> list[object]:
     values = row.values
-    # A row that an earlier release wrote has no `started_turns`.
-    turns = max(values["stats"].started_turns, values["stats"].turns) if "stats" in values else "-"
+    turns = values["stats"].started_turns if "stats" in values else "-"
     tokens = f"{values['usage'].own.total:,}" if "usage" in values else "-"
     own = [_brief(values[key]) if key in values else "-" for key in keys]
     own += [_brief(cell(row) or "-") for cell in extras]

@@ -38,7 +38,13 @@ class _State(msgspec.Struct, frozen=True, array_like=True, gc=False):
     running: Running = ()
 
 
-stats = Projection("stats", state=_State, version=3, initial=_State(), view=View(Stats, lambda s: s.totals))
+def _view(state: _State) -> Stats:
+    """Return the totals. A list may show an earlier version's state, which counted only the turns that have a step."""
+    totals = state.totals
+    return totals if totals.started_turns else replace(totals, started_turns=totals.turns)
+
+
+stats = Projection("stats", state=_State, version=3, initial=_State(), view=View(Stats, _view))
 # Version 2 lacks only `started_turns`, and version 1 also `failed_ms`.
 list_earlier_versions(stats, 1, 2)
 
