@@ -29,8 +29,8 @@ from .access import ThreadAccess
 from .early_writes import TaskWrites
 from .items import Item
 from .reading import config_of, latest
+from .references import IN_HISTORY
 from .thread import Thread
-from .value_cache import IN_HISTORY
 from .writing import ThreadWriter
 
 Addresses = list[tuple[str, str]]

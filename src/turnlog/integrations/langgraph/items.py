@@ -15,7 +15,7 @@ from langchain_core.messages import BaseMessage, convert_to_messages
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from pydantic import BaseModel
 
-from ..lossless import pack, unpack
+from ..lossless import Blocks, pack, unpack
 from .convert import EventForm
 from .objects import fingerprint, from_plain, serialized_fingerprint, to_plain
 
@@ -89,7 +89,8 @@ class Item:
         if "class" not in self.rest:
             return
         try:
-            fields = self._unpack_fields(_refuse)
+            stored = unpack(self.rest["value"], self.form.content, self._blobs.__getitem__, other=_refuse)
+            fields = _all_fields(self.rest, stored)
             exact = {name: _exact(value) for name, value in fields.items()}
         except _NotPlain:
             return
@@ -100,27 +101,36 @@ class Item:
 
     def build(self, serde: SerializerProtocol) -> Any:
         """Return the message as a new object, which shares nothing that can change."""
-        cls = self.cls
-        if cls is not None:
-            fields = _copy(self._fields, self._plan)
-        elif "class" in self.rest:
-            cls, fields = _CLASSES[self.rest["class"]], self._unpack_fields(partial(from_plain, serde))
-        else:
-            return unpack(
-                self.rest["value"], self.form.content, self._blobs.__getitem__, other=partial(from_plain, serde)
-            )
-        # This does what `model_construct` does, in a fifth of the time. The message was validated before it was stored.
-        message = _new(cls)
-        _set_fields(message, fields)
-        _set_names(message, _NAMES[cls])
-        _set_extra(message, {})
-        _set_private(message, None)
-        return message
+        if self.cls is not None:
+            return _message(self.cls, _copy(self._fields, self._plan))
+        return build_message(self.rest, self.form.content, self._blobs.__getitem__, serde)
 
-    def _unpack_fields(self, other: Callable[[Any], object]) -> dict[str, Any]:
-        stored = unpack(self.rest["value"], self.form.content, self._blobs.__getitem__, other=other)
-        cls = _CLASSES[self.rest["class"]]
-        return {**_copy(_DEFAULTS[cls], _DEFAULT_PLANS[cls]), "id": self.id, **stored}
+
+def build_message(
+    rest: Mapping[str, Any], content: Blocks, blob: Callable[[str], bytes], serde: SerializerProtocol
+) -> Any:
+    """Return a new object for the message that is stored as `rest` and `content`."""
+    value = unpack(rest["value"], content, blob, other=partial(from_plain, serde))
+    return _message(_CLASSES[rest["class"]], _all_fields(rest, value)) if "class" in rest else value
+
+
+def _all_fields(rest: Mapping[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    """Return a message's fields, of which only those that differ from the defaults were `stored`."""
+    cls = _CLASSES[rest["class"]]
+    fields: dict[str, Any] = _copy(_DEFAULTS[cls], _DEFAULT_PLANS[cls])
+    fields["id"] = rest.get("id")
+    fields.update(stored)
+    return fields
+
+
+def _message(cls: type[BaseMessage], fields: dict[str, Any]) -> BaseMessage:
+    """Do what `model_construct` does, in a fifth of the time. The message was validated before it was stored."""
+    message = _new(cls)
+    _set_fields(message, fields)
+    _set_names(message, _NAMES[cls])
+    _set_extra(message, {})
+    _set_private(message, None)
+    return message
 
 
 def rest_of(value: object, id: object, form: EventForm, serde: SerializerProtocol) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from contextlib import suppress
 from ...log.errors import SeqMismatch, SessionBusy, SessionNotFound
 from .access import ThreadAccess
 from .reading import load_all, needed_records
+from .references import VALUE, refs_in
 from .thread import CHECKPOINT, PRUNED, WRITES, Thread
-from .value_cache import VALUE, refs_in
 
 
 def free_hidden(access: ThreadAccess) -> None:

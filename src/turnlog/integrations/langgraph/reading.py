@@ -8,9 +8,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory, PendingWrite
 
 from .items import Item
+from .references import refs_in
 from .thread import Record, Thread, Write
-from .value_cache import refs_in
-from .values import decode, unwrapped
+from .values import decode, decode_uncached, unwrapped
 
 _TASK_NAMESPACE = re.compile(r"[^|]*:[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(\||$)")
 
@@ -75,16 +75,21 @@ def load_all(thread: Thread, record: Record | None) -> None:
         thread.loaded_checkpoint = record.seq
 
 
-def checkpoint_tuple(thread: Thread, thread_id: str, record: Record) -> CheckpointTuple:
-    load_all(thread, record)
-    values = {channel: decode(thread.cache, tree) for channel, tree in record.values.items()}
-    checkpoint = {**decode(thread.cache, record.rest), "id": record.id, "channel_values": values}
+def checkpoint_tuple(thread: Thread, thread_id: str, record: Record, *, keep: bool = True) -> CheckpointTuple:
+    """Return a checkpoint with its writes. With `keep`, its values stay in the thread's cache."""
+    writes = thread.writes(record)
+    trees = [list(record.values.values()), record.rest, record.metadata, [write.value for write in writes]]
+    if keep:
+        values, rest, metadata, written = decode(thread.cache, trees)
+        thread.loaded_checkpoint = record.seq
+    else:
+        values, rest, metadata, written = decode_uncached(thread.cache.source, thread.cache.serde, trees)
     return CheckpointTuple(
         config_of(thread_id, record.ns, record.id),
-        checkpoint,  # type: ignore[arg-type]
-        decode(thread.cache, record.metadata),
+        rest | {"id": record.id, "channel_values": dict(zip(record.values, values, strict=True))},
+        metadata,
         config_of(thread_id, record.ns, record.parent) if record.parent else None,
-        _pending(thread, thread.writes(record)),
+        _pending(writes, written),
     )
 
 
@@ -121,7 +126,9 @@ def _delta_history(thread: Thread, child: Record | None, channel: str) -> DeltaC
             if channel in record.values:
                 seed = {"seed": decode(thread.cache, record.values[channel])}
         child = record
-    return {"writes": _pending(thread, writes[::-1]), **seed}  # type: ignore[typeddict-item]
+    writes.reverse()
+    values = decode(thread.cache, [write.value for write in writes])
+    return {"writes": _pending(writes, values), **seed}  # type: ignore[typeddict-item]
 
 
 def needed_records(thread: Thread) -> list[Record]:
@@ -150,8 +157,7 @@ def _delta_channels(thread: Thread, record: Record) -> Collection[str]:
     return decode(thread.cache, record.metadata).get("counters_since_delta_snapshot") or ()
 
 
-def _pending(thread: Thread, writes: list[Write]) -> list[PendingWrite]:
-    values = decode(thread.cache, [write.value for write in writes])
+def _pending(writes: list[Write], values: list[Any]) -> list[PendingWrite]:
     return [(write.task, write.channel, value) for write, value in zip(writes, values, strict=True)]
 
 

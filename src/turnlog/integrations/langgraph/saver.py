@@ -333,7 +333,9 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
             saved = None if thread is None else self._unstored(thread, where)
             if thread is not None and saved is None:
                 record = reading.addressed(thread, where)
-                saved = None if record is None else reading.checkpoint_tuple(thread, access.id, record)
+                # Caching pays from the second use on, and a run is sure to make one.
+                keep = run is not None or not thread.is_first_use
+                saved = None if record is None else reading.checkpoint_tuple(thread, access.id, record, keep=keep)
         if run is not None:
             run.begin(where, saved.checkpoint["id"] if saved else None, saved.metadata.get("step", -2) if saved else -2)
         return saved

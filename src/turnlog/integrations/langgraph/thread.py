@@ -17,8 +17,9 @@ from ...sessions.session import Session
 from ..appender import MESSAGE_TYPES
 from ..request_header import HEADER
 from .items import FIELD, Item
+from .references import IN_HISTORY
 from .steps import STEP_TYPES, Steps
-from .value_cache import IN_HISTORY, ValueCache
+from .value_cache import ValueCache
 
 CHECKPOINT, WRITES, REMOVED = "langgraph/checkpoint", "langgraph/writes", "langgraph/removed"
 STATUS, PRUNED = "langgraph/status", "langgraph/pruned"
@@ -95,6 +96,10 @@ class Thread:
     @property
     def size(self) -> int:
         return self._indexed_bytes + self.cache.size
+
+    @property
+    def is_first_use(self) -> bool:
+        return self._uses == 1
 
     def attach(self, source: Session | SessionView, serde: SerializerProtocol) -> Self:
         """Set the session or view to read from, and the serializer, for the current block."""
@@ -236,7 +241,7 @@ class Thread:
         if not stop or (self._highest_below is not None and self._highest_below < id):
             return False
         start = max(stop - max(self.applied - stop, _FIRST_SCAN), 0)
-        events = list(self.cache.source.events.select(*_RECORDS, start=start, stop=stop))
+        events = list(self.cache.source.events.select(*_RECORDS, start=start, stop=stop, frozen=False))
         older: dict[str, list[Record]] = {}
         for record in filter(None, map(self._index, events)):
             if not older:

@@ -1,35 +1,27 @@
 """Caches the stored messages and values of one thread, by seq and by content.
 
-A stored value is JSON in which `{"$": seq}` stands for an earlier event: a message, or a `langgraph/value`.
 Whatever is in the cache has all that it refers to there as well.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from hashlib import sha256
 from typing import Any
 
 from langchain_core.messages import BaseMessage, RemoveMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from ...log.errors import CorruptLog
 from ...log.events import Event
 from ...log.values import to_json
 from ...runtime.gc_pause import collector_paused
 from ...sessions.read.views import SessionView
 from ...sessions.session import Session
-from ..appender import MESSAGE_TYPES
-from .convert import EventForm, Spent, form_of
+from .convert import Spent, form_of
 from .items import FIELD, STANDARD, Item, as_message, fingerprint_of, rest_of
 from .model_calls import ModelCalls
+from .references import OUTSIDE_HISTORY, VALUE, form_in, original_of, read_referred, rest_in
 
-VALUE = "langgraph/value"
-OUTSIDE_HISTORY = "langgraph/message"
-"""The event for a message that is not in the history, or that differs from one there only in its `rest`."""
 COUNTED = "counted"
 """This field marks a reply outside the history whose usage has been recorded."""
-IN_HISTORY = (*MESSAGE_TYPES, "history/replace")
-_MAX_GAP = 256
-"""Wanted events that are closer together than this are read as one range."""
 
 
 class ValueCache:
@@ -113,16 +105,9 @@ class ValueCache:
 
         A message that the saver did not write gets an item that is in no checkpoint.
         """
-        data, original = event.data, None
-        if FIELD not in data:
-            form, rest = EventForm(event.type, {"content": ()}), {"value": None}
-        elif event.type == "history/replace":
-            form, rest = EventForm.from_history(data["messages"][0]), data[FIELD]
-        elif "of" in data:
-            original = self.nodes[data["of"]]
-            form, rest = original.form, data[FIELD]
-        else:
-            form, rest = EventForm(data.get("type", event.type), data), data[FIELD]
+        data, rest = event.data, rest_in(event)
+        original = None if (seq := original_of(event)) is None else self.nodes[seq]
+        form = form_in(event) if original is None else original.form
         item = self.nodes[event.seq] = item or Item(form, rest, original=original)
         item.mark_stored(event.seq, form, rest, blob)
         item.usage_counted |= event.type != OUTSIDE_HISTORY or COUNTED in data
@@ -139,45 +124,14 @@ class ValueCache:
         return ref or self._add_value(session.append(VALUE, {"value": tree}), encoded)
 
     def load(self, seqs: Iterable[int]) -> None:
-        """Read these events and all that they refer to, a level at a time."""
+        """Read these events and all that they refer to."""
         if missing := {seq for seq in seqs if seq not in self.nodes}:
             with collector_paused():
-                self._load(missing)
-
-    def _load(self, wanted: set[int]) -> None:
-        events = self._indirect_events(wanted)
-        needed = wanted.union(*map(_needed_by, events.values()))
-        messages = {seq for seq in needed if seq not in self.nodes and seq not in events}
-        read = self._read(_spans(messages), *IN_HISTORY)
-        if absent := messages - read.keys():
-            raise CorruptLog(
-                f"a checkpoint of thread {self.source.id!r} refers to seq {min(absent)}, which holds no value. "
-                "Was the session edited, or copied with other seqs?"
-            )
-        events |= {seq: read[seq] for seq in messages}
-        for _, event in sorted(events.items()):
-            if event.type == VALUE:
-                self._add_value(event, to_json(event.data["value"]))
-            else:
-                self.add_item(event, self.source.blob)
-
-    def _indirect_events(self, wanted: set[int]) -> dict[int, Event[Any]]:
-        """Return, by seq, the values and the messages outside the history that `wanted` leads to.
-
-        They are stored apart from the history's messages, which can then be read in one go.
-        """
-        events: dict[int, Event[Any]] = {}
-        read: dict[int, Event[Any]] = {}
-        searched: set[int] = set()
-        while wanted := {seq for seq in wanted if seq not in self.nodes and seq not in events}:
-            # A value refers to what came shortly before it, so the next level seldom needs another read.
-            spans = [range(max(span.start - _MAX_GAP, 0), span.stop) for span in _spans(wanted - searched)]
-            read |= self._read(spans, VALUE, OUTSIDE_HISTORY)
-            searched.update(*spans)
-            found = {seq: read[seq] for seq in wanted & read.keys()}
-            events |= found
-            wanted = {needed for event in found.values() for needed in _needed_by(event)}
-        return events
+                for _, event in sorted(read_referred(self.source, missing, self.nodes).items()):
+                    if event.type == VALUE:
+                        self._add_value(event, to_json(event.data["value"]))
+                    else:
+                        self.add_item(event, self.source.blob)
 
     def _add_value(self, event: Event[Any], encoded: bytes) -> dict[str, int]:
         value = self.nodes[event.seq] = event.data["value"]
@@ -188,39 +142,3 @@ class ValueCache:
             if all(type(node) is Item for node in run):
                 self.runs[event.seq], self.encoded[run] = run, ref
         return ref
-
-    def _read(self, spans: list[range], *types: str) -> dict[int, Event[Any]]:
-        """Return, by seq, the events of `types` in `spans`."""
-        found = (self.source.events.select(*types, start=span.start, stop=span.stop, frozen=False) for span in spans)
-        return {event.seq: event for events in found for event in events}
-
-
-def _spans(seqs: set[int]) -> list[range]:
-    """Return the ranges that cover `seqs` and the short gaps between them."""
-    spans: list[list[int]] = []
-    for seq in sorted(seqs):
-        if spans and seq - spans[-1][1] < _MAX_GAP:
-            spans[-1][1] = seq + 1
-        else:
-            spans.append([seq, seq + 1])
-    return [range(start, stop) for start, stop in spans]
-
-
-def refs_in(tree: Any) -> Iterator[int]:
-    """Yield each seq that a stored value refers to directly."""
-    stack = [tree]
-    while stack:
-        tree = stack.pop()
-        if isinstance(tree, dict):
-            if type(seq := tree.get("$")) is int:
-                yield seq
-            else:
-                stack += tree.values()
-        elif isinstance(tree, list | tuple):
-            stack += tree
-
-
-def _needed_by(event: Event[Any]) -> Iterable[int]:
-    if event.type == VALUE:
-        return refs_in(event.data["value"])
-    return [event.data["of"]] if event.type == OUTSIDE_HISTORY and "of" in event.data else []

@@ -11,16 +11,19 @@ from itertools import chain
 from typing import Any
 
 from langchain_core.messages import BaseMessage
+from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ...log.errors import InvalidInput
 from ...log.values import to_json
 from ...runtime.gc_pause import collector_paused
+from ...sessions.read.views import SessionView
 from ...sessions.session import Session
 from ..lossless import pack, unpack
 from .convert import Spent
-from .items import FIELD, Item
+from .items import FIELD, Item, build_message
 from .objects import fingerprint, from_plain, serialized_fingerprint, to_plain
-from .value_cache import COUNTED, OUTSIDE_HISTORY, ValueCache, refs_in
+from .references import OUTSIDE_HISTORY, VALUE, form_in, original_of, read_referred, refs_in, rest_in
+from .value_cache import COUNTED, ValueCache
 
 _RUN = 16
 _LONG_STRING = 200
@@ -207,34 +210,53 @@ def decode(cache: ValueCache, tree: Any, *, as_items: bool = False) -> Any:
     cache.load(refs_in(tree))
     nodes, runs, serde = cache.nodes, cache.runs, cache.serde
 
-    def walk(tree: Any) -> Any:
-        if isinstance(tree, list | tuple):
-            return list(map(walk, tree))
-        if not isinstance(tree, dict):
-            return tree
-        kind = tree.get("$")
-        if type(kind) is int:
-            node = nodes[kind]
-            if (run := runs.get(kind)) is not None:
-                return list(run) if as_items else [item.build(serde) for item in run]
-            if type(node) is not Item:
-                return walk(node)
-            return node if as_items else node.build(serde)
-        if kind is None:
-            return {key: walk(item) for key, item in tree.items()}
-        if kind == "join":
-            return list(chain.from_iterable(map(walk, tree["of"])))
-        if kind == "entries":
-            flat = walk(tree["of"])
-            return dict(zip(map(_hashable, flat[::2]), flat[1::2], strict=True))
-        if kind == "object":
-            return from_plain(serde, walk(tree["of"]))
-        if kind in _WRAPPERS:
-            return getattr(import_module(_WRAPPERS[kind][0]), kind)(**walk(tree["of"]))
-        return unpack(tree)
+    def referred(seq: int) -> Any:
+        if (run := runs.get(seq)) is not None:
+            return list(run) if as_items else [item.build(serde) for item in run]
+        if type(node := nodes[seq]) is not Item:
+            return _decoded(node, referred, serde)
+        return node if as_items else node.build(serde)
 
     with collector_paused():
-        return walk(tree)
+        return _decoded(tree, referred, serde)
+
+
+def decode_uncached(source: Session | SessionView, serde: SerializerProtocol, tree: Any) -> Any:
+    """Return a stored value, read straight from the log. That takes half as long as caching it does."""
+
+    def referred(seq: int) -> Any:
+        event = events[seq]
+        if event.type == VALUE:
+            return _decoded(event.data["value"], referred, serde)
+        holder = event if (original := original_of(event)) is None else events[original]
+        return build_message(rest_in(event), form_in(holder).content, source.blob, serde)
+
+    with collector_paused():
+        events = read_referred(source, set(refs_in(tree)))
+        value = _decoded(tree, referred, serde)
+        events.clear()  # `referred` is in a cycle, so they would wait for the collector and add to its work.
+        return value
+
+
+def _decoded(tree: Any, referred: Callable[[int], Any], serde: SerializerProtocol) -> Any:
+    """Return the value that `tree` encodes. `referred` gives the value of the event at a seq."""
+    if not isinstance(tree, dict):
+        return [_decoded(item, referred, serde) for item in tree] if isinstance(tree, (list, tuple)) else tree
+    kind = tree.get("$")
+    if type(kind) is int:
+        return referred(kind)
+    if kind is None:
+        return {key: item if type(item) is str else _decoded(item, referred, serde) for key, item in tree.items()}
+    if kind not in ("join", "entries", "object", *_WRAPPERS):
+        return unpack(tree)
+    inner = _decoded(tree["of"], referred, serde)
+    if kind == "join":
+        return list(chain.from_iterable(inner))
+    if kind == "entries":
+        return dict(zip(map(_hashable, inner[::2]), inner[1::2], strict=True))
+    if kind == "object":
+        return from_plain(serde, inner)
+    return getattr(import_module(_WRAPPERS[kind][0]), kind)(**inner)
 
 
 def _hashable(key: Any) -> Any:
