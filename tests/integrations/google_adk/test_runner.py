@@ -5,17 +5,19 @@ import json
 from contextlib import suppress
 
 import pytest
-from google.adk.agents import LlmAgent, RunConfig
+from google.adk.agents import BaseAgent, LlmAgent, RunConfig
 from google.adk.agents.run_config import StreamingMode
 from google.adk.apps import App
 from google.adk.apps.app import EventsCompactionConfig, ResumabilityConfig
 from google.adk.apps.llm_event_summarizer import LlmEventSummarizer
+from google.adk.events import Event
+from google.adk.plugins import BasePlugin
 from google.adk.runners import InMemoryRunner, Runner
 from google.adk.tools import AgentTool, FunctionTool
 from google.genai import types
 
 import turnlog
-from tests.support.adk import CHAT, ask, model_at, said, synchronous
+from tests.support.adk import CHAT, ask, model_at, reply, said, synchronous
 from tests.support.killed_runs import die, kill_at_die
 from tests.support.model_server import ModelServer
 from tests.support.model_wire import Answer
@@ -118,14 +120,67 @@ async def test_reported_tokens_equal_spent_tokens_with_sub_agents_and_summaries(
     assert (list(store.list()), store.usage().total.total) == ([], spent)
 
 
+@pytest.mark.parametrize("plugin", [True, False])
+@pytest.mark.parametrize(
+    "trigger", [{"compaction_interval": 1, "overlap_size": 0}, {"token_threshold": 1, "event_retention_size": 0}]
+)
 @synchronous
-async def test_a_summary_is_counted_under_the_model_that_wrote_it(store):
+async def test_a_summary_is_counted_under_the_model_that_wrote_it(store, plugin, trigger):
     with ModelServer(Answer("Hello."), Answer("The summary.")) as server:
         summariser = LlmEventSummarizer(model_at(server.url).model_copy(update={"model": "gemini-small"}))
-        summarising = EventsCompactionConfig(compaction_interval=1, overlap_size=0, summarizer=summariser)
+        summarising = EventsCompactionConfig(summarizer=summariser, **trigger)
         agent = LlmAgent(name="clerk", model=model_at(server.url))
-        await ask(runner_of(store, agent, events_compaction_config=summarising), "Hi")
-    assert store.usage(by="model").groups["gemini-small"].total == TOKENS_A_CALL
+        await ask(runner_of(store, agent, plugin=plugin, events_compaction_config=summarising), "Hi " * 500)
+    assert store.usage(by="model").groups["gemini-small"].total == (len(server.requests) - 1) * TOKENS_A_CALL
+
+
+class Censor(BasePlugin):
+    """Replaces each prompt and each event, which keeps ADK from showing them to the plugins after this one."""
+
+    async def on_user_message_callback(self, *, invocation_context, user_message):
+        return user_message
+
+    async def on_event_callback(self, *, invocation_context, event):
+        return Event.model_validate_json(event.model_dump_json().replace("marmot", "rodent"))
+
+
+@pytest.mark.parametrize("censor", [None, "before", "after"])
+def test_a_kill_after_a_sub_agents_last_reply_keeps_it(url, censor):
+    async def clean_up(callback_context):
+        await die()
+
+    async def run():
+        model = model_at(server.url)
+        researcher = LlmAgent(name="researcher", model=model, after_agent_callback=clean_up)
+        runner = runner_of(turnlog.open(url), LlmAgent(name="clerk", model=model, tools=[AgentTool(researcher)]))
+        if censor is not None:
+            runner.plugin_manager.plugins.insert(0 if censor == "before" else 1, Censor("censor"))
+        await ask(runner, "Go")
+
+    with ModelServer(Answer(calls=[("researcher", {"request": "go"})]), Answer("A marmot.")) as server:
+        kill_at_die(run)
+    with turnlog.open(url) as store:
+        (child,) = store.list(parent=ID)
+        kept = [message.text for message in store.read(child.id).derive_messages()]
+        assert kept == ["go", "A marmot." if censor is None else "A rodent."]
+        assert store.usage(session=ID).total.total == 2 * TOKENS_A_CALL
+
+
+def test_a_kill_in_a_sub_agent_that_calls_no_model_or_tool_next_keeps_its_reply(url):
+    class Researcher(BaseAgent):
+        async def _run_async_impl(self, ctx):
+            yield reply("A marmot.", invocation_id=ctx.invocation_id)
+            await die()
+
+    async def run():
+        clerk = LlmAgent(name="clerk", model=model_at(server.url), tools=[AgentTool(Researcher(name="researcher"))])
+        await ask(runner_of(turnlog.open(url), clerk), "Go")
+
+    with ModelServer(Answer(calls=[("researcher", {"request": "go"})])) as server:
+        kill_at_die(run)
+    with turnlog.open(url) as store:
+        (child,) = store.list(parent=ID)
+        assert [message.text for message in store.read(child.id).derive_messages()] == ["go", "A marmot."]
 
 
 @synchronous

@@ -49,17 +49,30 @@ class TurnlogPlugin(BasePlugin):
     async def on_user_message_callback(
         self, *, invocation_context: InvocationContext, user_message: types.Content
     ) -> None:
-        """Answer the calls that the last run left open, or else begin a sub-agent's session."""
-        session, service, call = invocation_context.session, invocation_context.session_service, _call.get()
-        if isinstance(service, TurnlogSessionService):
-            if not any(part.function_response for part in user_message.parts or ()):
-                await service.append_events(session, _unknown_outcomes(session.events))
-        elif call is not None:
+        """Answer the calls that the last run left open."""
+        session, service = invocation_context.session, invocation_context.session_service
+        is_prompt = not any(part.function_response for part in user_message.parts or ())
+        if isinstance(service, TurnlogSessionService) and is_prompt:
+            await service.append_events(session, _unknown_outcomes(session.events))
+
+    async def before_run_callback(self, *, invocation_context: InvocationContext) -> None:
+        """Watch the run's calls to models, and begin a sub-agent's session if a stored run's tool started it."""
+        watch(invocation_context)
+        call = _call.get()
+        if call is not None and not isinstance(invocation_context.session_service, TurnlogSessionService):
             sub_agent = SubAgent(call.store, call.parent, call.id, invocation_context)
             call.sub_agents.setdefault(invocation_context.invocation_id, sub_agent)
 
-    async def before_run_callback(self, *, invocation_context: InvocationContext) -> None:
-        watch(invocation_context)
+    async def on_event_callback(self, *, invocation_context: InvocationContext, event: Event) -> None:
+        """Store a sub-agent's event before its run goes on.
+
+        If a later plugin may still change the event, to take a secret out for example, the next callback stores it.
+        """
+        if not event.partial and self._sees_events_last(invocation_context):
+            await _save(invocation_context.invocation_id, event)
+
+    async def after_agent_callback(self, *, callback_context: CallbackContext, **others: Any) -> None:
+        await _save(callback_context.invocation_id)
 
     async def before_tool_callback(self, *, tool_context: ToolContext, **others: Any) -> None:
         invocation, id = tool_context.get_invocation_context(), tool_context.function_call_id or ""
@@ -86,13 +99,18 @@ class TurnlogPlugin(BasePlugin):
     async def on_run_error_callback(self, *, invocation_context: InvocationContext, **others: Any) -> None:
         await _save(invocation_context.invocation_id)
 
+    def _sees_events_last(self, invocation: InvocationContext) -> bool:
+        plugins = invocation.plugin_manager.plugins
+        listening = [each for each in plugins if type(each).on_event_callback is not BasePlugin.on_event_callback]
+        return listening[-1] is self
 
-async def _save(invocation_id: str) -> SubAgent | None:
+
+async def _save(invocation_id: str, *upcoming: Event) -> SubAgent | None:
     """If a run is a sub-agent's, store its new events and return the sub-agent."""
     call = _call.get()
     sub_agent = None if call is None else call.sub_agents.get(invocation_id)
     if sub_agent is not None:
-        await sub_agent.save()
+        await sub_agent.save(*upcoming)
     return sub_agent
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from hashlib import sha256
 
 from google.adk.agents.invocation_context import InvocationContext
+from google.adk.events import Event
 
 from ...log.errors import SessionNotFound, StorageError
 from ...sessions.ownership.bulk_import import NewSession
@@ -28,15 +29,17 @@ class SubAgent:
         self._key = sha256(f"{parent}\0{call_id}\0{invocation.invocation_id}".encode()).hexdigest()[:32]
         self.id = f"adk-agent:{self._key}"
         self._store, self._parent, self._session = store, parent, invocation.session
-        # A tool may use one session for several runs, and the earlier ones are counted already.
-        self._saved = {event.id for event in self._session.events}
+        # A tool may use one session for several runs, and all that precedes this run's prompt is counted already.
+        events = self._session.events
+        has_prompt = bool(events) and events[-1].author == "user"
+        self._saved = {event.id for event in (events[:-1] if has_prompt else events)}
         self._is_created = False
         self._lock = asyncio.Lock()
 
-    async def save(self) -> None:
-        """Store the events that are new since the last call."""
+    async def save(self, *upcoming: Event) -> None:
+        """Store the events that are new since the last call, and then those that ADK is about to append."""
         async with self._lock:
-            if new := [event for event in self._session.events if event.id not in self._saved]:
+            if new := [event for event in (*self._session.events, *upcoming) if event.id not in self._saved]:
                 await retry_while_busy(partial(self._write, [draft_in(self._session, event) for event in new]), _WAIT)
 
     def _write(self, drafts: Sequence[Draft]) -> None:
