@@ -66,7 +66,7 @@ class _Entry(Generic[F]):
         self.seq = 0
         self._bytes_folded = 0
         self.closed: Session | None = None
-        """The session that the last `write` closed."""
+        """The session that the last write closed."""
         self.seen: tuple[tuple[str, int], Any] | None = None
         """The incarnation and the length at which `read_listed` last read the session, and what it made of it."""
 
@@ -214,7 +214,7 @@ class Conversations(Generic[F]):
         The results are cached, and a session is read only if it has changed since. So give every call for one kind
         of fold the same `look`, and do not change what it returns.
         """
-        incarnations = self.store.incarnations(rows)
+        incarnations = self.store.incarnations(rows) if rows else {}
         found, changed = {}, []
         for row in rows:
             with self._cache.locked(row.id, self._fold) as entry:
@@ -273,6 +273,8 @@ class Conversations(Generic[F]):
                             session.close()
                         else:
                             session.flush()
+                if held is None:
+                    entry.closed = session if entry.incarnation == session.incarnation else None
 
     def write(
         self,
@@ -301,9 +303,7 @@ class Conversations(Generic[F]):
                 with suppress(OwnershipLost):
                     return entry.change_again(last, change)
             with self.writing(id, wait=wait, labels=labels, cwd=cwd, create=create, same_as=same_as) as (session, fold):
-                result = change(session, fold)
-            entry.closed = session if entry.incarnation == session.incarnation else None
-            return result
+                return change(session, fold)
 
     @asynccontextmanager
     async def holding(

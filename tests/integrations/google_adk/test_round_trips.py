@@ -17,15 +17,19 @@ def nothing_in_the_background(monkeypatch):
     monkeypatch.setattr(Committer, "schedule", lambda self, buffer: None)
 
 
-def test_a_first_list_takes_no_round_trip_for_each_session_or_user(cluster, postgres_url):
+@pytest.mark.parametrize(
+    ("note", "most_trips"), [("short", 5), ("long" * 1000, 15)], ids=["small state", "large state"]
+)
+def test_a_first_list_takes_no_round_trip_for_each_session_or_user(cluster, postgres_url, note, most_trips):
     async def first_list(app, users):
         expected = {}
         with turnlog.open(postgres_url) as store:
             service = TurnlogSessionService(store)
             for n in range(users):
-                session = await service.create_session(app_name=app, user_id=f"user {n}", state={"user:n": n})
+                state = {"user:n": n, "user:note": note, "note": note}
+                session = await service.create_session(app_name=app, user_id=f"user {n}", state=state)
                 await service.append_events(session, [prompt("hello", {"last": k + n}) for k in range(20)])
-                expected[session.id] = {"user:n": n, "last": 19 + n}
+                expected[session.id] = state | {"last": 19 + n}
         with counting_store(cluster, postgres_url) as (store, trips):
             store.list()
             trips.clear()
@@ -33,7 +37,7 @@ def test_a_first_list_takes_no_round_trip_for_each_session_or_user(cluster, post
             assert {session.id: session.state for session in listed.sessions} == expected
             return len(trips)
 
-    assert asyncio.run(first_list("small", 2)) == asyncio.run(first_list("large", 10)) <= 13
+    assert asyncio.run(first_list("small", 2)) == asyncio.run(first_list("large", 10)) <= most_trips
 
 
 def test_a_change_to_shared_state_reads_back_nothing_that_it_wrote(cluster, postgres_url):
@@ -50,3 +54,19 @@ def test_a_change_to_shared_state_reads_back_nothing_that_it_wrote(cluster, post
 
     with counting_store(cluster, postgres_url) as (store, trips):
         assert min(asyncio.run(change(store, trips))) == 6  # A commit that also saves a checkpoint takes one more.
+
+
+def test_the_append_after_a_change_to_shared_state_does_not_open_the_session(cluster, postgres_url):
+    async def append(store, trips):
+        service = TurnlogSessionService(store)
+        session = await service.create_session(app_name="shop", user_id="ann")
+        counts = []
+        for n in range(5):
+            await service.append_event(session, prompt("hello", {"user:n": n}))
+            trips.clear()
+            await service.append_event(session, prompt("again"))
+            counts.append(len(trips))
+        return counts
+
+    with counting_store(cluster, postgres_url) as (store, trips):
+        assert min(asyncio.run(append(store, trips))) == 1

@@ -21,8 +21,12 @@ from google.genai import types
 import turnlog
 from tests.support.adk import CHAT, call, prompt, reply, results, said, synchronous
 from tests.support.children import Child, tell
+from turnlog.integrations.fold_cache import Conversations
 from turnlog.integrations.google_adk import TurnlogSessionService, shared_state
 from turnlog.integrations.google_adk import service as service_module
+from turnlog.integrations.google_adk.convert import draft_of
+from turnlog.integrations.google_adk.saving import append_drafts
+from turnlog.integrations.google_adk.stored import Stored
 
 ID = "adk:shop:ann:chat"
 IMAGE = bytes(range(256)) * 3
@@ -260,7 +264,8 @@ async def test_a_cancelled_append_leaves_the_session_object_usable(store):
 
 
 @pytest.mark.parametrize("is_committed", [False, True])
-def test_a_kill_keeps_an_event_and_its_shared_state_together(url, is_committed):
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_kill_keeps_an_event_and_its_shared_state_together(url, is_committed, is_listed):
     def wait_for_the_kill(*args):
         tell("now")
         time.sleep(60)
@@ -277,6 +282,10 @@ def test_a_kill_keeps_an_event_and_its_shared_state_together(url, is_committed):
     with Child(lambda: asyncio.run(write())) as child:
         assert child.hear() == "now"
         child.kill()
+    if is_listed:
+        with turnlog.open(url) as store:
+            (listed,) = asyncio.run(TurnlogSessionService(store).list_sessions(app_name="shop")).sessions
+        assert listed.state == dict.fromkeys(["app:n", "user:n"], 2 if is_committed else 1)
     session = asyncio.run(read_afresh(url))
     assert (len(session.events), session.state) == (
         (2, {"app:n": 2, "user:n": 2}) if is_committed else (1, {"app:n": 1, "user:n": 1})
@@ -310,6 +319,41 @@ async def test_redaction_takes_a_secret_from_every_place(store):
     with pytest.raises(StaleSessionError):  # Its state still has the secret.
         await service.append_event(session, prompt("Go on", {"notes": [session.state["note"]]}))
     await service.append_event(after, prompt("Go on"))
+
+
+@pytest.mark.parametrize("has_service", [False, True])
+@synchronous
+async def test_a_list_is_right_after_changes_by_another_process(store, url, has_service):
+    async def listed():
+        (session,) = (await service.list_sessions(app_name="shop")).sessions
+        stored = await service.get_session(**CHAT)
+        assert (session.state, session.last_update_time) == (stored.state, stored.last_update_time)
+        return session.state
+
+    secret = "sk-live-4f9a8b7c6d"
+    service, _ = await filled(store, [prompt("a", {"key": secret, "user:key": secret}), reply("b")])
+    assert await listed() == {"key": secret, "user:key": secret}
+    async with await turnlog.aopen(url) as other:
+        if has_service:
+            TurnlogSessionService(other)
+        await other.aredact(secret)
+        assert await listed() == {"key": "[REDACTED]", "user:key": "[REDACTED]"}
+        await other.projections.arebuild()
+        assert await listed() == {"key": "[REDACTED]", "user:key": "[REDACTED]"}
+        assert secret.encode() not in turnlog.to_json(store.list())
+        await other.aset_title(ID, "Keys")
+    await service.append_event(await service.get_session(**CHAT), prompt("c", {"key": None, "user:key": 1}))
+    assert await listed() == {"key": None, "user:key": 1}
+
+
+@synchronous
+async def test_a_list_does_not_trust_a_row_that_lags_behind_its_log(store):
+    service, session = await filled(store, [prompt("a", {"n": 1})])
+    with store.resume(ID) as log:
+        append_drafts(Conversations(store, Stored), log, [draft_of(prompt("b", {"n": 2}))])
+        log.flush()
+        (listed,) = (await service.list_sessions(app_name="shop")).sessions
+    assert (session.state, listed.state) == ({"n": 1}, {"n": 2})
 
 
 @synchronous

@@ -33,12 +33,20 @@ def address(*names: str, labels: Mapping[str, str]) -> Address:
     for name in names:
         if not isinstance(name, str):
             raise InvalidInput(f"an app's name, a user's id and a session's id must be strings, not {name!r}.")
-    prefix = f"adk-{sha256(to_json(sorted(labels.items()))).hexdigest()[:24]}" if labels else "adk"
-    id = ":".join([prefix, *(name.replace("%", "%25").replace(":", "%3A") for name in names)])
+    id = ":".join([prefix_of(labels), *map(_escaped, names)])
     return Address(id, {**labels, **dict(zip(_LABELS, ("google-adk", *names), strict=False))})
 
 
-def names_in(id: str, labels: Mapping[str, str]) -> list[str]:
-    """Return the names that an id was made from, or none if `address` did not make it with `labels`."""
-    names = [unquote(part) for part in id.split(":")[1:]]
-    return names if address(*names, labels=labels).id == id else []
+def prefix_of(labels: Mapping[str, str]) -> str:
+    return f"adk-{sha256(to_json(sorted(labels.items()))).hexdigest()[:24]}" if labels else "adk"
+
+
+def names_in(id: str, prefix: str) -> list[str]:
+    """Return the names that an id was made from, or none if `address` did not make it with that prefix."""
+    first, *parts = id.split(":")
+    names = [*map(unquote, parts)]
+    return names if first == prefix and [*map(_escaped, names)] == parts else []
+
+
+def _escaped(name: str) -> str:
+    return name.replace("%", "%25").replace(":", "%3A")

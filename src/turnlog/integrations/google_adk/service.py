@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from copy import deepcopy
 from functools import partial
 from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
 
+import msgspec
 from google.adk.errors import StaleSessionError
 from google.adk.errors.already_exists_error import AlreadyExistsError
 from google.adk.errors.session_not_found_error import SessionNotFoundError
@@ -25,11 +25,12 @@ from ...store.store import SessionStore
 from ..fold_cache import Conversations, retry_while_busy
 from ..listing import all_rows
 from .convert import Draft, Scopes, merged, scopes_of
+from .list_column import column, listed_head
 from .model_calls import draft_in
-from .names import Address, address, checked_labels, names_in
+from .names import Address, address, checked_labels, names_in, prefix_of
 from .saving import append_drafts
-from .shared_state import RECEIPT, SharedState
-from .stored import Entry, Position, Stored, first_event
+from .shared_state import SharedState
+from .stored import RECEIPT, Entry, Position, Stored, first_event
 
 T = TypeVar("T")
 
@@ -51,6 +52,7 @@ class TurnlogSessionService(BaseSessionService):
         self._labels, self._wait = checked_labels(labels), wait
         self._logs, self._shared = Conversations(store, Stored), SharedState(store)
         self._listed = Conversations(store, _Listed)
+        store.projections.register(column)
         self._appending: WeakValueDictionary[tuple[object, int], asyncio.Lock] = WeakValueDictionary()
 
     def id_of(self, *, app_name: str, user_id: str, session_id: str) -> str:
@@ -164,26 +166,28 @@ class TurnlogSessionService(BaseSessionService):
 
     def _list(self, app_name: str, user_id: str | None) -> list[Session]:
         wanted = [app_name] if user_id is None else [app_name, user_id]
-        listed, of_users = [], {}
+        listed, of_users, prefix = [], {}, prefix_of(self._labels)
         for row in all_rows(self.store, address(*wanted, labels=self._labels).labels):
-            names = names_in(row.id, self._labels)
+            names = names_in(row.id, prefix)
             if len(names) < 2 or names[: len(wanted)] != wanted:  # It holds the app's state or is a fork.
                 continue
             if len(names) == 2:
                 of_users[names[1]] = row
-            elif len(names) == 3 and row.header.labels.get("user") == names[1]:  # Or it is a sub-agent or a fork.
+            # A fork can be given another user's id. A list of one user's sessions has checked that label already.
+            elif len(names) == 3 and (user_id is not None or row.header.labels.get("user") == names[1]):
                 listed.append((row, names))
-        heads = self._listed.read_listed([row for row, _ in listed], _state_and_time)
+        heads = {row.id: listed_head(row) for row, _ in listed}
+        heads |= self._listed.read_listed([row for row, _ in listed if heads[row.id] is None], _state_and_time)
         of_app = self._shared.read(address(app_name, labels=self._labels))
         users = {user for _, (_, user, _) in listed}
         states = self._shared.read_listed([row for user, row in of_users.items() if user in users])
         sessions = []
         for row, (_, user, id) in listed:
-            if (head := heads.get(row.id)) is None:
+            if (head := heads[row.id]) is None:
                 continue
             own_state, time = head
             of_user = states.get(of_users[user].id, {}) if user in of_users else {}
-            state = deepcopy(merged(Scopes(of_app, of_user, own_state)))
+            state = _copied(merged(Scopes(of_app, of_user, own_state)))
             sessions.append(Session(id=id, app_name=app_name, user_id=user, state=state, last_update_time=time))
         return sorted(sessions, key=lambda session: (session.last_update_time, session.user_id, session.id))
 
@@ -230,6 +234,11 @@ def _state_and_time(view: SessionView, stored: Stored) -> tuple[dict[str, Any], 
     """Return a session's own state and the time of its last update, or None if ADK has never written to it."""
     head = stored.head(view)
     return None if head.position is None else (head.state(), head.position.time)
+
+
+def _copied(state: dict[str, Any]) -> Any:
+    """Return a deep copy of a state, which is several times as quick through JSON as by `deepcopy`."""
+    return msgspec.json.decode(msgspec.json.encode(state))
 
 
 def _chosen(entries: list[Entry], config: GetSessionConfig) -> list[Entry]:

@@ -26,10 +26,9 @@ from ...store.store import SessionStore
 from ..fold_cache import Conversations
 from ..listing import all_rows
 from ..lossless import pack, unpack
+from .list_column import listed_head
 from .names import Address
-from .stored import STATE, Position, Stored, newest_first, state_data
-
-PROPOSAL, RECEIPT = "google-adk/proposal", "google-adk/receipt"
+from .stored import PROPOSAL, RECEIPT, STATE, Position, Stored, newest_first, state_data
 
 
 class _StoredState(Stored):
@@ -86,7 +85,8 @@ class SharedState:
 
     def read_listed(self, owners: Sequence[SessionRow]) -> dict[str, dict[str, Any]]:
         """Return, by id, the state in each of the listed logs. Do not change what it returns."""
-        states = self._listed.read_listed(owners, _settled_state)
+        states: dict[str, dict[str, Any] | None] = {row.id: head[0] for row in owners if (head := listed_head(row))}
+        states |= self._listed.read_listed([row for row in owners if row.id not in states], _settled_state)
         return {
             row.id: self.read(Address(row.id, row.header.labels)) if (state := states.get(row.id)) is None else state
             for row in owners

@@ -21,6 +21,7 @@ from ..request_header import UNSEEN, log_header
 
 FIELD = "adk"
 EVENT, STATE = "google-adk/event", "google-adk/state"
+PROPOSAL, RECEIPT = "google-adk/proposal", "google-adk/receipt"
 _TYPES = (*MESSAGE_TYPES, EVENT, STATE, REDACTED)
 _FIRST_SCAN = 16
 _EVENT_COST = 64
@@ -82,11 +83,11 @@ class Head:
             self._values |= values
             self._bytes_since_base += sum(map(len, values.values()))
             self.size = sum(map(len, self._values.values()))
-        if (position := _position_in(event)) is not None:
+        if (position := position_in(event)) is not None:
             self.position = msgspec.convert(position, Position)
         elif event.type == REDACTED and self.position is not None:
             # It counts as a write, which makes stale every session object that may still hold the secret.
-            self.position = msgspec.structs.replace(self.position, id=REDACTED, time=event.data["at"] / 1000)
+            self.position = msgspec.structs.replace(self.position, id=REDACTED, time=redaction_time(event))
 
     def state(self) -> dict[str, Any]:
         """Return a new copy of the state."""
@@ -124,8 +125,15 @@ def first_event(state: Mapping[str, Any], time: float) -> dict[str, Any]:
     return {"type": STATE, "seq": 0, "time": time_ns() // 1_000_000, "data": state_data(state, Position(time, 0))}
 
 
-def _position_in(event: Event[Any]) -> Any:
+def position_in(event: Event[Any]) -> Any:
+    """Return the fields of the `Position` that an event holds, or None if it holds none."""
     return event.data["at"] if event.type == STATE else event.data.get(FIELD, {}).get("at")
+
+
+def redaction_time(event: Event[Any]) -> float:
+    """Return when a log was redacted, in seconds, as ADK gives its times."""
+    milliseconds: int = event.data["at"]
+    return milliseconds / 1000
 
 
 def read_head(source: Session | SessionView) -> Head:
@@ -136,7 +144,7 @@ def _head_of(newest: Iterable[Event[Any]], since: Callable[[int], Iterable[Event
     """Build a head from a log's events, `newest` first. `since` gives at least the changes of state from a seq on."""
     head, later = Head(), []
     for last in newest:
-        if (position := _position_in(last)) is not None:
+        if (position := position_in(last)) is not None:
             for event in since(position["base"]):
                 if event.type == STATE and event.seq >= position["base"]:
                     head.apply(event)
