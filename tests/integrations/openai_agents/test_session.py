@@ -1,7 +1,7 @@
 import asyncio
 import random
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from agents import Session, SQLiteSession
@@ -253,6 +253,47 @@ def test_what_was_cleared_is_not_held_in_memory_and_a_rewind_still_brings_it_bac
         with warm.resume("chat") as owned:
             owned.rewind(before=1)
         assert [asyncio.run(TurnlogSession("chat", store).get_items()) for store in (warm, cold)] == [old, old]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_first_read_with_a_limit_gives_the_end_of_the_whole_history(store, seed):
+    rng, session = random.Random(seed), stored(store, [user("first")])
+
+    def edit(owned):
+        seqs = [message.seq for message in owned.derive_messages() if message.kind == "prompt"]
+        if seqs and rng.random() < 0.5:
+            seq = rng.choice(seqs)
+            owned.replace(seq, seq, [{"role": "user", "content": "edited"}] * rng.randint(0, 2))
+        else:
+            with suppress(turnlog.InvalidInput):  # Some seqs are between a call and its result.
+                owned.rewind(before=rng.randrange(max(owned.seq - 12, 0), owned.seq))
+
+    for step in range(60):
+        action = rng.random()
+        if action < 0.6:
+            asyncio.run(session.add_items([user(f"prompt {step}"), call(f"c{step}"), output(f"c{step}")]))
+        elif action < 0.75:
+            asyncio.run(session.pop_item())
+        elif action < 0.8:
+            asyncio.run(session.clear_session())
+        else:
+            with store.resume("chat") as owned:
+                edit(owned)
+        view = store.read("chat")
+        whole = History().load(view).items(None)
+        for limit in (1, 2, 5, 9):
+            assert History().load(view, limit).items(limit) == whole[-limit:]
+        assert asyncio.run(session.get_items(2)) == whole[-2:]
+
+
+def test_a_limit_and_a_pop_load_only_the_end_of_a_long_history(store):
+    items = [item for n in range(300) for item in (user(f"prompt {n}"), call(f"c{n}"), output(f"c{n}"))]
+    session = stored(store, items)
+    assert asyncio.run(session.get_items(4)) == items[-4:]
+    assert asyncio.run(session.pop_item()) == items[-1]
+    with Conversations(store, History).reading("chat") as (_, history):
+        assert 0 < history.size < 3000
+    assert asyncio.run(session.get_items()) == items[:-1]
 
 
 def test_a_call_that_is_popped_stops_waiting(store):

@@ -36,7 +36,7 @@ class Snapshot:
 def origins_of(source: Session | SessionView, history: History, count: int) -> list[Origin]:
     """Return the origins of the last `count` items, oldest first."""
     found: list[Origin] = []
-    node = history.load(source).head
+    node = history.load(source, count).head
     while node is not None and len(found) < count:
         found += [(source.incarnation, node.seq, item) for item in reversed(node.items)]
         node = node.parent
@@ -47,7 +47,7 @@ def replace_last(
     session: Session, history: History, count: int, summary: list[Any], is_expired: Callable[[Any], bool] | None
 ) -> None:
     """Put `summary` in place of the last `count` items, and drop the expired items at the start of the history."""
-    items = history.items(None)
+    items = history.load(session).items(None)
     stop = len(items) - count
     expired = len(list(takewhile(is_expired, items[:stop]))) if is_expired else 0
     # A rewind can only go to the start of a message, so any items between there and `stop` are appended again.

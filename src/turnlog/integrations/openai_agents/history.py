@@ -3,13 +3,16 @@
 The history is a linked list, and every head that it has had since it was last cleared is kept, so a rewind costs
 one look-up. What a recorded run appends ahead of the SDK is a draft, hidden until the SDK saves it or the turn
 ends.
+
+The log is loaded from its end, and only as far back as a reader needs: to the last clearing, or to a prompt that has
+enough items after it.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import msgspec
@@ -22,14 +25,16 @@ from ...sessions.read.views import SessionView
 from ...sessions.session import Session
 from ..appender import MESSAGE_TYPES, PASSED_OVER
 from ..lossless import unpack
-from ..request_header import HEADER, UNSEEN
 from .convert import ITEMS, NATIVE_CALLS, field, items_of
 
 DRAFT = "draft"
 SAVED = "openai-agents/saved"
 """This event says that the SDK has saved the drafts. Its `order` lists their seqs in the order that the SDK gave."""
-_SHORT_LOG = 500
-"""A log of up to this many events is read in one pass. In a longer one, the last clearing is found first."""
+_MESSAGES = frozenset(MESSAGE_TYPES)
+_OTHER_CALLS = NATIVE_CALLS | {"custom_tool_call"}
+_EDITS = ("history/replace", "history/rewind")
+_FIRST_READ = 256
+"""A load first reads this many events from the end of the log, and then four times as many each time."""
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -47,18 +52,18 @@ class Node:
 class History:
     """The fold of one session. Call `load` before reading it: adding items needs no history, so none is read."""
 
-    types = (*MESSAGE_TYPES, "history/replace", "history/rewind", "turn/end", SAVED, HEADER)
+    types = (*MESSAGE_TYPES, *_EDITS, "turn/end", SAVED)
     lazy = True
 
     def __init__(self) -> None:
-        self.header = UNSEEN
-        """This is the latest request's header. It outlasts a clearing of the history."""
         self._empty(0, None)
 
-    def _empty(self, start: int, next: int | None) -> None:
+    def _empty(self, start: int, next: int | None, *, is_whole: bool = True) -> None:
         self.size = 0
         self._start = start
         """No event before this seq is held in memory."""
+        self._is_whole = is_whole
+        """This is false if the history may have messages from before `_start`."""
         self._next = next
         """The seq of the next event to fold, or None until `load` is called."""
         self._seqs: list[int] = [-1]
@@ -72,29 +77,21 @@ class History:
         self._listed_through: Node | None = None
         self._all_json = True
 
-    def load(self, source: Session | SessionView) -> Self:
-        """Fold the log from where the history was last cleared, unless that has been done."""
-        if self._next is not None:
-            return self
-        stop = source.seq
-        is_short, select = stop <= _SHORT_LOG, partial(source.events.select, stop=stop, frozen=False)
-        with collector_paused():
-            found = list(select(*self.types) if is_short else select("history/rewind", HEADER))
-            self.header = next((event.data for event in reversed(found) if event.type == HEADER), UNSEEN)
-            self._empty(_last_clearing([event for event in found if event.type == "history/rewind"], stop), None)
-            for event in found if is_short else select(*self.types, start=self._start):
-                if event.seq >= self._start and event.type != HEADER:
-                    self._fold(event, source.blob)
-        self._next = stop
+    def load(self, source: Session | SessionView, count: int | None = None) -> Self:
+        """Fold as much of the log as the last `count` items need, or all of them, unless that has been done."""
+        if not self._holds(count):
+            self._load(source, count)
+        if not self._holds(count):  # Some of the messages had no items.
+            self._load(source, None)
         return self
 
     def apply(self, event: Event[Any], blob: Callable[[str], bytes]) -> None:
         if self._next is None or event.seq < self._next:
             return
-        if event.type == HEADER:
-            self.header = event.data
-        elif event.type == "history/rewind" and event.data["before"] <= self._start:
-            self._empty(event.seq, event.seq if event.data["before"] == 0 else None)
+        if _is_clearing(event):
+            self._empty(event.seq, event.seq)
+        elif self._start and event.type in _EDITS and _reach_of(event) <= self._start:
+            self._empty(event.seq, None)
         else:
             self._fold(event, blob)
 
@@ -113,17 +110,59 @@ class History:
         if node is None:
             self._listed = []
         new = [item for each in reversed(unlisted) for item in each.items]
-        self._listed += new
-        self._all_json = self._all_json and _is_json(new)
         self._listed_through = head
-        items = last_of(self._listed, limit)
         with collector_paused():
-            copies: list[Any] = msgspec.to_builtins(items) if self._all_json else deepcopy(items)
-        return copies
+            listed = last_of(self._listed, None if limit is None else max(limit - len(new), 0))
+            copies: list[Any] = msgspec.to_builtins(listed) if self._all_json else deepcopy(listed)
+            self._listed += new
+            return copies + last_of(self._first_copies(new), limit)
+
+    def _first_copies(self, items: list[Any]) -> list[Any]:
+        """Copy newly listed items, and note whether `to_builtins`, which is much quicker than `deepcopy`, is exact."""
+        with suppress(TypeError):
+            copies: list[Any] = msgspec.to_builtins(items)
+            if copies == items:
+                return copies
+        self._all_json = False
+        return deepcopy(items)
+
+    def _holds(self, count: int | None) -> bool:
+        """Return whether what is loaded has the last `count` items, or all if that is None."""
+        if self._next is None:
+            return False
+        if self._is_whole or count is None:
+            return self._is_whole
+        node = self.head
+        while node is not None and count > 0:
+            count, node = count - len(node.items), node.parent
+        return count <= 0
+
+    def _load(self, source: Session | SessionView, count: int | None) -> None:
+        stop, blob = source.seq, source.blob
+        with collector_paused():
+            events, is_whole = _needed(_newest_first(source, stop), stop, count)
+            is_from_the_top = is_whole and not (events and _is_clearing(events[-1]))
+            self._empty(0 if is_from_the_top else events[-1].seq, None, is_whole=is_whole)
+            while events:
+                self._fold(events.pop(), blob)
+        self._next = stop
 
     def _fold(self, event: Event[Any], blob: Callable[[str], bytes]) -> None:
         head, data = self._heads[-1], event.data
-        if event.type in ("history/rewind", "turn/end", SAVED):
+        if event.type in _MESSAGES:
+            is_result = event.type == "tool/result"
+            if DRAFT in data:
+                self._drafts_from = event.seq if self._drafts_from is None else self._drafts_from
+                self._unsaved[event.seq] = data.get("callId", "")
+            elif is_result and "error" in data:
+                self.repairs[event.seq] = data["callId"]
+            message = None if ITEMS in data or PASSED_OVER in data else message_of(event)
+            head = Node(head, event.seq, self._items(data, message, blob), is_result, event.seq)
+        elif event.type == "history/replace":
+            head = self._replaced(event, blob)
+            if data["start"] == data["end"] in self.repairs and len(data["messages"]) == 1:
+                self.repairs[event.seq] = self.repairs[data["start"]]
+        else:
             if event.type == "turn/end":
                 self.repairs |= self._unsaved
             self._drafts_from, self._unsaved = None, {}
@@ -131,19 +170,6 @@ class History:
                 head = self._before(data["before"])
             elif event.type == SAVED:
                 head = _reordered(head, data["order"])
-        elif event.type == "history/replace":
-            head = self._replaced(event, blob)
-            if data["start"] == data["end"] in self.repairs and len(data["messages"]) == 1:
-                self.repairs[event.seq] = self.repairs[data["start"]]
-        else:
-            if DRAFT in data and self._drafts_from is None:
-                self._drafts_from = event.seq
-            if DRAFT in data:
-                self._unsaved[event.seq] = data.get("callId", "")
-            elif event.type == "tool/result" and "error" in data:
-                self.repairs[event.seq] = data["callId"]
-            message = None if ITEMS in data or PASSED_OVER in data else message_of(event)
-            head = Node(head, event.seq, self._items(data, message, blob), event.type == "tool/result", event.seq)
         self._seqs.append(event.seq)
         self._heads.append(head)
 
@@ -163,9 +189,10 @@ class History:
             items: list[Any] = unpack(data[ITEMS], data["content"], counted)
         else:
             items = [] if message is None else items_of(message, self._call_types, counted)
-        for item in items:
-            if (kind := field(item, "type")) in NATIVE_CALLS or kind == "custom_tool_call":
-                self._call_types[field(item, "call_id")] = kind
+        if "callId" not in data:  # A result holds no call.
+            for item in items:
+                if (kind := field(item, "type")) in _OTHER_CALLS:
+                    self._call_types[field(item, "call_id")] = kind
         return items
 
     def _replaced(self, event: Event[Any], blob: Callable[[str], bytes]) -> Node | None:
@@ -192,23 +219,44 @@ def last_of(items: list[Any], limit: int | None) -> list[Any]:
     return items if limit is None else items[max(len(items) - limit, 0) :]
 
 
-def _last_clearing(rewinds: Sequence[Event[Any]], length: int) -> int:
-    """Return the seq of the last rewind to the very start that no later rewind undoes, or else 0."""
-    reach = length
-    for rewind in rewinds[::-1]:
-        if before := rewind.data["before"]:
-            reach = min(reach, before)
-        elif rewind.seq < reach:
-            return rewind.seq
-    return 0
+def _newest_first(source: Session | SessionView, stop: int) -> Iterator[Event[Any]]:
+    """Yield the history's events before seq `stop`, newest first."""
+    length = _FIRST_READ
+    while stop > 0:
+        start = max(stop - length, 0)
+        yield from reversed(list(source.events.select(*History.types, start=start, stop=stop, frozen=False)))
+        stop, length = start, 4 * length
 
 
-def _is_json(items: list[Any]) -> bool:
-    """Return whether `to_builtins`, which is many times quicker than `deepcopy`, copies `items` exactly."""
-    try:
-        return bool(msgspec.to_builtins(items) == items)
-    except TypeError:
-        return False
+def _needed(events: Iterable[Event[Any]], stop: int, count: int | None) -> tuple[list[Event[Any]], bool]:
+    """Take `events`, newest first, as far as the last `count` messages need. Also return whether that is all of them.
+
+    The fold can start at a clearing or a prompt, if no later edit reaches back to it.
+    """
+    needed, reach, messages = [], stop, 0
+    for event in events:
+        needed.append(event)
+        if event.type in _EDITS:
+            if not _is_clearing(event):
+                reach = min(reach, _reach_of(event))
+            elif event.seq < reach:
+                return needed, True
+        elif count is not None and event.seq < reach and event.type in _MESSAGES:
+            messages += 1
+            if messages >= count and event.type == "user/message":
+                return needed, False
+    return needed, True
+
+
+def _is_clearing(event: Event[Any]) -> bool:
+    return event.type == "history/rewind" and event.data["before"] == 0
+
+
+def _reach_of(edit: Event[Any]) -> int:
+    """Return the earliest seq that an edit names."""
+    data = edit.data
+    seq: int = data["before"] if edit.type == "history/rewind" else min(data["start"], data["end"])
+    return seq
 
 
 def _reordered(head: Node | None, order: Sequence[int]) -> Node | None:

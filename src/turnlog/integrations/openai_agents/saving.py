@@ -24,7 +24,7 @@ def pop(session: Session, history: History, validate: Callable[[Any], None] | No
     A rewind is used where it removes exactly that item, since the transcript then drops the message too. Otherwise
     the message is replaced by one without the item. If `validate` raises for the item, nothing changes.
     """
-    node = history.load(session).head
+    node = history.load(session, 1).head
     while node is not None and not node.items:
         node = node.parent
     if node is None:

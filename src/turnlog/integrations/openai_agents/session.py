@@ -100,8 +100,8 @@ class TurnlogSession(SessionABC):
                 if drafts is not None:
                     drafts.save(items)
                 else:
-                    if history.header and any(map(_is_reply, items)):  # Only a recording sees the request.
-                        log_header(session, UNSEEN, history.header)
+                    if any(map(_is_reply, items)):  # Only a recording sees the request.
+                        log_header(session, UNSEEN, _header_of(session))
                     append_items(session, items)
                 for seq, kept in edits:
                     replace_items(session, seq, kept)
@@ -146,7 +146,7 @@ class TurnlogSession(SessionABC):
         refuse_encrypted(self.session_id, await twin(self._last_item)())
         async with (
             self._conversations.holding(self.session_id, wait=self._wait, labels=self._labels) as session,
-            recorded(RecordedRun(session, await twin(self._header)(session)), self.store, hooks) as recording,
+            recorded(RecordedRun(session, await twin(_header_of)(session)), self.store, hooks) as recording,
         ):
             self._uses.note_read(session.header)
             yield recording
@@ -194,13 +194,9 @@ class TurnlogSession(SessionABC):
         if not await self._edit(replace):
             await TurnlogSession.add_items(self, items)
 
-    def _header(self, session: Session) -> Mapping[str, Any]:
-        with self._conversations.cached(self.session_id, session) as history:
-            return history.load(session).header
-
     def _last_items(self, limit: int) -> tuple[bool, list[Any], list[Origin]]:
         """Return whether the last `limit` items are all that there are, those items, and their origins."""
-        with self._repaired() as (view, history):
+        with self._repaired(limit + 1) as (view, history):
             origins = [] if view is None else origins_of(view, history, limit + 1)
             return len(origins) <= limit, history.items(limit), origins[max(len(origins) - limit, 0) :]
 
@@ -213,28 +209,28 @@ class TurnlogSession(SessionABC):
         return run.drafts
 
     def _read(self, limit: int | None) -> tuple[SessionHeader | None, list[Any]]:
-        with self._repaired() as (view, history):
+        with self._repaired(limit) as (view, history):
             return None if view is None else view.header, history.items(limit)
 
     def _last_item(self) -> list[Any]:
         with self._conversations.reading(self.session_id, self._labels) as (view, history):
-            return [] if view is None else history.load(view).items(1)
+            return [] if view is None else history.load(view, 1).items(1)
 
     def _is_empty(self) -> bool:
-        with self._repaired() as (_, history):
+        with self._repaired(1) as (_, history):
             return history.head is None
 
     @contextmanager
-    def _repaired(self) -> Iterator[tuple[SessionView | None, History]]:
-        """Yield a view and the loaded history, after repairing the session if a crash cut it off."""
+    def _repaired(self, count: int | None) -> Iterator[tuple[SessionView | None, History]]:
+        """Yield a view and the history with its last `count` items loaded, after any repair that a crash calls for."""
         with self._conversations.reading(self.session_id, self._labels) as (view, history):
             if view is None or view.status == "idle" or not view.closers:
-                yield view, history if view is None else history.load(view)
+                yield view, history if view is None else history.load(view, count)
                 return
         with suppress(SessionBusy, SessionNotFound):  # A busy session has a live run, and needs no repair.
             self.store.resume(self.session_id, labels=self._labels).close()
         with self._conversations.reading(self.session_id, self._labels) as (view, history):
-            yield view, history if view is None else history.load(view)
+            yield view, history if view is None else history.load(view, count)
 
     async def _edit(self, change: Callable[[Session, History], T]) -> T | None:
         """Apply `change` unless the history is empty, so that an edit never creates a session."""
@@ -266,6 +262,11 @@ class TurnlogSession(SessionABC):
                 return change(*owned)
 
         return await retry_while_busy(write, self._wait)
+
+
+def _header_of(session: Session) -> Mapping[str, Any]:
+    event = session.request_header()
+    return UNSEEN if event is None else event.data
 
 
 def _is_reply(item: Any) -> bool:

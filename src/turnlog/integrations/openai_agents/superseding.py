@@ -14,7 +14,7 @@ Edit: TypeAlias = tuple[int, list[Any]]
 def superseded_by(items: Sequence[Any], session: Session, history: History) -> list[Edit]:
     """Return the edits that remove the repairs which `items` repeat. Only those since the last prompt can be."""
     keys = {_key(item) for item in items if field(item, "call_id")}
-    if not keys or any(map(_is_prompt, items)) or not history.load(session).repairs:
+    if not keys or any(map(_is_prompt, items)) or not history.load(session, 1).repairs:
         return []
     edits = []
     node = history.head
