@@ -32,6 +32,7 @@ class Run:
         self.saved = False
         """Whether the framework has stored all that the run has done."""
         self._turn: Turn = session.turn()
+        self._in_turn = ExitStack()
         self._step: Step | None = None
         self._streaming = False
 
@@ -82,10 +83,9 @@ class Run:
     @asynccontextmanager
     async def turn(self, store: SessionStore) -> AsyncIterator[None]:
         """Make the block one turn. In it, and in tasks started there, `current` finds this run."""
-        ending = ExitStack()
         _runs.set(_runs.get() | {(store, self.session.id): self})
         try:
-            await twin(ending.enter_context)(self._turn)  # `async with` would read the whole history.
+            await twin(self._in_turn.enter_context)(self._turn)  # `async with` would read the whole history.
             yield
         except BaseException as error:
             self.outcome = error
@@ -94,13 +94,27 @@ class Run:
             self.open = False
             # Another task may be the one that ends the block, and it must keep its own runs.
             _runs.set(FrozenDict({key: run for key, run in _runs.get().items() if run is not self}))
-            # A framework has exceptions of its own for a stop. Any other cancellation already tells the turn its cause.
-            outcome = self.outcome
-            if self.cancelled and isinstance(outcome, Exception) and not isinstance(outcome, TurnCancelled):
-                outcome = TurnCancelled()
-            elif isinstance(outcome, GeneratorExit):
-                outcome = TurnCancelled(cause="abandoned")
-            await twin(ending.__exit__)(None if outcome is None else type(outcome), outcome, None)
+            await twin(self._end_turn)()
+
+    async def next_turn(self) -> None:
+        """End the turn with its outcome, and start another. Raises `TurnCancelled` if the turn was cancelled."""
+
+        def turn_over() -> None:
+            self._turn.check_cancelled()
+            self._end_turn()
+            self.outcome, self._turn, self._step = None, self.session.turn(), None
+            self._in_turn.enter_context(self._turn)
+
+        await twin(turn_over)()
+
+    def _end_turn(self) -> None:
+        # A framework has exceptions of its own for a stop. Any other cancellation already tells the turn its cause.
+        outcome = self.outcome
+        if self.cancelled and isinstance(outcome, Exception) and not isinstance(outcome, TurnCancelled):
+            outcome = TurnCancelled()
+        elif isinstance(outcome, GeneratorExit):
+            outcome = TurnCancelled(cause="abandoned")
+        self._in_turn.__exit__(None if outcome is None else type(outcome), outcome, None)
 
 
 def current(store: SessionStore, id: str) -> Run | None:

@@ -123,9 +123,7 @@ def test_what_a_guardrail_keeps_from_the_stock_session_stays_out(store, streamed
 
 def tripping_late(store):
     async def late(context, agent, given):
-        async for event in store.afollow("chat"):
-            if event.type == "tool/result":
-                break
+        await first_result(store)
         return GuardrailFunctionOutput(None, True)
 
     return make_agent(input_guardrails=[InputGuardrail(late)])
@@ -151,8 +149,94 @@ def test_a_run_whose_exception_is_caught_inside_the_block_has_still_failed(store
         return await session.get_items()
 
     assert outputs(asyncio.run(main(TurnlogSession("chat", store)))) == {}
-    (end,) = store.read("chat").events.select("turn/end")
-    assert end.data["reason"]["kind"] == ("completed" if tries_again else "error")
+    assert turn_endings(store) == (["error", "completed"] if tries_again else ["error"])
+
+
+def turn_endings(store):
+    return [end.data["reason"]["kind"] for end in store.read("chat").events.select("turn/end")]
+
+
+async def raising(session, hooks):
+    with pytest.raises(AgentsException, match="the tool broke"):
+        await Runner.run(make_agent(), "weather fail", session=session, hooks=hooks)
+
+
+async def raising_in_a_stream(session, hooks):
+    with pytest.raises(AgentsException, match="the tool broke"):
+        async for _ in hooks.stream(Runner.run_streamed(make_agent(), "weather fail", session=session, hooks=hooks)):
+            pass
+
+
+async def first_result(store):
+    async for event in store.afollow("chat"):
+        if event.type == "tool/result":
+            return
+
+
+async def cancelled_in_a_tool(session, hooks):
+    task = asyncio.create_task(Runner.run(make_agent(), "weather hang", session=session, hooks=hooks))
+    await first_result(session.store)
+    task.cancel()
+    await asyncio.wait([task])
+
+
+async def stream_cancelled_in_a_tool(session, hooks):
+    hooks.stream(result := Runner.run_streamed(make_agent(), "weather hang", session=session, hooks=hooks))
+    await first_result(session.store)
+    result.cancel()
+
+
+async def stream_cancelled_in_its_text(session, hooks):
+    async for event in hooks.stream(result := Runner.run_streamed(make_agent(), "stall", session=session, hooks=hooks)):
+        if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
+            result.cancel()
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(
+    ("fail", "ending", "repair"),
+    [
+        (raising, "error", "outcome is unknown"),
+        (raising_in_a_stream, "error", "outcome is unknown"),
+        (cancelled_in_a_tool, "aborted", "outcome is unknown"),
+        (stream_cancelled_in_a_tool, "aborted", "outcome is unknown"),
+        (stream_cancelled_in_its_text, "aborted", "The answer is 1."),
+    ],
+)
+def test_a_run_that_follows_a_failed_one_in_its_recording_sees_it_repaired(store, fail, ending, repair, streamed):
+    agent = make_agent()
+
+    async def main(session):
+        async with session.recording() as hooks:
+            await fail(session, hooks)
+            if streamed:
+                async for _ in hooks.stream(Runner.run_streamed(agent, "again", session=session, hooks=hooks)):
+                    pass
+            else:
+                await Runner.run(agent, "again", session=session, hooks=hooks)
+        return await session.get_items()
+
+    items, (sent,) = asyncio.run(main(TurnlogSession("chat", store))), agent.model.seen
+    assert repair in str(sent[-2])
+    assert outputs(items) == outputs(sent)
+    assert outputs(sent).get("weather") == (None if fail is stream_cancelled_in_its_text else "overcast with drizzle")
+    assert turn_endings(store) == [ending, "completed"]
+    assert store.usage().total.input_tokens == (100 if fail is stream_cancelled_in_its_text else 200)
+
+
+def test_trying_again_inside_a_recording_does_not_get_past_a_cancel(store):
+    agent = make_agent()
+
+    async def main(session):
+        async with session.recording() as hooks:
+            await raising(session, hooks)
+            await store.acancel("chat")
+            await Runner.run(agent, "again", session=session, hooks=hooks)
+
+    with pytest.raises(turnlog.TurnCancelled):
+        asyncio.run(main(TurnlogSession("chat", store)))
+    assert (agent.model.seen, turn_endings(store)) == ([], ["aborted"])
+    assert "outcome is unknown" in outputs(next_request(store))["fail"]
 
 
 def test_a_step_that_a_handoffs_filter_leaves_out_stays_out(store):

@@ -43,15 +43,15 @@ class Drafts:
 
     def expect(self, reply: list[Any], details: Mapping[str, Any]) -> None:
         """Start a step with the model's reply and its usage and model `details`. Nothing is appended yet."""
-        self.log_unsaved_usage()
+        self.end_step()
         # The SDK saves items without a null status.
         self._reply = [{k: v for k, v in item.items() if (k, v) != ("status", None)} for item in reply]
         self._reply_details = details
-        self._events, self._started, self._outputs = [], {}, {}
-        self._in_history, self.in_run_state = set(), False
 
-    def log_unsaved_usage(self) -> None:
-        """Log the usage of a reply that no event holds, such as one that a guardrail refused."""
+    def end_step(self) -> None:
+        """Forget the step. If no event holds its reply, as when a guardrail refused it, log the reply's usage."""
+        self._reply, self._events, self._started, self._outputs = [], [], {}, {}
+        self._in_history, self.in_run_state = set(), False
         details, self._reply_details = self._reply_details, {}
         if details:
             log_usage(self._session, details["usage"], details.get("model"))

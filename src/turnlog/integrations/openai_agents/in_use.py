@@ -52,7 +52,12 @@ def runner_frames() -> list[FrameType]:
     return [frame for frame in frames_of("agents", _DEPTH) if frame.f_globals["__name__"].startswith("agents.run")]
 
 
+def is_opening_read(frames: list[FrameType]) -> bool:
+    """Return whether the runner whose `frames` these are is reading the history that a run begins with."""
+    return any(frame.f_code.co_name == _OPENING_READ for frame in frames)
+
+
 def _is_mid_run() -> bool:
     """Return whether the SDK's runner is among the callers, other than to read the history that a run begins with."""
     frames = runner_frames()
-    return bool(frames) and all(frame.f_code.co_name != _OPENING_READ for frame in frames)
+    return bool(frames) and not is_opening_read(frames)

@@ -34,7 +34,7 @@ from ...store.store import SessionStore
 from ..request_header import header_of, log_header
 from ..runs import Run
 from .drafts import Drafts
-from .in_use import runner_frames
+from .in_use import is_opening_read, runner_frames
 from .spending import Meter, counts_of
 
 _RUN_ERROR = "run_exception"
@@ -56,10 +56,17 @@ _DELTAS = {
 class RecordedRun(Run):
     """A run, with the drafts that the SDK's saves must be compared with, and the log's latest request `header`."""
 
-    def __init__(self, session: Session, header: Mapping[str, Any]) -> None:
+    def __init__(self, session: Session, header: Mapping[str, Any], hooks: RunHooks[Any] | None) -> None:
         super().__init__(session)
         self.drafts, self.header = Drafts(self), header
+        self.recording = Recording(self, hooks)
         self._runner: FrameType | None = None
+
+    async def before_read(self) -> None:
+        """If this read begins another run with the recording's hooks, let it see the last one repaired."""
+        frames = runner_frames()
+        if is_opening_read(frames) and any(frame.f_locals.get("hooks") is self.recording for frame in frames):
+            await self.recording._end_failed_run()  # noqa: SLF001 (Users must not call it.)
 
     def note_runner(self) -> None:
         """Keep the frame of the SDK's runner, if that is among the callers. No hook is told how a run ends."""
@@ -170,8 +177,23 @@ class Recording(RunHooks[Any]):
             self._run.outcome = error
             raise
 
+    async def _end_failed_run(self) -> None:
+        """End the turn of a run that failed or was stopped, as the end of the block would, and start another."""
+        run, ended = self._run, [result for result in self._streams if result.is_complete]
+        for result in ended:
+            if result.run_loop_task is not None:
+                await asyncio.wait([result.run_loop_task])
+        self._streams = [result for result in self._streams if all(result is not each for each in ended)]
+        run.note_caught_error()
+        if ended and (self._awaiting_reply or self._running):
+            run.stop()
+        if run.outcome is not None:
+            self._meter.log_rest()
+            await self._settle()
+            await run.next_turn()
+
     async def _end(self) -> None:
-        """Stop any streamed run, and then keep or withdraw the drafts of the last step.
+        """Stop any streamed run, and then settle the last step.
 
         A streamed run is a task of its own, which must end before the session is released.
         """
@@ -189,6 +211,11 @@ class Recording(RunHooks[Any]):
         if self._awaiting_reply:
             run.stop()
         self._meter.stop()
+        await self._settle()
+
+    async def _settle(self) -> None:
+        """Keep or withdraw the drafts of an ended run's last step, and forget the step."""
+        run = self._run
         # A final step that the SDK has not saved is one that an output guardrail has not passed.
         refused = isinstance(run.outcome, InputGuardrailTripwireTriggered) or (
             self._has_final_output and not run.cancelled
@@ -200,7 +227,9 @@ class Recording(RunHooks[Any]):
             await self._drafts.withdraw()
         else:
             self._drafts.restore()
-        self._drafts.log_unsaved_usage()
+        self._drafts.end_step()
+        self._running.clear()
+        self._awaiting_reply = self._has_final_output = False
 
 
 def _awaits_guardrail(agent: Agent[Any], tool: Tool) -> bool:
@@ -223,9 +252,9 @@ def _running_key(context: RunContextWrapper[Any], tool: Tool) -> str:
 
 
 @asynccontextmanager
-async def recorded(run: RecordedRun, store: SessionStore, hooks: RunHooks[Any] | None) -> AsyncIterator[Recording]:
-    """Record the block as one turn of the run's session."""
-    recording = Recording(run, hooks)
+async def recorded(run: RecordedRun, store: SessionStore) -> AsyncIterator[Recording]:
+    """Record the block as one turn of the run's session, and one more for each run that follows a failed one."""
+    recording = run.recording
     async with run.turn(store):
         try:
             yield recording

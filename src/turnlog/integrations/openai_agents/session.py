@@ -82,6 +82,8 @@ class TurnlogSession(SessionABC):
         count = None if limit is None or limit < 0 else limit
         if (replacement := replacement_of(self)) is not None:
             return deepcopy(last_of(replacement.items, count))
+        if isinstance(run := runs.current(self.store, self.session_id), RecordedRun):
+            await run.before_read()
         if (drafts := self._drafts()) is not None and limit is not None:
             drafts.note_read()
         header, items = await twin(self._read)(count)
@@ -146,7 +148,7 @@ class TurnlogSession(SessionABC):
         refuse_encrypted(self.session_id, await twin(self._last_item)())
         async with (
             self._conversations.holding(self.session_id, wait=self._wait, labels=self._labels) as session,
-            recorded(RecordedRun(session, await twin(_header_of)(session)), self.store, hooks) as recording,
+            recorded(RecordedRun(session, await twin(_header_of)(session), hooks), self.store) as recording,
         ):
             self._uses.note_read(session.header)
             yield recording
