@@ -25,7 +25,7 @@ from .database import Database, Result, Transaction
 from .encoding.codec import pack, unpack
 from .encryption import log_numbers
 from .encryption.database import encrypt, is_encrypted
-from .encryption.values import Ciphertext, found_at
+from .encryption.values import found_at
 from .owner_tokens import describe_owner
 from .restore_detection import GENERATION
 
@@ -233,7 +233,7 @@ def lock(db: Database, tx: Transaction, log: int) -> LogRow | None:
 
 def lock_named(db: Database, tx: Transaction, id: str, check: Check = any_log) -> LogRow:
     """Lock and return the row of the session `id`. Raise `SessionNotFound`, or whatever `check` raises."""
-    return locked_row(ask_named(tx, id, db.for_update), id, check)
+    return locked_row(db, ask_named(tx, id, db.for_update), id, check)
 
 
 def ask_named(tx: Transaction, id: str, suffix: str) -> Result:
@@ -241,16 +241,16 @@ def ask_named(tx: Transaction, id: str, suffix: str) -> Result:
     return tx.execute(f"SELECT {COLUMNS} FROM logs WHERE name = ?{suffix}", (name_of(id),))
 
 
-def locked_row(asked: Result, id: str, check: Check = any_log) -> LogRow:
+def locked_row(db: Database, asked: Result, id: str, check: Check = any_log) -> LogRow:
     """Do the second half of `lock_named`."""
     row = _checked_row(asked, id, check)
-    confirm_id(row, id)
+    confirm_id(db, row, id)
     return row
 
 
-def confirm_id(row: LogRow, id: str) -> None:
+def confirm_id(db: Database, row: LogRow, id: str) -> None:
     """In an encrypted store, raise unless the row that `id` has led to is that session's."""
-    if type(row.header) is Ciphertext and unpack_header(row.header).id != id:
+    if is_encrypted(db) and unpack_header(row.header).id != id:
         raise CorruptLog(f"the id {id!r} leads to another session's log. Restore the store from a backup.")
 
 

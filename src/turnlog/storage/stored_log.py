@@ -24,8 +24,7 @@ from .batched import answers
 from .database import Database
 from .encoding.messages import decode_entries
 from .encoding.segments import MESSAGE_PART, OpenSegment, Segment
-from .encryption.database import encrypt_text
-from .encryption.values import Ciphertext
+from .encryption.database import encrypt_text, is_encrypted
 from .logs import STILL_THERE, LogRow
 from .read_ahead import ReadAhead
 from .segment_table import ALL_PARTS, NO_CHUNKS, ONLY_MESSAGES, ONLY_OTHERS, START_OF_HOLDER, segment_of
@@ -116,7 +115,7 @@ class StoredLog:
             if base is None or base.log >= row.log > 0:
                 raise self._missing(0, count)
             inherits = base.base is not None or base.base_count
-            if inherits and type(base.header) is Ciphertext and base.log not in self._confirmed:
+            if inherits and is_encrypted(self.db) and base.log not in self._confirmed:
                 self._header_of(base)  # Only its header proves that an ancestor's own pointer was not changed.
                 self._confirmed.add(base.log)
             self.went_far_back |= row is not self.row

@@ -125,7 +125,7 @@ def lock_line(db: Database, tx: Transaction, id: str, key: str) -> tuple[LogRow,
     """Lock a session's row, and return it with its line, in one round trip. Raise `SessionNotFound` if it is absent."""
     locked = logs.ask_named(tx, id, db.for_update)
     line = tx.execute(_LINE, (tag_of(key), logs.name_of(id)))  # As a statement of its own, it reads after the lock.
-    return logs.locked_row(locked, id), Line._make(line.fetchone())
+    return logs.locked_row(db, locked, id), Line._make(line.fetchone())
 
 
 def add(db: Database, tx: Transaction, log_row: LogRow, line: Line, queue: str, body: Body) -> None:
@@ -179,7 +179,7 @@ def ending_of(db: Database, id: str, key: str) -> Ending | None:
     log_row = LogRow._make(columns)
     error = unpack_body(found_at(body, "submissions", log_row.log, number)).error
     if error is not None:
-        logs.confirm_id(log_row, id)
+        logs.confirm_id(db, log_row, id)
     segment = None if start is None else segment_of(db, log_row.log, (start, stop, None, messages, None), ONLY_MESSAGES)
     return Ending(log_row, outcome, error, reply, segment)
 

@@ -116,13 +116,16 @@ def test_events_from_the_same_place_in_another_store_with_the_same_key_are_detec
     victim.assert_unreadable()
 
 
-def test_a_plain_value_with_a_right_checksum_is_not_accepted(victim):
+def test_a_plain_value_with_a_right_checksum_is_neither_read_nor_salvaged(victim):
     forged = pack(encode([["user/message", 1, 0, {"content": [{"type": "text", "text": "forged"}]}]]))
     # The second is what the store would make of the same bytes, if a user got them in as a session's id.
     for stored in (forged, victim.store._db.cipher.encrypt_comparable(forged)):
         victim.run("UPDATE segments SET messages = ? WHERE log = {a} AND start = 0", stored)
         with pytest.raises(turnlog.CorruptLog):
             victim.store.read("a").derive_messages()
+        salvaged = victim.store.read(salvage(victim.store, "a", new_id=stored.hex()).id)
+        texts = [message.text for message in salvaged.derive_messages()]
+        assert [text for text in texts if text.startswith(("prompt", "forged"))] == ["prompt 1", "prompt 2"]
 
 
 @pytest.mark.parametrize("columns", [["name"], ["name", "header"]])
@@ -136,6 +139,32 @@ def test_an_id_cannot_be_pointed_at_another_sessions_log(victim, columns):
     for write in (store.resume, lambda id: store.send(id, "hi"), lambda id: store.submit(id, "hi")):
         with pytest.raises(turnlog.CorruptLog):
             write("a")
+
+
+NOT_HEADERS = ["substr(header, 2)", "(SELECT name FROM logs WHERE log = {fork})", "'text'", "7"]
+
+
+@pytest.mark.parametrize("header", NOT_HEADERS)
+def test_nothing_is_sent_to_a_log_whose_header_was_replaced(victim, header):
+    name = victim.get("SELECT name FROM logs WHERE log = {a}")
+    victim.run("UPDATE logs SET name = NULL WHERE log = {a}")
+    victim.run(f"UPDATE logs SET name = ?, header = {header} WHERE log = {{b}}", name)
+    for write in (victim.store.send, victim.store.submit):
+        with pytest.raises(turnlog.CorruptLog):
+            write("a", "for a only")
+
+
+@pytest.mark.parametrize("header", NOT_HEADERS)
+def test_an_ancestor_whose_header_was_replaced_leads_to_no_other_sessions_events(victim, header):
+    store = victim.store
+    with store.create("parent") as session:
+        for n in range(20):
+            session.user(f"note {n}")
+    store.fork("parent", id="mine").close()
+    change = f"base = {{a}}, base_count = count, header = {header}"
+    victim.run(f"UPDATE logs SET {change} WHERE log = ?", log_of(store, "parent"))
+    victim.assert_unreadable("mine")
+    assert store.read(salvage(store, "mine").id).derive_messages() == []
 
 
 @pytest.mark.parametrize("change", ["base = {b}", "base_count = 1", "base = NULL, base_count = 0"])
