@@ -279,17 +279,19 @@ def ask_insert(tx: Transaction, row: LogRow) -> Result:
     """Do the first half of `insert`, which waits for no answer. Its result is the number, unless the name is taken."""
     if not is_encrypted(tx):
         return tx.execute(_INSERT, row[1:])
-    # An encrypted header is tied to the row's number, and so is stored once that is known.
+    # An encrypted header and head are tied to the row's number, and so are stored once that is known.
     number, parameter = log_numbers.next_number(tx, row.header)
     sql = f"INSERT INTO logs ({COLUMNS}) VALUES ({number}, {_UNNUMBERED}"
-    return tx.execute(sql, (parameter, *row[1:-2], b"", row.head))
+    return tx.execute(sql, (parameter, *row[1:-2], b"", None))
 
 
 def finish_insert(tx: Transaction, row: LogRow, header: SessionHeader) -> LogRow:
     """Do the second half of `insert`, for a row that has its number."""
     if is_encrypted(tx):
         log_numbers.check_number(tx, row.header, row.log)
-        row = row._replace(header=save_header(tx, row, row.header))
+        stored = _stored_header(tx, row, row.header), _stored_head(tx, row, row.head)
+        tx.execute("UPDATE logs SET header = ?, head = ? WHERE log = ?", (*stored, row.log))
+        row = LogRow(*row[:-2], *stored)
     insert_tags(tx, row, header)
     return row
 
@@ -315,13 +317,21 @@ def publish(tx: Transaction, log: int, id: str) -> None:
 
 def save_header(tx: Transaction, row: LogRow, packed: bytes) -> bytes:
     """Replace a log's header, and return it as it is stored."""
-    stored = encrypt(tx, packed, "header", row.log, row.base, row.base_count)
+    stored = _stored_header(tx, row, packed)
     tx.execute("UPDATE logs SET header = ? WHERE log = ?", (stored, row.log))
     return stored
 
 
 def save_head(tx: Transaction, row: LogRow, head: bytes | None) -> None:
-    tx.execute("UPDATE logs SET head = ? WHERE log = ?", (encrypt(tx, head, "head", row.log, row.count), row.log))
+    tx.execute("UPDATE logs SET head = ? WHERE log = ?", (_stored_head(tx, row, head), row.log))
+
+
+def _stored_header(tx: Transaction, row: LogRow, packed: bytes) -> bytes:
+    return encrypt(tx, packed, "header", row.log, row.base, row.base_count)
+
+
+def _stored_head(tx: Transaction, row: LogRow, packed: bytes | None) -> bytes | None:
+    return encrypt(tx, packed, "head", row.log, row.count)
 
 
 def check_free(db: Database, tx: Transaction, row: LogRow, id: str, owner: str) -> None:

@@ -124,7 +124,6 @@ class Creation:
 
     row: LogRow
     header: SessionHeader
-    head: bytes | None
     checkpoint: checkpoints.Update | None
 
     def send(self, db: Database, tx: Transaction) -> Reader:
@@ -137,7 +136,6 @@ class Creation:
             if not numbers:  # Either the name is another session's, or this creation has landed before.
                 return Opened(LogRow._make(earlier[0]), generation) if earlier else None
             row = logs.finish_insert(tx, self.row._replace(log=numbers[0][0]), self.header)
-            logs.save_head(tx, row, self.head)
             shelves = {} if self.checkpoint is None else checkpoints.packed(tx, row.log, self.checkpoint, None)
             checkpoints.store(tx, row.log, shelves)
             return Opened(row, generation, shelves.get(checkpoints.SUMMARY_SHELF))

@@ -155,8 +155,8 @@ class NewLog:
         if self.buffer.count or self.parent is not None or header.parent_call is not None:
             return None
         (commit,) = self._commits
-        row = self.buffer.stored.row._replace(touched=self.buffer.maker.touched)
-        return Creation(row, header, commit.head, commit.checkpoint)
+        row = self.buffer.stored.row._replace(touched=self.buffer.maker.touched, head=commit.head)
+        return Creation(row, header, commit.checkpoint)
 
     def save(self, tx: Transaction) -> LogRow:
         """Store the rest of the log, give it its name, and return its row.
