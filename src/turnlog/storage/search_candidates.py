@@ -44,7 +44,7 @@ _LINEAGES = """d.log IN (
         UNION SELECT l.log, l.base FROM seen JOIN logs l ON l.log = seen.base)
     SELECT log FROM seen)"""
 _IS_INHERITED = "EXISTS (SELECT 1 FROM logs f WHERE f.base = d.log AND f.base_count > d.seq)"
-_ITSELF = "SELECT {columns} FROM logs l WHERE l.log = ? AND l.count > ? AND {matches}"
+_ITSELF = "SELECT {columns} FROM logs l WHERE l.log = ? AND {matches}"
 _FORKS = """
 WITH RECURSIVE forks (log) AS (
     SELECT log FROM logs WHERE base = ? AND base_count > ?
@@ -112,22 +112,23 @@ def _viewers(
     current_stage = CURRENT_STAGE if has_queue else "NULL"
     name_column = "NULL" if is_encrypted(db) else "l.name"
     words = {
-        "columns": f"{name_column}, l.header, l.log, l.base, l.base_count, l.state, l.owner, {current_stage}",
+        "columns": f"{name_column}, l.header, l.log, l.base, l.base_count, l.count, l.state, l.owner, {current_stage}",
         "matches": f"l.name IS NOT NULL AND {has_tags(wanted.tags, 'l.log')}",
     }
     viewers: dict[tuple[int, int], str] = {}
     is_alive, descends = cache(partial(db.is_alive, tx)), cache(partial(really_descends, tx))
     # A log is older than its forks, which are many at times. So they are walked only if the log itself will not do.
-    for template, seqs in ((_ITSELF, 1), (_FORKS, 2)):
+    for template, seqs in ((_ITSELF, 0), (_FORKS, 2)):
         sql = template.format(**words)
-        left = [event for event in events if event not in viewers]
-        results = [tx.execute(sql, (log, *[seq] * seqs, *wanted.tags)) for log, seq in left]
-        found, ids = [result.fetchall() for result in results], None
+        left = {(log, seq): (log, *[seq] * seqs) for log, seq in events if (log, seq) not in viewers}
+        results = {values: tx.execute(sql, (*values, *wanted.tags)) for values in set(left.values())}
+        found, ids = {values: result.fetchall() for values, result in results.items()}, None
         if is_encrypted(db):
-            ids = confirmed_ids(db, tx, {row[2]: header_at(*row[1:5]) for rows in found for row in rows}, wanted.tags)
-        for event, rows in zip(left, found, strict=True):
-            for name, header, log, _, _, state, owner, stage in rows:
-                if not wanted.accepts(header, state, owner, stage, is_alive):
+            headers = {row[2]: header_at(*row[1:5]) for rows in found.values() for row in rows}
+            ids = confirmed_ids(db, tx, headers, wanted.tags)
+        for event, values in left.items():
+            for name, header, log, _, _, count, state, owner, stage in found[values]:
+                if count <= event[1] or not wanted.accepts(header, state, owner, stage, is_alive):
                     continue
                 if ids is None or (log in ids and descends(log, event[0])):
                     viewers[event] = name.decode(errors="replace") if ids is None else ids[log]
