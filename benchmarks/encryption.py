@@ -1,6 +1,7 @@
 """Compare the CPU time of the same work on a plain store and on an encrypted one.
 
-The two stores take turns in one process, call by call. Whatever reads opens its store afresh, so no cache helps it.
+The two stores take turns in one process, call by call. Whatever reads opens its store afresh, so that it finds
+nothing cached but the store's keys, which a process derives once.
 """
 
 import itertools

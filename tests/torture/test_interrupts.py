@@ -87,7 +87,10 @@ def duration(call, *args):
     return min(times)
 
 
-def test_an_interrupted_request_leaves_nothing_owned_or_locked(url, alarm):
+@pytest.mark.parametrize("encrypted", [False, True], ids=["plain", "encrypted"])
+def test_an_interrupted_request_leaves_nothing_owned_or_locked(url, alarm, monkeypatch, encrypted):
+    if encrypted:
+        monkeypatch.setenv("TURNLOG_ENCRYPTION_KEY", turnlog.new_encryption_key())
     one_connection = f"{url}&connections=1" if "://" in url else url
     with turnlog.open(one_connection, timeout=10) as store, turnlog.open(url, timeout=10) as other:
         within, number = duration(request, store, "warm"), 0

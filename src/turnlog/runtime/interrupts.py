@@ -180,6 +180,25 @@ def guarded(function: Callable[P, Iterator[T]]) -> Callable[P, _GeneratorBlock[T
     return block
 
 
+class Converted(Generic[T]):
+    """A block that yields `convert` of what another yields. Its exit is that block's own, and so is as safe."""
+
+    __slots__ = ("_block", "_convert")
+
+    def __init__(self, block: contextlib.AbstractContextManager[Any], convert: Callable[[Any], T]) -> None:
+        self._block, self._convert = block, convert
+
+    def __enter__(self) -> T:
+        return self._convert(self._block.__enter__())
+
+    if TYPE_CHECKING:
+
+        def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None: ...
+
+    else:
+        __exit__ = _Method(attrgetter("_block.__exit__"))
+
+
 def reraise_interrupt(error: Exception) -> None:
     """Raise `error` again if it came from a signal handler, and otherwise return.
 

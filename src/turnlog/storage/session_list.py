@@ -8,9 +8,8 @@ from ..log.errors import CorruptLog
 from . import session_tags, waiting_titles
 from .confirmation import confirmed_ids
 from .database import Database, Transaction
-from .encryption.database import is_encrypted
-from .encryption.values import found_at
-from .logs import IDLE, SUSPENDED, UNFINISHED, header_at, unpack_header
+from .encryption.database import decrypter, is_encrypted, rows_as_stored
+from .logs import IDLE, SUSPENDED, UNFINISHED, unpack_header
 from .segment_table import query_in
 from .submissions import Stage
 from .tag_filters import has_tags, rank
@@ -87,7 +86,7 @@ def list_logs(db: Database, limit: int, after: Position | None, wanted: Filter) 
             wanted, by_tag = wanted._replace(tags=ranked.tags), not (ranked.common and wanted.has_rare_status)
         while len(found) < limit:
             query = _query(batch, after, wanted, by_tag=by_tag, has_queue=has_queue, encrypted=is_encrypted(db))
-            rows = tx.execute(*query).fetchall()
+            rows = rows_as_stored(tx, *query) if is_encrypted(db) else tx.execute(*query).fetchall()
             sound = _confirmed(db, tx, rows, wanted.tags) if is_encrypted(db) else rows
             matching = [row for row in sound if wanted.accepts(row[3], row[5], row[6], row[-1], is_alive)]
             found += [(row, status_of(row[5], row[6], row[-1], is_alive)) for row in matching]
@@ -102,16 +101,17 @@ def list_logs(db: Database, limit: int, after: Position | None, wanted: Filter) 
 
 
 def _confirmed(db: Database, tx: Transaction, rows: list[Any], tags: list[bytes]) -> list[Any]:
-    """Return those of an encrypted store's rows that really have `tags`, each named after its header.
+    """Return those of an encrypted store's rows that really have `tags`, decrypted, and each named after its header.
 
     A session whose header is damaged could be anyone's. It passes no filter, and has only its `name` to show.
     """
-    ids = confirmed_ids(db, tx, {row[1]: header_at(row[3], row[1], row[9], row[10]) for row in rows}, tags)
-    sound = []
-    for touched, log, _, header, count, state, owner, summary, format, _, _, mail, stage in rows:
+    decrypt = decrypter(tx)
+    headers = {row[1]: decrypt(row[3], ("header", row[1], row[9], row[10])) for row in rows}
+    ids, sound = confirmed_ids(db, tx, headers, tags), []
+    for touched, log, _, _, count, state, owner, summary, format, _, _, mail, stage in rows:
         if log in ids:
-            name, summary = ids[log].encode(), found_at(summary, "checkpoints", log)
-            sound.append((touched, log, name, header, count, state, owner, summary, format, mail, stage))
+            name, shelf = ids[log].encode(), summary and decrypt(summary, ("checkpoints", log))
+            sound.append((touched, log, name, headers[log], count, state, owner, shelf, format, mail, stage))
         elif not tags:
             (name,) = tx.execute("SELECT name FROM logs WHERE log = ?", (log,)).fetchone()
             sound.append((touched, log, name, b"", count, state, owner, None, None, 0, stage))

@@ -9,13 +9,14 @@ Invariant: no `bytes` reach the backend unencrypted. So a new table is covered w
 Text and numbers pass as they are. The few that would give content away go through `encrypt_text` or `keyed_hash`.
 """
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, suppress
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from ...runtime.interrupts import guarded
+from ...runtime.interrupts import Converted
 from ..database import Database, Reclaiming, Result, Transaction, is_pipelined, writing_unsynced
-from .values import Ciphertext, Decrypted, Value, decrypt
+from .values import Ciphertext, Decrypted, Place, Value, decrypt
 
 if TYPE_CHECKING:
     from .cipher import Cipher
@@ -32,14 +33,13 @@ class _Encrypting:
     cipher: "Cipher"
     dialect: str
 
-    def _parameters(self, parameters: Sequence[Any]) -> list[Any]:
-        return [value if type(value) in _VISIBLE else self._stored(value) for value in parameters]
-
-    def _stored(self, value: bytes) -> bytes:
-        if type(value) is not Ciphertext:
-            return self.cipher.encrypt_comparable(value) if isinstance(value, bytes) else value
-        assert value.cipher is self.cipher, "a value of another store must be decrypted first"
-        return bytes(value)
+    def _parameters(self, parameters: Sequence[Any]) -> Sequence[Any]:
+        if _VISIBLE.issuperset(map(type, parameters)):
+            return parameters
+        write = self.cipher.write
+        return [
+            write(value) if type(value) not in _VISIBLE and isinstance(value, bytes) else value for value in parameters
+        ]
 
 
 class EncryptedDatabase(_Encrypting):
@@ -60,20 +60,14 @@ class EncryptedDatabase(_Encrypting):
     def query(self, sql: str, parameters: Sequence[Any] = (), /) -> list[Any]:
         return _rows(self.cipher, self.backend.query(sql, self._parameters(parameters)))
 
-    @guarded
-    def reading(self) -> Iterator[Transaction]:
-        with self.backend.reading() as tx:
-            yield _EncryptedTransaction(tx, self)
+    def reading(self) -> AbstractContextManager[Transaction]:
+        return Converted(self.backend.reading(), self._wrap)
 
-    @guarded
-    def writing(self, *, timeout: float | None = None, repeatable: bool = False) -> Iterator[Transaction]:
-        with self.backend.writing(timeout=timeout, repeatable=repeatable) as tx:
-            yield _EncryptedTransaction(tx, self)
+    def writing(self, *, timeout: float | None = None, repeatable: bool = False) -> AbstractContextManager[Transaction]:
+        return Converted(self.backend.writing(timeout=timeout, repeatable=repeatable), self._wrap)
 
-    @guarded
-    def writing_unsynced(self) -> Iterator[Transaction]:
-        with writing_unsynced(self.backend) as tx:
-            yield _EncryptedTransaction(tx, self)
+    def writing_unsynced(self) -> AbstractContextManager[Transaction]:
+        return Converted(writing_unsynced(self.backend), self._wrap)
 
     def owner(self) -> str:
         return self.backend.owner()
@@ -88,6 +82,9 @@ class EncryptedDatabase(_Encrypting):
 
     def close(self) -> None:
         self.backend.close()
+
+    def _wrap(self, tx: Transaction) -> Transaction:
+        return _EncryptedTransaction(tx, self)
 
 
 class _EncryptedTransaction(_Encrypting):
@@ -115,15 +112,32 @@ class _EncryptedResult:
 
     def fetchone(self) -> Any:
         row = self._backend.fetchone()
-        return None if row is None else _rows(self._cipher, [row])[0]
+        return row and _rows(self._cipher, [row])[0]
 
     def fetchall(self) -> list[Any]:
         return _rows(self._cipher, self._backend.fetchall())
 
 
 def _rows(cipher: "Cipher", rows: list[Any]) -> list[Any]:
+    if not rows or bytes not in map(type, chain.from_iterable(rows)):
+        return rows
     read = cipher.read
-    return rows and [tuple([read(value) if type(value) is bytes else value for value in row]) for row in rows]
+    return [tuple([read(value) if type(value) is bytes else value for value in row]) for row in rows]
+
+
+def rows_as_stored(tx: Transaction, sql: str, parameters: Sequence[Any]) -> list[Any]:
+    """Run a query, and return its rows still encrypted. Pass each of their values to the function from `decrypter`.
+
+    That is quicker than `found_at` for many small values that are all going to be used.
+    """
+    assert isinstance(tx, _EncryptedTransaction)
+    return tx.backend.execute(sql, tx._parameters(parameters)).fetchall()  # noqa: SLF001 - this module's own class
+
+
+def decrypter(tx: Transaction) -> Callable[[bytes, Place], bytes]:
+    """Return the function that turns a stored value and its place into what a plain store would hold."""
+    assert isinstance(tx, _EncryptedTransaction)
+    return tx.cipher.decrypt
 
 
 def is_encrypted(store: Database | Transaction) -> bool:
@@ -161,9 +175,9 @@ def decrypt_text(store: Database | Transaction, stored: str) -> str:
     return stored
 
 
-def keyed_hash(store: Database | Transaction, digest: bytes) -> bytes:
-    """Return a hash that only the store's key can repeat, for one that will be stored as a number."""
-    return store.cipher.encrypt_comparable(digest)[1:] if isinstance(store, _Encrypting) else digest
+def keyed_hash(store: Database | Transaction, value: bytes) -> bytes:
+    """Return bytes whose first 16 are a hash that only the store's key can repeat. A plain store returns `value`."""
+    return store.cipher.encrypt_comparable(value)[1:] if isinstance(store, _Encrypting) else value
 
 
 def keyed_terms(store: Database | Transaction, terms: Collection[int]) -> Collection[int]:
