@@ -202,6 +202,29 @@ def test_an_erased_run_stores_nothing_more_and_its_id_can_be_used_again(path, tm
         assert "private" not in str(asyncio.run(TurnlogSessionStore(store).load(key_of(tmp_path))))
 
 
+def test_the_clis_own_file_brings_back_no_session_that_is_erased_or_anothers(path, tmp_path):
+    async def program(agent):
+        async def ask(prompt, **options):
+            return [message async for message in agent.query(prompt, **options)]
+
+        await ask("Something private", session_id=SESSION, extra_args={"name": "mine"})
+        agent.sessions = TurnlogSessionStore(agent.store, labels={"user": "bob"})
+        await ask("Hello", continue_conversation=True)
+        with pytest.raises(turnlog.InvalidInput, match="not a session id"):
+            await ask("Hello", resume="mine")
+        for bare in False, True:
+            with pytest.raises(RuntimeError, match="is not stored"):
+                await ask("Hello", resume=SESSION, cwd=tmp_path, bare=bare)
+        await agent.store.aerase(labels={"user": "ann"})
+        for bare in False, True:
+            with pytest.raises(RuntimeError, match="is not stored"):
+                await ask("Hello", resume=SESSION, fork_session=True, bare=bare)
+
+    with ClaudeServer(Answer("Noted."), Answer("Hello.")) as server:
+        run_program(tmp_path, path, server, program)
+    assert ["Something private" in json.dumps(body) for _, body in server.requests] == [True, False]
+
+
 def test_only_the_unchanged_agent_passes_under_replay(path, tmp_path):
     def replayed(**changes):
         with (

@@ -1,6 +1,7 @@
 """Runs the SDK so that the store gets each entry at once, and hears of the tokens that no entry has."""
 
 import dataclasses
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any
@@ -15,7 +16,10 @@ from claude_agent_sdk import (
     Transport,
 )
 
+from ...log.errors import InvalidInput
 from .runs import Run
+
+_SESSION_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 class Watcher:
@@ -26,9 +30,13 @@ class Watcher:
         self._recorded: ResultMessage | None = None
 
     def options(self, given: ClaudeAgentOptions | None) -> ClaudeAgentOptions:
+        options = self._run.options = given or ClaudeAgentOptions()
+        if options.resume and not _SESSION_ID.fullmatch(options.resume):
+            raise InvalidInput(
+                f"resume={options.resume!r} is not a session id, so the CLI would look for it among its own files, "
+                "whoever they belong to. Find the id with the SDK's `list_sessions_from_store`."
+            )
         # By default the SDK holds a turn's entries until it ends, so a kill would lose them all.
-        options = given or ClaudeAgentOptions()
-        self._run.cwd = options.cwd
         return dataclasses.replace(options, session_store=self._sessions, session_store_flush="eager")
 
     async def counting(self, messages: Any) -> AsyncIterator[Message]:

@@ -12,8 +12,9 @@ from pathlib import PurePath
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from claude_agent_sdk import SessionKey, project_key_for_directory
+from claude_agent_sdk import ClaudeAgentOptions, SessionKey, project_key_for_directory
 
+from ...log.errors import SessionNotFound
 from ...log.header import SessionHeader
 from ..callers import frames_of
 from .counts import Counts, counts_in_totals
@@ -27,10 +28,10 @@ _DEEPEST_CALLER = 16
 class Run:
     """One process of the CLI. It dies with the process that holds this object, so none of this needs to be stored."""
 
-    def __init__(self) -> None:
+    def __init__(self, options: ClaudeAgentOptions | None = None) -> None:
         self.number, self._started = secrets.randbits(52), now()
-        self.cwd: str | PurePath | None = None
-        """This is the run's `cwd` option, if that is known."""
+        self.options = options
+        """These are the run's options, if they are known."""
         self.headers: dict[str, SessionHeader] = {}
         """This holds the header of each transcript that the run has used, by id. A run outlives their erasure."""
         self.tallies: dict[str, Tally] = {}
@@ -42,14 +43,24 @@ class Run:
         self._restored: Counts = Counter()
 
     def resume(self, key: SessionKey, entries: list[Any]) -> None:
-        """Note the main transcript that the run starts from. The CLI carries on the last totals that it holds."""
+        """Note the main transcript that the run starts from. The CLI carries on the last totals that it holds.
+
+        It raises if there is none. The CLI would look among its own files, which may be erased or another user's.
+        """
+        if self.tallies:  # The run has begun, so the program is only reading.
+            return
+        if not entries and self.options is not None and self.options.resume == key["session_id"]:
+            raise SessionNotFound(
+                f"the session {key['session_id']!r} is not stored for this working directory, so it cannot be resumed. "
+                "Check `cwd`. If the session is in the CLI's own files, copy it with `import_session_to_store` first."
+            )
         self._resumed = key["session_id"]
         self._loaded = {uuid for entry in entries if (uuid := text_at(entry, "uuid"))}
         self._restored = counts_in_totals(totals_in(entries) or {})
 
     def folder_of(self, key: SessionKey) -> str | None:
         """Return the working directory of a transcript, whose first entries do not give it. None means unknown."""
-        folder = os.path.realpath(self.cwd or ".")
+        folder = os.path.realpath((self.options and self.options.cwd) or ".")
         return folder if project_key_for_directory(folder) == key["project_key"] else None
 
     def is_copy(self, entry: Any) -> bool:
@@ -79,9 +90,9 @@ class Runs:
 
     def loading(self) -> Run | None:
         """Return a new run if the SDK is loading a transcript to resume it."""
-        if _variables_of("materialize_resume_session") is None:
+        if (variables := _variables_of("materialize_resume_session")) is None:
             return None
-        run = Run()
+        run = Run(variables.get("options"))
         _resuming.set((self, run))
         return run
 

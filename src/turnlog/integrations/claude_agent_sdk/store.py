@@ -138,8 +138,8 @@ class TurnlogSessionStore:
         with self._conversations.reading(id_of(key), self._labels) as (view, transcript), collector_paused():
             if view is not None:
                 self._writes.note_use(view.header, run)
-                if run is not None:
-                    run.resume(key, transcript.entries)
+            if run is not None:
+                run.resume(key, transcript.entries)
             # For JSON's types this is a deep copy, and many times quicker than `deepcopy`.
             entries: list[SessionStoreEntry] = msgspec.to_builtins(transcript.entries)
         return entries or None
