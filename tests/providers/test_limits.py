@@ -377,3 +377,12 @@ def test_text_that_grows_most_when_escaped_still_fits_the_limit_on_size(session)
     for _ in range(400):
         step(session, "ok", arguments="\x01" * 100)
     assert len(json.dumps(checked("openai-chat", session, rules={"max_request_bytes": 300_000}))) <= 300_000
+
+
+@pytest.mark.parametrize("text", ["plain", 'a "quoted"\n\\ line', "é", "日本語\n", "😀"])
+def test_text_in_any_script_fills_the_limit_on_size_and_does_not_pass_it(session, text):
+    for _ in range(300):
+        session.assistant(text * 100)
+        session.user(text * 100)
+    sent = json.dumps(checked("openai-chat", session, rules={"max_request_bytes": 250_000}))
+    assert 125_000 < len(sent) <= 250_000

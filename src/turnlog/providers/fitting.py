@@ -34,6 +34,8 @@ _BATCH = 64
 _MOST_GROWTH = 7
 """One byte of a message can take at most this many in a request, as a control character that is escaped twice does."""
 _TEXTS = (Text, Reasoning)
+_NEVER_ESCAPED = bytes(range(128)).replace(b"\\", b"")
+"""These bytes of turnlog's JSON stay one byte each in a request."""
 
 
 class _Attached(NamedTuple):
@@ -65,9 +67,9 @@ class Fitter:
         self._longest_prompt = min(max(self._longest_result, ORDINARY_PROMPT), rules.max_text_length)
         self._always_fits = min(self._longest_result, rules.max_arguments_length) // _MOST_GROWTH
         self._given: list[Message] = []
-        self._unmeasured: list[Message] = []
+        self._unmeasured: list[list[Message]] = []
         self._unmeasured_bound = 0
-        """`_size` lacks the messages in `_unmeasured`, which take at most this many bytes."""
+        """`_size` lacks the batches in `_unmeasured`, which take at most this many bytes."""
         self._fitted: list[Message] = []
         self._attached: deque[_Attached] = deque()
         self._large = self._pages = 0
@@ -117,14 +119,14 @@ class Fitter:
             if self._size + bound > self._rules.max_request_bytes:
                 return False
         self._fitted += batch
-        self._unmeasured += batch
+        self._unmeasured.append(batch)
         self._unmeasured_bound += bound
         self._newest = newest
         return True
 
     def _measure(self) -> None:
         """Bring `_size` up to date."""
-        self._size += sum(map(_size_of, self._unmeasured))
+        self._size += sum(map(_size_of_plain, self._unmeasured))
         self._unmeasured, self._unmeasured_bound = [], 0
 
     def _take(self, message: Message, preparer: Preparer) -> None:
@@ -317,6 +319,12 @@ def _size_of(message: Message) -> int:
     return json_size(message) + _SYNTAX * len(message.content) + blobs
 
 
+def _size_of_plain(batch: list[Message]) -> int:
+    """Return the sum of `_size_of` over messages that have no attachments, in half the time."""
+    punctuation = len(batch) + 1
+    return json_size(batch) - punctuation + _SYNTAX * sum([len(message.content) for message in batch])
+
+
 def _block_size(block: Block) -> int:
     size = json_size(block) + _SYNTAX
     if isinstance(block, Attachment):
@@ -330,11 +338,12 @@ def json_size(value: object) -> int:
     Some clients escape every character outside ASCII, and arguments that are wrapped in an object are escaped twice.
     """
     written = to_json(value)
-    escapes = written.count(b"\\") if b"\\" in written else 0
     if written.isascii():
-        return len(written) + escapes
-    text = written.decode()
-    return len(text.encode("utf-16-le")) * 3 - 5 * len(text.encode("ascii", "ignore")) + escapes
+        return len(written) + written.count(b"\\")
+    special = written.translate(None, _NEVER_ESCAPED)
+    backslashes = special.count(b"\\")
+    others = len(special.decode().encode("utf-16-le")) // 2 - backslashes
+    return len(written) - len(special) + 2 * backslashes + len("\\u0000") * others
 
 
 def _length(block: Block) -> int:

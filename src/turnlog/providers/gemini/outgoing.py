@@ -1,7 +1,7 @@
 """History to Gemini contents."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ...log.blocks import Attachment, Block, OtherBlock, Reasoning, Text, ToolCall
@@ -40,7 +40,7 @@ class GeminiEncoder(Encoder):
         for block in message.content:
             data = data_of(block, NAME)
             own = {} if data is None else thaw(without(data, NO_ID))
-            if not isinstance(block, OtherBlock):
+            if own and not isinstance(block, OtherBlock):
                 own = {name: value for name, value in own.items() if name in _BESIDE_DATA}
             if isinstance(block, ToolCall):
                 call = next(remaining)
@@ -56,8 +56,10 @@ class GeminiEncoder(Encoder):
                 parts += [{"text": part} if isinstance(part, str) else part | own for part in found]
             elif isinstance(block, OtherBlock) and own:
                 parts.append(own)
-        said = any(not part.get("thought") and part.get("text") != "" for part in parts)
-        return [{"role": "model", "parts": parts}] if said else []
+        for part in parts:
+            if not part.get("thought") and part.get("text") != "":
+                return [{"role": "model", "parts": parts}]
+        return []
 
     def results(self, calls: list[Call]) -> list[Json]:
         responses: list[str | Json] = []
@@ -68,7 +70,8 @@ class GeminiEncoder(Encoder):
             if response is None:
                 response = {"error" if call.result.is_error else "output": text}
             responses.append({"function_response": {**_identity(call), "response": response}})
-            moved += self.moved_attachments(call, parts)
+            if parts:
+                moved += self.moved_attachments(call, parts)
         return _user(responses) + _user(moved)
 
     def attachment(self, found: Media) -> Json | None:
@@ -84,8 +87,8 @@ def _identity(call: Call) -> Json:
 
 
 def _marked(block: Block, mark: str) -> bool:
-    data: Mapping[str, Any] = data_of(block, NAME) or {}
-    return bool(data.get(mark))
+    data = data_of(block, NAME)
+    return data is not None and bool(data.get(mark))
 
 
 def _user(parts: list[str | Json]) -> list[Json]:
