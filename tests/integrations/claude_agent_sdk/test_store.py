@@ -3,10 +3,11 @@
 import asyncio
 import base64
 import random
+import re
 import time
 from contextlib import suppress
 from datetime import timedelta
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import anyio
 import claude_agent_sdk as sdk
@@ -15,10 +16,15 @@ from claude_agent_sdk.testing import run_session_store_conformance
 
 import turnlog
 from tests.support.claude_entries import SESSION, Chat
+from tests.support.validators import VALIDATORS
 from turnlog.integrations.claude_agent_sdk import TurnlogSessionStore
+from turnlog.operations import verify
+from turnlog.providers import anthropic
 
 KEY = {"project_key": sdk.project_key_for_directory("/shop"), "session_id": SESSION}
 SUB = KEY | {"subpath": "subagents/agent-a1"}
+OTHER = KEY | {"session_id": "other"}
+SAID = r"(?:Ask|Trying|Ran|Unknown|Done) \w\b"
 ID = TurnlogSessionStore.id_of(KEY)
 IMAGE = {"type": "base64", "media_type": "image/png", "data": base64.b64encode(bytes(range(256))).decode()}
 
@@ -195,6 +201,64 @@ def test_the_history_follows_a_branch_and_the_sdk_keeps_both(store):
     assert texts(store) == ["One", "1", "Three", "3"]
     append(store, [chat.user("Four", parentUuid=left[-1]["uuid"])])
     assert texts(store) == ["One", "1", "Two", "2", "Four"]
+    assert len(load(store)) == 7
+
+
+def test_an_editors_context_goes_with_its_prompt(store):
+    chat, opened = Chat(), "<ide_opened_file>a.py</ide_opened_file>"
+    first = [chat.user("One"), chat.reply("1")]
+    append(store, first, [chat.user([{"type": "text", "text": text} for text in (opened, "Two")]), chat.reply("2")])
+    assert texts(store) == ["One", "1", opened, "Two", "2"]
+    append(store, [chat.user("Three", parentUuid=first[-1]["uuid"])])
+    assert texts(store) == ["One", "1", "Three"]
+
+
+def said(store, key=KEY):
+    """Return what the model would be told, in a request that the API takes."""
+    request = anthropic.request(store.read(TurnlogSessionStore.id_of(key)), model="claude-sonnet-4-5")
+    VALIDATORS["anthropic"](request)
+    return re.findall(SAID, str(request))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_history_is_that_of_the_run_which_wrote_last(store, seed):
+    def turn(name, chat):
+        yield chat.user(f"Ask {name}")
+        yield chat.reply(f"Trying {name}", f"msg_{name}")
+        yield chat.call(f"toolu_{name}", {}, f"msg_{name}")
+        yield chat.result(f"toolu_{name}", f"Ran {name}")
+        yield chat.reply(f"Done {name}")
+
+    chance, runs, chain = random.Random(seed), [], []
+    for name in "abc":
+        # A run resumes what is stored so far, but not a reply that is under way.
+        chat, start = Chat(), list(chain)
+        while start and start[-1]["message"].get("id") in ("msg_a", "msg_b"):
+            start.pop()
+        chat.last = start[-1]["uuid"] if start else None
+        runs.append((turn(name, chat), start))
+        for _ in range(60 if name == "c" else chance.randint(1, 5)):
+            steps, own = chance.choice(runs)
+            if batch := list(islice(steps, chance.randint(1, 2))):
+                append(store, batch)
+                own += batch
+                chain = own
+                assert re.findall(SAID, str(store.read(ID).derive_messages())) == re.findall(SAID, str(chain))
+    append(store, load(store), key=OTHER)
+    assert said(store, OTHER) == said(store) == re.findall(SAID, str(chain))
+    assert len(texts(store, TurnlogSessionStore.id_of(OTHER))) <= len(chain)
+    assert (spent(store).total, verify(store).ok) == (6 * 120, True)
+
+
+def test_a_result_takes_the_place_of_one_that_an_overlapping_run_made_up(store):
+    first, second = Chat(), Chat()
+    append(store, [first.user("Ask a"), first.call("toolu_a", {})])
+    second.last = first.last
+    append(store, [second.result("toolu_a", "Unknown a"), second.user("Ask b")])
+    append(store, [first.result("toolu_a", "Ran a"), first.reply("Done a")])
+    assert said(store) == ["Ask a", "Ran a", "Done a"]
+    append(store, [second.reply("Done b")])
+    assert said(store) == ["Ask a", "Unknown a", "Ask b", "Done b"]
     assert len(load(store)) == 7
 
 

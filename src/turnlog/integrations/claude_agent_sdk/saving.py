@@ -9,6 +9,7 @@ from typing import Any
 from claude_agent_sdk import SessionKey
 
 from ...log.errors import InvalidEvent, InvalidInput
+from ...log.messages import as_replacement
 from ...providers import claude_code
 from ...sessions.session import Session
 from ..appender import Appender
@@ -16,7 +17,7 @@ from ..lossless import pack
 from ..request_header import function_tool, header_of, log_header
 from .endings import ending_in
 from .keys import id_of
-from .transcript import ENTRIES, KEPT, STATUS, Transcript, counts_in, is_prompt, preserved_by, text_at
+from .transcript import ENTRIES, KEPT, STATUS, Transcript, counts_in, preserved_by, text_at
 
 _TITLES = {"ai-title": "aiTitle", "custom-title": "customTitle"}
 _CACHE_BOUNDARY = "__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__"
@@ -89,6 +90,10 @@ def _join(reply: Group, later: list[Group]) -> None:
         data["usage"] = more["usage"]
 
 
+def _is_prompt(event_type: str, data: Any) -> bool:
+    return event_type == "user/message" and text_at(data, "source", "kind") == "user"
+
+
 def _header_of(snapshot: Any) -> Mapping[str, Any]:
     """Return the header for a snapshot of the prompt. The CLI writes the whole one after the first reply to it."""
     schemas = [tool["schema"] for tool in snapshot["tools"] if "input_schema" in tool["schema"]]
@@ -133,13 +138,15 @@ class Writer:
             with suppress(InvalidEvent):
                 self._compact(group.events[0][1], group.entries[0])
         else:
-            if is_prompt(*group.events[-1]):
-                self._start_turn(group.entries[0])
+            self._follow(group.entries[0], is_prompt=_is_prompt(*group.events[-1]))
             (event_type, data), *others = group.events
             if event_type == "assistant/message":
                 self._count_once(data, group.entries[-1])
             try:
-                self._message(event_type, data | {ENTRIES: group.packed})
+                if event_type == "tool/result" and self._replace_result(data):
+                    self._session.append(KEPT, {ENTRIES: pack(group.entries)})
+                else:
+                    self._message(event_type, data | {ENTRIES: group.packed})
             except InvalidEvent:
                 self._session.append(KEPT, {ENTRIES: pack(group.entries)})
             for event in others:
@@ -160,10 +167,22 @@ class Writer:
     def _message(self, event_type: str, data: dict[str, Any]) -> None:
         if "subagent" in data:
             data["subagent"] = id_of({**self._key, "subpath": f"subagents/{data['subagent']}"})
-        if is_prompt(event_type, data):
+        if _is_prompt(event_type, data):
             self._appender.append(event_type, data)
         else:  # Text that the SDK adds between two results must not close the calls that are still running.
             self._appender.note(self._session.append(event_type, data))
+
+    def _replace_result(self, result: dict[str, Any]) -> bool:
+        """Put a result in place of its call's earlier one, and return whether the history had one.
+
+        A run that resumes while another's tool is at work makes up a result for it, and the true one comes later.
+        """
+        if result["callId"] in self._transcript().answered:
+            for message in reversed(self._session.derive_messages()):
+                if [each.tool_call_id for each in message.tool_results] == [result["callId"]]:
+                    self._session.replace(message.seq, message.seq, [as_replacement("tool/result", result)])
+                    return True
+        return False
 
     def _count_once(self, reply: dict[str, Any], entry: Any) -> None:
         """Leave a reply only the tokens that are not counted yet. An earlier event may hold the start of it."""
@@ -180,11 +199,18 @@ class Writer:
         else:
             reply["usageCounted"] = True
 
-    def _start_turn(self, prompt: Any) -> None:
-        self._end_turn("completed" if self._transcript().is_answered else "interrupted")
+    def _follow(self, entry: Any, *, is_prompt: bool) -> None:
+        """Start a turn for a prompt, or for a message on another branch, as when two runs overlap."""
         transcript = self._transcript()
-        if (before := transcript.branch_point(prompt)) is not None:
-            self._appender.rewind(before)
+        before = transcript.branch_point(entry, is_prompt=is_prompt)
+        if before is None and not is_prompt:
+            return
+        self._end_turn("completed" if transcript.is_answered else "interrupted")
+        if before is not None:
+            # The calls of the branch that is left stay with it, as if the batch had ended here.
+            self._appender.finish()
+            self._session.rewind(before=before)
+            self._appender = Appender(self._session)
         self._session.append("turn/start", {"turn": transcript.turn + 1})
 
     def _end_turn(self, reason: str) -> None:

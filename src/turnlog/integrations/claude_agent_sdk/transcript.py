@@ -1,7 +1,7 @@
 """Folds a session into the SDK's entries, and into what the next write must know of them.
 
 An *exchange* is a prompt, a reply or a summary, with the entries that descend from it up to the next one. Parallel
-calls and their results are siblings in the SDK's tree, so only a prompt that leaves the latest exchange is a branch.
+calls and their results are siblings in the SDK's tree, so only a message that leaves the current exchange is a branch.
 """
 
 from collections import Counter
@@ -25,6 +25,8 @@ SPAN = "claudeSpan"
 SUMMARY = "claudeSummary"
 """This field of an `adapter/usage` holds the seq of a summary that is no longer unreported."""
 ENTRY_TYPES = (*MESSAGE_TYPES, KEPT)
+_START = -1
+"""This stands for the exchange before the first."""
 _THINKING = ("thinking", "redacted_thinking")
 
 
@@ -117,6 +119,8 @@ class Transcript:
         """This holds the span, the model and the `usage` of each event that counts tokens from a run's totals."""
         self.unreported: dict[int, tuple[str | None, str | None]] = {}
         """This holds the uuid and the model of each summary whose tokens are not counted, by its event's seq."""
+        self.answered: set[str] = set()
+        """This holds the id of each call that has had a result, on any branch."""
         self.boundary: Any = {}
         """This is the latest `compact_boundary` entry."""
         self.turn = 0
@@ -128,9 +132,14 @@ class Transcript:
         self.title: str | None = None
         self.named_by_user = False
         self._exchange_of: dict[str, int] = {}
-        self._ends: list[int] = []
-        """This holds the seq at which each exchange but the latest ended, by exchange number."""
-        self._rewound_at: int | None = None
+        """This holds the exchange of each uuid. An exchange is known by the seq that began it."""
+        self._exchange = _START
+        """This is the current exchange, which the history ends in."""
+        self._ends: dict[int, int] = {}
+        """This holds the seq at which the history last left each exchange."""
+        self._ended_at: dict[int, int] = {}
+        """This holds the exchange that the history left at each such seq."""
+        self._follows_context = False
 
     def apply(self, event: Event[Any], blob: Callable[[str], bytes]) -> None:
         data = event.data
@@ -145,19 +154,20 @@ class Transcript:
         elif event.type == "session/title":
             self.title = data["title"]
         elif event.type == "history/rewind":
-            self._rewound_at = event.seq
+            self._enter(self._ended_at.get(data["before"], self._exchange), event.seq)
         elif event.type == "history/replace":
             self._note_compaction(event)
         elif event.type == USAGE:
             self._note_usage(data)
         else:
             if event.type != KEPT:
-                has_calls = event.type == "assistant/message" and any(b["type"] == "tool-call" for b in data["content"])
-                self.is_answered = event.type == "assistant/message" and not has_calls
+                self.is_answered = False
             if event.type == "assistant/message":
                 self._note_reply(event)
-            elif is_prompt(event.type, data):
-                self._begin_exchange(event.seq)
+            elif event.type == "tool/result":
+                self.answered.add(data["callId"])
+            elif event.type == "user/message":
+                self._note_user_message(event)
             for entry in entries_in(event, blob):
                 self._add(entry, event)
 
@@ -165,24 +175,34 @@ class Transcript:
         """Return the spans of one run, or of all."""
         return [span for span, _, _ in self.shortfalls if run in (None, span.run)]
 
-    def branch_point(self, prompt: Any) -> int | None:
-        """Return the seq to rewind to before a prompt, or None if it follows on from the latest exchange."""
-        exchange = 0 if prompt.get("parentUuid", "") is None else self._parent_exchange(prompt)
-        return self._ends[exchange] if exchange < len(self._ends) else None
+    def branch_point(self, entry: Any, *, is_prompt: bool) -> int | None:
+        """Return the seq to rewind to before a message, or None if it follows on from the current exchange."""
+        exchange = _START if is_prompt and entry.get("parentUuid", "") is None else self._parent_exchange(entry)
+        return None if exchange == self._exchange else self._ends[exchange]
 
     def _parent_exchange(self, entry: Any) -> int:
-        return self._exchange_of.get(text_at(entry, "parentUuid") or "", len(self._ends))
+        return self._exchange_of.get(text_at(entry, "parentUuid") or "", self._exchange)
 
-    def _begin_exchange(self, seq: int) -> None:
-        self._ends.append(seq if self._rewound_at is None else self._rewound_at)
-        self._rewound_at = None
+    def _enter(self, exchange: int, seq: int) -> None:
+        self._ends[self._exchange], self._ended_at[seq] = seq, self._exchange
+        self._exchange = exchange
+
+    def _note_user_message(self, event: Event[Any]) -> None:
+        """Begin a prompt's exchange. An editor's context comes first, and its event holds the prompt's entry."""
+        author = text_at(event.data, "source", "kind")
+        if author == "context" or (author == "user" and not self._follows_context):
+            self._enter(event.seq, event.seq)
+        self._follows_context = author == "context"
 
     def _note_reply(self, event: Event[Any]) -> None:
         data = event.data
         self.model = data.get("model") or self.model
+        calls = [block["id"] for block in data["content"] if block["type"] == "tool-call"]
+        self.is_answered = not calls
+        self.answered.difference_update(calls)  # A gateway may use an id again.
         id = (text_at(data, "usageKey") or "").partition("+")[0]
         if id not in self.usages:
-            self._begin_exchange(event.seq)
+            self._enter(event.seq, event.seq)
         if id:
             self.usages.setdefault(id, []).append({} if data.get("usageCounted") else data.get("usage") or {})
 
@@ -194,27 +214,23 @@ class Transcript:
     def _note_compaction(self, event: Event[Any]) -> None:
         """Begin the summary's exchange. What follows it may descend from the summary, or from what was preserved."""
         if event.data.get("reason") == "compaction":
-            self._begin_exchange(event.seq)
+            self._enter(event.seq, event.seq)
             summary = text_at(self.entries[-1] if self.entries else {}, "uuid")
             if event.data.get("usage") == {}:
                 self.unreported[event.seq] = summary, event.data.get("model")
             for uuid in [*preserved_by(self.boundary)[0], summary]:
                 if uuid is not None:
-                    self._exchange_of[uuid] = len(self._ends)
+                    self._exchange_of[uuid] = self._exchange
 
     def _add(self, entry: Any, event: Event[Any]) -> None:
         self.entries.append(entry)
         if (uuid := text_at(entry, "uuid")) is not None:
             self.versions.setdefault(uuid, []).append(entry)
             self.seqs.setdefault(uuid, event.seq)
-            self._exchange_of.setdefault(uuid, self._parent_exchange(entry) if event.type == KEPT else len(self._ends))
+            self._exchange_of.setdefault(uuid, self._parent_exchange(entry) if event.type == KEPT else self._exchange)
         if entry.get("subtype") == "compact_boundary":
             self.boundary = entry
         self.named_by_user |= entry.get("type") == "custom-title"
-
-
-def is_prompt(event_type: str, data: Any) -> bool:
-    return event_type == "user/message" and text_at(data, "source", "kind") == "user"
 
 
 def counts_in(usage: Any) -> Counter[str]:
