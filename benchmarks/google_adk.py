@@ -17,6 +17,7 @@ from . import workload
 from .databases import new_database
 from .harness import Figures, in_fresh_process, interleaved, print_table, run_module
 
+LONG_LIST = 500
 MEASURES = {
     "create": "Create a session (ms)",
     "get": "Get a session (ms)",
@@ -25,6 +26,7 @@ MEASURES = {
     "turn": "Get, then a turn's four appends (ms)",
     "cold": "First get of a session in a process (ms)",
     "list": "List the sessions (ms)",
+    "long list": f"List a user's {LONG_LIST} sessions (ms)",
     "run": "Whole run (ms)",
     "disk": "Disk (MB)",
 }
@@ -134,6 +136,12 @@ async def _measure(contender: str, chats: int, length: int, url: str) -> Figures
                 await _whole_run(service, id, turn)
             with timed("list"):
                 await service.list_sessions(**who)
+        for n in range(LONG_LIST):
+            await service.create_session(app_name="bench", user_id="bob", state={"n": n})
+        for _ in range(chats):
+            with timed("long list"):
+                listed = await service.list_sessions(app_name="bench", user_id="bob")
+            assert len(listed.sessions) == LONG_LIST
     return {name: sum(each) / len(each) for name, each in times.items()} | disk
 
 

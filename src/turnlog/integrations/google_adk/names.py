@@ -44,8 +44,12 @@ def prefix_of(labels: Mapping[str, str]) -> str:
 def names_in(id: str, prefix: str) -> list[str]:
     """Return the names that an id was made from, or none if `address` did not make it with that prefix."""
     first, *parts = id.split(":")
+    if first != prefix:
+        return []
+    if "%" not in id:  # A long list is quicker if it unescapes only the ids that need it.
+        return parts
     names = [*map(unquote, parts)]
-    return names if first == prefix and [*map(_escaped, names)] == parts else []
+    return names if [*map(_escaped, names)] == parts else []
 
 
 def _escaped(name: str) -> str:

@@ -164,6 +164,7 @@ class TurnlogSessionService(BaseSessionService):
                 last_update_time=position.time,
             )
 
+    @collector_paused()
     def _list(self, app_name: str, user_id: str | None) -> list[Session]:
         wanted = [app_name] if user_id is None else [app_name, user_id]
         listed, of_users, prefix = [], {}, prefix_of(self._labels)
@@ -237,7 +238,7 @@ def _state_and_time(view: SessionView, stored: Stored) -> tuple[dict[str, Any], 
 
 
 def _copied(state: dict[str, Any]) -> Any:
-    """Return a deep copy of a state, which is several times as quick through JSON as by `deepcopy`."""
+    """Return a deep copy of a state. Going through JSON is quicker than `deepcopy`."""
     return msgspec.json.decode(msgspec.json.encode(state))
 
 
