@@ -71,22 +71,23 @@ def _version(row: LogRow) -> int:
 
 def segments_from(tx: Transaction, starts: Mapping[int, int]) -> Iterator[tuple[int, Segment]]:
     """Yield each log's segments, without their chunks, from the one that holds its seq in `starts`."""
-    if not starts:
-        return
-    cases = " ".join(f"WHEN {log:d} THEN {start:d}" for log, start in starts.items())
     left, after = sorted(starts), -1
-    while True:
+    while left:
+        # A query names no more logs than it can answer for, because each row is compared with all of them.
+        asked = left[:_SEGMENTS_PER_QUERY]
+        cases = " ".join(f"WHEN {log:d} THEN {starts[log]:d}" for log in asked)
         found = tx.execute(
-            f"SELECT log, start, stop, {NO_CHUNKS} FROM segments WHERE log IN ({', '.join(map(str, left))}) "
+            f"SELECT log, start, stop, {NO_CHUNKS} FROM segments WHERE log IN ({', '.join(map(str, asked))}) "
             f"AND (log > ? OR start > ?) AND stop > CASE log {cases} END ORDER BY log, start LIMIT ?",
-            (left[0], after, _SEGMENTS_PER_QUERY),
+            (asked[0], after, _SEGMENTS_PER_QUERY),
         ).fetchall()
         for log, *columns in found:
             yield log, segment_of(tx, log, columns, NO_CHUNKS)
         if len(found) < _SEGMENTS_PER_QUERY:
-            return
-        last, after = found[-1][:2]
-        left = [log for log in left if log >= last]
+            left, after = left[len(asked) :], -1
+        else:
+            last, after = found[-1][:2]
+            left = left[left.index(last) :]
 
 
 def still_as_read(tx: Transaction, dues: list[Due]) -> list[Due]:

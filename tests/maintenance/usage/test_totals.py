@@ -162,6 +162,18 @@ def test_a_call_that_several_sessions_hold_counts_once(store):
     assert store.usage().total == turnlog.Tokens(5)
 
 
+@pytest.mark.parametrize("per_query", [2, 3, 4])
+def test_every_segment_is_counted_once_wherever_a_query_ends(store, monkeypatch, per_query):
+    monkeypatch.setattr("turnlog.storage.usage_progress._SEGMENTS_PER_QUERY", per_query)
+    replies = {"a": 1, "b": 5, "c": 1, "d": 2, "e": 1, "f": 1, "g": 3}
+    for id, count in replies.items():
+        session = store.create(id, labels={"tenant": id})  # It stays open, so each flush is a segment.
+        for _ in range(count):
+            session.append("assistant/message", {"content": "ok", "model": "m", "usage": {"inputTokens": 1}})
+            session.flush()
+    assert (inputs(store), store.usage().damaged) == (replies, ())
+
+
 def test_counting_beside_turns_and_deletions_loses_nothing(url, store):
     def work(name):
         with turnlog.open(url) as own:

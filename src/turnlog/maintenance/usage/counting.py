@@ -23,7 +23,7 @@ from .kept import billing_labels, copy_kept_calls
 from .periods import quarter_of
 
 _SPENDING = Selection(SPENDING_TYPES)
-_BATCH_LOGS = 250
+_BATCH_LOGS = 2000
 _BATCH_EVENTS = 200_000
 """These two bound how long counting holds the write lock at a time."""
 
