@@ -52,6 +52,11 @@ SCHEMA = {"properties": {"headers": {"type": "string"}, "api_key": {"type": "str
         (gemini, {"config": {"httpOptions": {"headers": SECRET}}}),
         (gemini, {"tools": [{"mcp_servers": [{"streamable_http_transport": {"headers": SECRET}}]}]}),
         (gemini, {"tools": [{"parallelAiSearch": {"apiKey": "SECRET"}}]}),
+        (openai_chat, {"extra_body": {"data_sources": [{"parameters": {"authentication": {"key": "SECRET"}}}]}}),
+        (openai_chat, {"extra_body": {"user_config": {"model_list": [{"litellm_params": {"api_key": "SECRET"}}]}}}),
+        (openai_chat, {"api_key": "SECRET", "aws_secret_access_key": "SECRET", "azure_ad_token": "SECRET"}),
+        (openai_responses, {"extra_body": {"tools": [{"type": "mcp", "headers": SECRET}]}}),
+        (anthropic, {"extra_body": {"mcp_servers": [{"authorization_token": "SECRET"}], "vertex_credentials": SECRET}}),
     ],
 )
 def test_credentials_are_sent_but_not_logged(session, provider, arguments):
@@ -65,6 +70,13 @@ def test_a_tools_parameter_is_logged_whatever_its_name(session):
     tools = [{"function": {"parameters": SCHEMA}}, {"input_schema": SCHEMA}, {"functionDeclarations": [SCHEMA]}]
     openai_chat.request(session, model="m", tools=tools)
     assert headers(session)[0]["tools"] == tools
+
+
+def test_settings_that_are_no_credentials_are_logged(session):
+    extra = {"guided_json": SCHEMA, "data_sources": [{"parameters": {"index_name": "faq"}}], "eos_token": "</s>"}
+    settings = {"max_tokens": 5, "prompt_cache_key": "k", "response_format": {"schema": SCHEMA}, "extra_body": extra}
+    openai_chat.request(session, model="m", **settings)
+    assert headers(session)[0]["settings"] == settings
 
 
 class Model:

@@ -14,9 +14,13 @@ EVENT = "request/header"
 # These configure the client and not the model, and can hold credentials.
 TRANSPORT = ("extra_headers", "extra_query", "timeout", "http_options")
 _HISTORY = ("messages", "input", "contents", "previous_response_id", "conversation")
-# The tools that a provider's servers run can be given credentials, at any depth. A schema holds only names.
-_CREDENTIAL = re.compile(r"(?i)authorization(_?token)?|headers|api_?(key|auth)|auth_?config|domain_secrets")
-_SCHEMA = re.compile(r"(?i)parameters|.*schema|input_examples|function_?declarations")
+# A hosted tool, a gateway or a data source can be given credentials, at any depth. A schema holds only names.
+_CREDENTIAL = re.compile(
+    r"(?i)authorization|authentication|api_?auth|auth_?config|password"
+    r"|.*(api_?key|access_?key|headers|credentials?|secrets?)"
+    r"|.*(authorization|auth|access|session|bearer|azure_ad)_?token"
+)
+_SCHEMA = re.compile(r"(?i)parameters|.*schema|properties|\$defs|definitions|input_examples|function_?declarations")
 
 
 def header_of(provider: str, model: str, tools: Any, options: Json, settings: Mapping[str, Any]) -> Json:
@@ -40,23 +44,24 @@ def header_of(provider: str, model: str, tools: Any, options: Json, settings: Ma
 
 
 def loggable(header: Json) -> Draft:
-    """Return the event for a header, without the credentials of tools and MCP servers."""
-    logged = dict(header)
-    if "tools" in header:
-        logged["tools"] = _scrubbed(header["tools"])
-    if servers := header.get("settings", {}).get("mcp_servers"):
-        logged["settings"] = header["settings"] | {"mcp_servers": _scrubbed(servers)}
-    return admit(EVENT, logged)
+    """Return the event for a header, without the credentials in its tools and settings."""
+    return admit(EVENT, header | {part: _scrubbed(header[part]) for part in ("tools", "settings") if part in header})
 
 
 def _scrubbed(value: Any) -> Any:
     if not isinstance(value, dict):
         return [_scrubbed(item) for item in value] if isinstance(value, tuple) else value
     return {
-        key: item if _SCHEMA.fullmatch(key) else _scrubbed(item)
+        key: item if _is_schema(key, item) else _scrubbed(item)
         for key, item in value.items()
         if not _CREDENTIAL.fullmatch(key)
     }
+
+
+def _is_schema(key: str, value: Any) -> bool:
+    # A data source on Azure has `parameters` too. They are no schema, and always say how to authenticate.
+    is_data_source = key == "parameters" and isinstance(value, dict) and "authentication" in value
+    return _SCHEMA.fullmatch(key) is not None and not is_data_source
 
 
 def _is_text_blocks(value: Any) -> bool:
