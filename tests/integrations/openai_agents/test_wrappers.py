@@ -213,20 +213,76 @@ def test_a_write_between_a_clearing_and_its_summary_is_kept(store):
     assert asyncio.run(other.get_items()) == [SUMMARY, later]
 
 
-def test_a_clearing_that_fails_in_a_subclass_leaves_the_history_and_later_writes(store):
-    class Failing(TurnlogSession):
-        async def clear_session(self):
-            await super().clear_session()
+def test_only_the_adapter_that_is_being_compacted_shows_a_part_of_the_summary(store):
+    later = {"role": "user", "content": "later"}
+
+    async def main():
+        other, paused, resumed = TurnlogSession("chat", store), asyncio.Event(), asyncio.Event()
+        await other.add_items(OLD)
+        session = splitting("wrapper", store, lambda: paused.set() or resumed.wait())
+        compaction = asyncio.create_task(compacting(session, summary=LONG_SUMMARY).run_compaction())
+        await paused.wait()
+        await session.inner.add_items([later])
+        assert (await session.get_items(), await other.get_items()) == ([LONG_SUMMARY[0], later], [*OLD, later])
+        resumed.set()
+        await compaction
+        assert await session.get_items() == await other.get_items() == [*LONG_SUMMARY, later]
+
+    asyncio.run(main())
+
+
+def test_two_compactions_of_one_adapter_leave_one_whole_summary(store):
+    async def main():
+        both = asyncio.Barrier(2)
+        session = splitting("subclass", store, both.wait)
+        await TurnlogSession("chat", store).add_items(OLD)
+        await asyncio.gather(*[compacting(session, summary=LONG_SUMMARY).run_compaction() for _ in range(2)])
+        return await session.get_items()
+
+    assert asyncio.run(main()) == LONG_SUMMARY
+
+
+class FailingToClear(TurnlogSession):
+    async def clear_session(self):
+        await super().clear_session()
+        raise ConnectionError
+
+
+class UndoingItsClearing(TurnlogSession):
+    async def clear_session(self):
+        await super().clear_session()
+        await self.add_items(OLD)
+        raise ConnectionError
+
+
+class FailingToSummarise(TurnlogSession):
+    has_failed = False
+
+    async def add_items(self, items):
+        await super().add_items(items)
+        if SUMMARY in items:
+            self.has_failed = True
             raise ConnectionError
 
+
+class FailingToClearAfterwards(FailingToSummarise):
+    async def clear_session(self):
+        await super().clear_session()
+        if self.has_failed:
+            raise ConnectionError
+
+
+@pytest.mark.parametrize("kind", [FailingToClear, UndoingItsClearing, FailingToSummarise, FailingToClearAfterwards])
+def test_a_compaction_that_fails_in_a_subclass_leaves_the_history_and_later_writes(store, kind):
     async def main(session):
         await session.add_items(OLD)
         with pytest.raises(ConnectionError):
-            await compacting(session).run_compaction()
+            await (wrapped := compacting(session)).run_compaction()
+        assert wrapped.underlying_session is session
         await session.add_items(OLD[:1])
+        assert await session.get_items() == await TurnlogSession("chat", store).get_items() == [*OLD, OLD[0]]
 
-    asyncio.run(main(Failing("chat", store)))
-    assert asyncio.run(TurnlogSession("chat", store).get_items()) == [*OLD, OLD[0]]
+    asyncio.run(main(kind("chat", store)))
 
 
 def test_a_compaction_that_can_neither_be_stored_nor_undone_leaves_the_history(store):

@@ -7,7 +7,6 @@ items. Those are implemented here too.
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from copy import deepcopy
-from functools import partial
 from typing import Any, TypeVar
 
 from agents import RunHooks, SessionABC, SessionSettings, TResponseInputItem
@@ -73,6 +72,8 @@ class TurnlogSession(SessionABC):
         self._wait = wait
         self._conversations = Conversations(store, History)
         self._uses = Uses()
+        self._replacement: Replacement | None = None
+        """This is the latest replacement. While it is open, other tasks read from it too."""
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """Return the items, or the last `limit` of them. A negative limit returns them all."""
@@ -80,8 +81,10 @@ class TurnlogSession(SessionABC):
         if window is not None:  # The runner learns of the limit this way, when a wrapper hides the settings.
             window.limit = limit
         count = None if limit is None or limit < 0 else limit
-        if (replacement := replacement_of(self)) is not None:
-            return deepcopy(last_of(replacement.items, count))
+        if (replacement := replacement_of(self) or self._replacement) is not None and replacement.is_open:
+            stored = [] if replacement.has_this_task else (await twin(self._read)(None))[1]
+            if replacement.is_open:  # Otherwise the read may have found it stored.
+                return deepcopy(last_of(replacement.outcome(stored), count))
         if isinstance(run := runs.current(self.store, self.session_id), RecordedRun):
             await run.before_read()
         if (drafts := self._drafts()) is not None and limit is not None:
@@ -134,9 +137,9 @@ class TurnlogSession(SessionABC):
         """Empty the history. The log keeps it, until `store.delete`."""
         if (replacement := replacement_of(self)) is not None:
             replacement.items.clear()
-        elif (compacting := compacting_caller()) is not None:
+        elif (caller := compacting_caller()) is not None:
             _, cleared = await twin(self._read)(None)
-            Replacement(self, compacting, partial(self._replace, cleared=cleared))
+            self._replacement = Replacement(self, caller, cleared, lambda done: self._replace(done.items, done))
         else:
             await self._edit(lambda session, history: session.rewind(before=0))
 
@@ -181,16 +184,14 @@ class TurnlogSession(SessionABC):
         await self._replace(items)
         return True
 
-    async def _replace(self, items: list[Any], cleared: list[Any] | None = None) -> None:
-        """Put `items` in place of the history. If that was `cleared` earlier, what has been added since is kept."""
+    async def _replace(self, items: list[Any], replacement: Replacement | None = None) -> None:
+        """Put `items` in place of the history. If they are a `replacement`'s, what was added since it began is kept."""
 
         def replace(session: Session, history: History) -> bool:
-            added = []
-            if cleared is not None and (now := history.load(session).items(None))[: len(cleared)] == cleared:
-                added = now[len(cleared) :]
+            new = items if replacement is None else replacement.outcome(history.load(session).items(None))
             with all_or_nothing(session, session.seq):
                 session.rewind(before=0)
-                append_items(session, [*items, *added])
+                append_items(session, new)
             return True
 
         if not await self._edit(replace):
