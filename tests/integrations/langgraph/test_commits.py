@@ -10,8 +10,8 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 import turnlog
 from tests.support.langchain_agents import Scripted, invoke
-from tests.support.langgraph_agent import AGENTS, THREAD, history, prompt, said, shown, stock_saver
-from turnlog.integrations.langgraph import TurnlogSaver
+from tests.support.langgraph_agent import AGENTS, THREAD, DeltaState, history, prompt, said, shown, stock_saver
+from turnlog.integrations.langgraph import TurnlogSaver, checkpoint_queue
 from turnlog.operations import verify
 
 
@@ -28,14 +28,17 @@ def test_a_thread_that_the_store_wrote_last_is_not_opened_again(store, monkeypat
     assert (len(opens), store.list()[0].status, shown(store)) == (1, "idle", said(graph))
 
 
+def chain(saver, last=lambda _: None, state=MessagesState):
+    nodes = [(f"n{n}", lambda _, n=n: {"messages": [("ai", str(n))]}) for n in range(12)]
+    builder = StateGraph(state).add_edge(START, "n0").add_sequence([*nodes, ("last", last)])
+    return builder.compile(checkpointer=saver)
+
+
 def graph_that_runs_ahead(saver, monkeypatch):
     """Return a graph whose commits wait until its last node has run, and a list with an item for each commit."""
     finished, commits = threading.Event(), []
-
-    nodes = [(f"n{n}", lambda _, n=n: {"messages": [("ai", str(n))]}) for n in range(12)]
-    nodes.append(("last", lambda _: finished.set()))
     before_each(monkeypatch, turnlog.Session, "together", lambda: commits.append(finished.wait(60)))
-    return StateGraph(MessagesState).add_edge(START, "n0").add_sequence(nodes).compile(checkpointer=saver), commits
+    return chain(saver, lambda _: finished.set()), commits
 
 
 def run_ahead(mode, graph):
@@ -45,9 +48,20 @@ def run_ahead(mode, graph):
 
 
 @pytest.mark.parametrize("mode", ["invoke", "ainvoke"])
-def test_checkpoints_that_queue_behind_a_slow_commit_share_the_next(store, monkeypatch, mode):
-    graph, commits = graph_that_runs_ahead(TurnlogSaver(store), monkeypatch)
+@pytest.mark.parametrize("kind", ["plain", "delta"])
+def test_quick_nodes_share_a_commit_and_the_last_checkpoint_waits_for_no_other(store, monkeypatch, mode, kind):
+    monkeypatch.setattr(checkpoint_queue, "_LINGER", 3600)
+    commits = []
+    before_each(monkeypatch, turnlog.Session, "together", lambda: commits.append(1))
+    graph = chain(TurnlogSaver(store), state=DeltaState if kind == "delta" else MessagesState)
     run_ahead(mode, graph)
+    assert len(commits) <= 4
+    assert shown(store) == said(graph) == ["go", *map(str, range(12))]
+
+
+def test_checkpoints_that_queue_behind_a_slow_commit_share_the_next(store, monkeypatch):
+    graph, commits = graph_that_runs_ahead(TurnlogSaver(store), monkeypatch)
+    run_ahead("invoke", graph)
     assert len(commits) <= 7  # One for each checkpoint would be 15.
     assert shown(store) == ["go", *map(str, range(12))]
     sizes = [len(state.values["messages"]) for state in graph.get_state_history(THREAD)]
@@ -80,7 +94,7 @@ class Quota(BaseCheckpointSaver):
 def test_a_checkpoint_that_a_wrapper_puts_is_durable_on_return(store, monkeypatch, mode):
     saver = Quota(TurnlogSaver(store))
     with pytest.raises(OSError, match="over quota"):
-        run_ahead(mode, graph_that_runs_ahead(saver, monkeypatch)[0])
+        run_ahead(mode, graph_that_runs_ahead(saver, monkeypatch)[0] if mode == "invoke" else chain(saver))
     assert [saved and saved.metadata["step"] for saved in saver.read_back] == list(range(-1, 10))
     latest = saver.get_tuple(THREAD)
     assert (latest.metadata["step"], latest.pending_writes[0][1]) == (9, "messages")

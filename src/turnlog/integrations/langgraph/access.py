@@ -12,6 +12,7 @@ from ...log.errors import TurnlogError
 from ...log.header import SessionHeader
 from ...sessions.session import Session
 from ..fold_cache import Conversations
+from .early_writes import EarlyWrites
 from .forks import store_cut_state
 from .thread import Thread
 from .writing import ThreadWriter
@@ -34,6 +35,7 @@ class ThreadAccess:
     threads: Conversations[Thread]
     recordings: dict[str, "Recording"]
     """The saver's runs that own their sessions throughout, by thread id."""
+    early: EarlyWrites
 
     @contextmanager
     def reading(self) -> Iterator[Thread | None]:

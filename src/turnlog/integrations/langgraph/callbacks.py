@@ -3,9 +3,7 @@
 LangChain gives this one handler to every call in the process. It does nothing outside a run on a `TurnlogSaver`.
 """
 
-import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -21,8 +19,10 @@ from ..fold_cache import retry_while_busy
 from .conflicts import write_for
 from .convert import Spent, form_of
 from .model_calls import Request
+from .nodes import is_awaited
 from .recording import Recording
 from .runs import Caller, Run, callers, run_of
+from .saving import amake_durable, make_durable
 
 
 def _current() -> tuple[Run | None, dict[str, Any]]:
@@ -35,25 +35,20 @@ def _before_tool(*args: Any, **kwargs: Any) -> None:
     """Hold a tool back until the step that calls it is durable, and log that a tool has started."""
     run, where = _current()
     if run is not None:
-        run.wait_for(where["checkpoint_map"])
+        make_durable(run, where["checkpoint_map"])
         _mark_running(run, where, run.access.wait)
 
 
-async def _abefore_tool(loop: asyncio.AbstractEventLoop, *args: Any, **kwargs: Any) -> None:
+async def _abefore_tool(*args: Any, **kwargs: Any) -> None:
     run, where = _current()
-    if run is None:
-        return
-    if asyncio.get_running_loop() is loop:
-        await run.await_for(where["checkpoint_map"])
+    if run is not None:
+        await amake_durable(run, where["checkpoint_map"])
         await retry_while_busy(partial(_mark_running, run, where, 0), run.access.wait)
-    else:
-        # A sync call is blocking the event loop, so the saves that run on it cannot finish.
-        run.raise_if_failed(where["checkpoint_map"])
 
 
 def _mark_running(run: Run, where: dict[str, Any], wait: float) -> None:
     id = where["checkpoint_map"].get("")
-    if run.has_saved(id) and run.access.id not in run.access.recordings:
+    if run.has_saved("", id) and run.access.id not in run.access.recordings:
         write_for(run, run.access, lambda writer: writer.mark_running(id), wait)
 
 
@@ -65,9 +60,7 @@ class _Handler(BaseCallbackHandler):
     @property
     def on_tool_start(self) -> Callable[..., Any]:
         """The sync or the async function, whichever suits the caller. LangChain has one name for both."""
-        with suppress(RuntimeError):
-            return partial(_abefore_tool, asyncio.get_running_loop())
-        return _before_tool
+        return _abefore_tool if is_awaited() else _before_tool
 
     def on_chain_start(self, serialized: Any, inputs: Any, **kwargs: Any) -> None:
         run, where = _current()

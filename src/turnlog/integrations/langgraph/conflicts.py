@@ -62,11 +62,11 @@ def check_ancestors(thread: Thread, run: Run | None, config: RunnableConfig, met
     Pruning cannot know of a run in another process that carries on from an old checkpoint.
     """
     where = config["configurable"]
-    parent = where.get("checkpoint_id")
+    ns, parent = where.get("checkpoint_ns") or "", where.get("checkpoint_id")
     if not parent or not metadata.get("counters_since_delta_snapshot"):
         return
-    had_parent = from_graph(config) and metadata.get("step", 0) > 0 if run is None else run.has_saved(parent)
-    if had_parent and thread.find(where.get("checkpoint_ns") or "", parent, removed=True) is None:
+    had_parent = from_graph(config) and metadata.get("step", 0) > 0 if run is None else run.has_saved(ns, parent)
+    if had_parent and thread.find(ns, parent, removed=True) is None:
         raise pruned_meanwhile(thread.cache.source.id)
 
 

@@ -20,7 +20,7 @@ from .items import FIELD, Item, as_message
 from .thread import PRUNED, REMOVED, Record, Thread
 from .writing import ThreadWriter
 
-_TRIGGERS = ("branch:", "join:", "__start__", "__pregel_tasks")
+TRIGGERS = ("branch:", "join:", "__start__", "__pregel_tasks")
 """The channels whose values make a node run next start with one of these."""
 _FIRST_ID = "00000000-0000-6000-8000-000000000000"
 
@@ -37,7 +37,7 @@ def cut_state(thread: Thread, channel: str) -> CheckpointTuple | None:
     items = [item for item in items_of(thread, source.derive_messages()) if item.is_ours]
     before = reading.checkpoint_tuple(thread, source.id, latest) if latest else None
     checkpoint = before.checkpoint if before else empty_checkpoint()
-    values = {name: value for name, value in checkpoint["channel_values"].items() if not name.startswith(_TRIGGERS)}
+    values = {name: value for name, value in checkpoint["channel_values"].items() if not name.startswith(TRIGGERS)}
     checkpoint["channel_values"] = values | {channel: _messages(thread, latest, channel, items)}
     checkpoint["id"] = str(UUID(int=UUID(latest.id).int + 1)) if latest else _FIRST_ID
     checkpoint["ts"] = datetime.fromtimestamp(last.time / 1000, UTC).isoformat()

@@ -4,11 +4,9 @@ LangGraph names no run to its saver. But every config of a run holds the same ru
 new function for each run, and whose `control` is shared with the run's subgraphs.
 """
 
-import asyncio
 import copy
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent import futures
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,25 +18,16 @@ from langchain_core.runnables import RunnableConfig
 
 from ...log.errors import StorageError
 from ..redactions import ReadPoint
+from .checkpoint_queue import CheckpointQueue
 from .early_writes import TaskWrites
 from .model_calls import ModelCalls
 
 if TYPE_CHECKING:
     from .access import ThreadAccess
-    from .saving import NewCheckpoint
 
 RUNTIME, DURABILITY = "__pregel_runtime", "__pregel_durability"
 _SAVE_TIME = 60.0
 """The seconds that a save may take, besides its wait for the session."""
-_BLOCKED_AFTER = 0.5
-"""An event loop that runs no callback for this many seconds is taken to be blocked."""
-
-
-class _Start(NamedTuple):
-    """Where one graph of a run began: the root graph, or a subgraph."""
-
-    step: int
-    saves_at_exit: bool
 
 
 class Run:
@@ -54,101 +43,47 @@ class Run:
         """The thread as the run first found it. The run stores nothing once that is deleted or redacted."""
         self.write_seqs: list[int] = []
         self.calls = ModelCalls()
-        self.shares_commits = False
-        """Whether a checkpoint may wait for the next, because nothing stands between the graph and the saver."""
-        self.unstored: list[NewCheckpoint] = []
-        """The root graph's checkpoints that wait for the commit of a later one."""
-        self.with_writes_left: list[str] = []
-        """The ids of its stored checkpoints whose early writes wait for that commit too."""
-        self._highest_unsaved = ""
+        self.queues: dict[str, CheckpointQueue] = {}
+        """The checkpoints of each of its graphs, by namespace."""
         self.sub_agents: set[str] = set()
         """The namespaces of the subgraphs that have a conversation of their own."""
-        self.loops: dict[str, asyncio.AbstractEventLoop] = {}
-        """The event loops on which the async graphs save, by namespace."""
-        self._blocked: set[asyncio.AbstractEventLoop] = set()
         self._control = control  # Holding it keeps its id from being used again.
         self._lock = threading.Lock()
-        self._starts: dict[str, _Start] = {}
-        self._saved: set[str] = set()
-        self._awaited: dict[tuple[str, str], futures.Future[None]] = {}
-        self._errors: dict[str, Exception] = {}
-        """Why a save failed, by namespace. LangGraph saves nothing more of that graph afterwards."""
         self._for_child: dict[str, list[TaskWrites]] = {}
 
+    @property
+    def save_time(self) -> float:
+        return self.access.wait + _SAVE_TIME
+
     def begin(self, where: Mapping[str, Any], id: str | None, step: int) -> None:
-        """Note the checkpoint that a graph has read. The root graph starts from the first one that it reads."""
+        """Note the checkpoint that a graph has read."""
+        self.queue_of(where).begin(id, step)
+
+    def queue_of(self, where: Mapping[str, Any]) -> CheckpointQueue:
+        """Return the queue of the graph whose config is `where`."""
         ns = where.get("checkpoint_ns") or ""
-        if ns:  # A node that is tried again runs its subgraph again.
-            self._errors.pop(ns, None)
-            self._starts.pop(ns, None)
-        self._starts.setdefault(ns, _Start(step, where.get(DURABILITY) == "exit"))
-        if id is not None:
-            self._saved.add(id)
+        return self.queues.get(ns) or self.queues.setdefault(
+            ns, CheckpointQueue(where.get(DURABILITY) or "async", is_root=not ns)
+        )
+
+    def queues_for(self, checkpoints: Mapping[str, str]) -> list[tuple[CheckpointQueue, str]]:
+        """Return each of these checkpoints, given by namespace, with its queue. Graphs that save none are left out."""
+        return [(self.queues[ns], id) for ns, id in checkpoints.items() if ns in self.queues]
 
     def saves_at_exit(self, ns: str) -> bool:
-        return ns in self._starts and self._starts[ns].saves_at_exit
+        return ns in self.queues and self.queues[ns].durability == "exit"
 
-    def has_saved(self, id: str | None) -> bool:
-        return id in self._saved
-
-    def unless_saved(self, ns: str, id: str, keep: Callable[[], None]) -> bool:
-        """Call `keep` unless checkpoint `id` is saved, and return whether that save is still to be expected.
-
-        A run writes only to checkpoints that it has read or saved itself.
-        """
-        with self._lock:
-            if id in self._saved:
-                return False
-            keep()
-            if not ns:
-                self._highest_unsaved = max(self._highest_unsaved, id)
-            return "" not in self._errors
-
-    def is_about_to_save_after(self, id: str) -> bool:
-        """Return whether the save of a later root checkpoint is sure to come. It is queued before its writes are."""
-        return self.shares_commits and self._highest_unsaved > id
+    def has_saved(self, ns: str, id: str | None) -> bool:
+        return ns in self.queues and self.queues[ns].has_saved(id)
 
     @contextmanager
-    def saving(self, config: RunnableConfig) -> Iterator[None]:
-        """If the block raises, note that its graph has failed, and wake whatever waits for that graph's checkpoints."""
-        ns = config["configurable"].get("checkpoint_ns") or ""
+    def saving(self, queue: CheckpointQueue) -> Iterator[None]:
+        """If the block raises, note that the graph has failed, and wake whatever waits for its checkpoints."""
         try:
             yield
         except BaseException as error:
-            with self._lock:
-                self._errors.setdefault(ns, self._without_traceback(error))
-                for key in [key for key in self._awaited if key[0] == ns]:
-                    self._awaited.pop(key).set_result(None)
+            queue.note_failed(self._without_traceback(error))
             raise
-
-    def note_saved(self, ns: str, id: str) -> None:
-        """Note that a checkpoint is durable, and wake whatever waits for it."""
-        with self._lock:
-            self._saved.add(id)
-            if (ns, id) in self._awaited:
-                self._awaited.pop((ns, id)).set_result(None)
-
-    def wait_for(self, checkpoints: Mapping[str, str]) -> None:
-        """Return once these checkpoints, given by namespace, are durable. Raise if the run could not save them.
-
-        It does not wait for a save on a blocked event loop. An async node that makes a sync call blocks its loop
-        until that call returns, so the call would be waiting for itself.
-        """
-        unsaved = [save for ns, id in checkpoints.items() for save in self._unsaved({ns: id}) if self._can_save(ns)]
-        if unsaved and futures.wait(unsaved, self.access.wait + _SAVE_TIME).not_done:
-            raise self._not_stored()
-        self.raise_if_failed(checkpoints)
-
-    async def await_for(self, checkpoints: Mapping[str, str]) -> None:
-        unsaved = list(map(asyncio.wrap_future, self._unsaved(checkpoints)))
-        if unsaved and (await asyncio.wait(unsaved, timeout=self.access.wait + _SAVE_TIME))[1]:
-            raise self._not_stored()
-        self.raise_if_failed(checkpoints)
-
-    def raise_if_failed(self, namespaces: Iterable[str]) -> None:
-        for ns in namespaces:
-            if ns in self._errors:
-                raise copy.copy(self._errors[ns])
 
     def keep_for_child(self, ns: str, id: str, task: TaskWrites) -> bool:
         """Keep writes that mean nothing until the run stores a child of checkpoint `id`. Return False for any others.
@@ -156,12 +91,11 @@ class Run:
         They are a delta channel's input and, with `durability="exit"`, its writes of every step. Stored ahead of that
         child, they would be replayed into the child of any run that won the race.
         """
-        start = self._starts.get(ns)
-        if start is None:
+        if ns not in self.queues or (step := self.queues[ns].first_step) is None:
             return False
         # At exit, LangGraph makes up task ids that begin with the step, and paths that sort last for later steps.
-        first_steps = (f"{start.step + 1:08}-", f"{start.step + 2:08}-")
-        is_made_up = start.saves_at_exit and (task.path.startswith("~~") or task.task.startswith(first_steps))
+        first_steps = (f"{step + 1:08}-", f"{step + 2:08}-")
+        is_made_up = self.saves_at_exit(ns) and (task.path.startswith("~~") or task.task.startswith(first_steps))
         if not is_made_up and (task.path or task.task != _input_task(id)):
             return False
         with self._lock:
@@ -186,37 +120,14 @@ class Run:
 
         return restore
 
-    def _unsaved(self, checkpoints: Mapping[str, str]) -> list[futures.Future[None]]:
-        """Return a future for each of the checkpoints that is on its way to the store."""
-        with self._lock:
-            return [
-                self._awaited.setdefault((ns, id), futures.Future())
-                for ns, id in checkpoints.items()
-                if ns in self._starts and not (self.saves_at_exit(ns) or ns in self._errors or id in self._saved)
-            ]
-
-    def _can_save(self, ns: str) -> bool:
-        """Return False if the graph in namespace `ns` saves on an event loop that is blocked."""
-        if (loop := self.loops.get(ns)) is None:
-            return True
-        if loop in self._blocked or loop.is_closed():
-            return False
-        answered = threading.Event()
-        loop.call_soon_threadsafe(answered.set)
-        if answered.wait(_BLOCKED_AFTER):
-            return True
-        self._blocked.add(loop)
-        loop.call_soon_threadsafe(self._blocked.discard, loop)
-        return False
-
     def _without_traceback(self, error: BaseException) -> Exception:
         """Return a copy of a save's error. Its traceback would keep the run's config, and so the run, alive."""
         with suppress(TypeError):
             if isinstance(error, Exception):
                 return copy.copy(error)
-        return self._not_stored()
+        return self.not_stored()
 
-    def _not_stored(self) -> StorageError:
+    def not_stored(self) -> StorageError:
         return StorageError(
             f"a step of this run on thread {self.access.id!r} was not stored, so the run goes no further. "
             "Invoke the graph again to continue from the latest state."

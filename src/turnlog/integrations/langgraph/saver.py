@@ -1,6 +1,5 @@
 """Implements LangGraph's checkpointer interface over a store. A thread is the session with the same id."""
 
-import asyncio
 import builtins
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -30,11 +29,13 @@ from ..listing import all_rows
 from ..redactions import ReadPoint
 from . import reading, saving
 from .access import ThreadAccess
+from .checkpoint_queue import NewCheckpoint
 from .conflicts import pruned_meanwhile, read_as_latest, thread_read
 from .early_writes import EarlyWrites, TaskWrites
 from .exporting import export_thread
 from .forks import cut_state
 from .importing import checkpoints_by_thread, import_thread
+from .nodes import follow_nodes
 from .pruning import free_hidden
 from .recording import Recording
 from .recovering import recovering
@@ -49,7 +50,7 @@ G = TypeVar("G")
 class TurnlogSaver(BaseCheckpointSaver[str]):
     """A checkpointer for sync and async graphs.
 
-    A checkpoint is durable when `put` returns, unless a graph is the caller and has already queued the next.
+    A checkpoint is durable when `put` returns, unless a graph is the caller and has queued the next by then.
     It owns a session only while it writes. `channel` is the key of the state whose messages make the session's
     history. A write waits up to `wait` seconds for another process that has the session open. `serde` handles your
     own classes, as in any saver. New threads get `labels`, and a thread with another value for one of them raises
@@ -107,10 +108,15 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         if where.get("thread_id") is None:
             raise InvalidInput('the config names no thread. Pass {"configurable": {"thread_id": ...}}.')
         id, labels = str(where["thread_id"]), _labels(self._labels, where.get("turnlog_labels"))
-        return ThreadAccess(id, labels, self._channel, self._wait, self.serde, self._threads, self._recordings)
+        return ThreadAccess(
+            id, labels, self._channel, self._wait, self.serde, self._threads, self._recordings, self._early
+        )
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return _noted(config, self._get_tuple(config))
+        saved = self._get_tuple(config)
+        if run_of(config) is not None:
+            follow_nodes()
+        return _noted(config, saved)
 
     def list(
         self,
@@ -146,7 +152,7 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
                 record = reading.addressed(thread, where, removed=True)
                 if record is not None or self._unstored(thread, where) is not None:
                     return reading.delta_history(thread, record, channels)
-        if run is not None and run.has_saved(where.get("checkpoint_id")):
+        if run is not None and run.has_saved(where.get("checkpoint_ns") or "", where.get("checkpoint_id")):
             raise pruned_meanwhile(access.id)
         return {channel: {"writes": []} for channel in channels}
 
@@ -168,12 +174,16 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
     ) -> RunnableConfig:
         """Store a checkpoint. Raises `ThreadConflict` if the graph's run has been overtaken by another."""
         access, run = self._access(config), run_of(config)
-        new = saving.NewCheckpoint(config, checkpoint, metadata, new_versions)
-        if not saving.keep_for_next(run, new, is_direct=self._is_called_directly()):
-            with run.saving(config) if run else nullcontext():
-                if run is not None:
-                    run.wait_for(_enclosing(config))
-                saving.put(access, self._early, run, new, self._wait)
+        new = NewCheckpoint(config, checkpoint, metadata, new_versions)
+        if run is None:
+            saving.put_update(access, new, self._wait)
+        else:
+            queue = saving.hand_over(run, new, is_direct=self._is_called_directly())
+            with run.saving(queue):
+                if not queue.is_left_for_next(new):
+                    saving.make_durable(run, _enclosing(config))
+                    saving.commit(run, queue, self._wait)
+                    queue.raise_if_failed()
         return reading.config_of(access.id, new.ns, new.id)
 
     async def aput(
@@ -184,29 +194,33 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         access, run = self._access(config), run_of(config)
-        new = saving.NewCheckpoint(config, checkpoint, metadata, new_versions)
-        if not saving.keep_for_next(run, new, is_direct=self._is_called_directly()):
-            with run.saving(config) if run else nullcontext():
-                if run is not None:
-                    await run.await_for(_enclosing(config))
-                await retry_while_busy(partial(saving.put, access, self._early, run, new, 0), self._wait)
+        new = NewCheckpoint(config, checkpoint, metadata, new_versions)
+        if run is None:
+            await retry_while_busy(partial(saving.put_update, access, new, 0), self._wait)
+        else:
+            queue = saving.hand_over(run, new, is_direct=self._is_called_directly())
+            with run.saving(queue):
+                if not await queue.ais_left_for_next(new):
+                    await saving.amake_durable(run, _enclosing(config))
+                    await retry_while_busy(partial(saving.commit, run, queue, 0), self._wait)
+                    queue.raise_if_failed()
         return reading.config_of(access.id, new.ns, new.id)
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         access, task, run = self._access(config), TaskWrites(task_id, task_path, tuple(writes)), run_of(config)
-        if not saving.keep_writes(access, self._early, config, task):
-            with run.saving(config) if run else nullcontext():
-                saving.put_writes(access, self._early, config, task, self._wait)
+        if run is None or not saving.keep_writes(run, config, task):
+            with run.saving(run.queue_of(config["configurable"])) if run else nullcontext():
+                saving.put_writes(access, config, task, self._wait)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         access, task, run = self._access(config), TaskWrites(task_id, task_path, tuple(writes)), run_of(config)
-        if not saving.keep_writes(access, self._early, config, task):
-            with run.saving(config) if run else nullcontext():
-                await retry_while_busy(partial(saving.put_writes, access, self._early, config, task, 0), self._wait)
+        if run is None or not saving.keep_writes(run, config, task):
+            with run.saving(run.queue_of(config["configurable"])) if run else nullcontext():
+                await retry_while_busy(partial(saving.put_writes, access, config, task, 0), self._wait)
 
     def delete_thread(self, thread_id: str) -> None:
         with suppress(SessionNotFound), self._access_to(thread_id).reading():
@@ -277,8 +291,8 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         saved, read = await twin(lambda: (self.get_tuple(config), thread_read.get()))()
         thread_read.set(read)
-        if (run := run_of(config)) is not None:
-            run.loops[config["configurable"].get("checkpoint_ns") or ""] = asyncio.get_running_loop()
+        if (run := run_of(config)) is not None and not follow_nodes():
+            run.queue_of(config["configurable"]).may_be_blocked = True
         return _noted(config, saved)
 
     async def aget_delta_channel_history(

@@ -1,19 +1,21 @@
 """Stores the checkpoints and writes that LangGraph hands over, which it does from the background and in any order."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, get_checkpoint_metadata
+from langgraph.checkpoint.base import get_checkpoint_metadata
 
 from ...log.errors import SessionBusy, SessionNotFound
+from ..fold_cache import retry_while_busy
 from ..redactions import ReadPoint
 from . import reading, sub_agents
 from .access import ThreadAccess
+from .checkpoint_queue import CheckpointQueue, NewCheckpoint
 from .conflicts import ThreadConflict, check_ancestors, check_parent, from_graph, write_for, write_update
-from .early_writes import EarlyWrites, TaskWrites
+from .early_writes import TaskWrites
 from .items import Item
 from .runs import RUNTIME, Run, run_of
 from .writing import ThreadWriter
@@ -21,47 +23,60 @@ from .writing import ThreadWriter
 T = TypeVar("T")
 
 
-class NewCheckpoint(NamedTuple):
-    """The arguments of one `put`."""
-
-    config: RunnableConfig
-    checkpoint: Checkpoint
-    metadata: CheckpointMetadata
-    new_versions: ChannelVersions
-
-    @property
-    def ns(self) -> str:
-        return self.config["configurable"].get("checkpoint_ns") or ""
-
-    @property
-    def id(self) -> str:
-        return self.checkpoint["id"]
-
-
-def keep_for_next(run: Run | None, new: NewCheckpoint, *, is_direct: bool) -> bool:
-    """Keep a checkpoint for the commit of the next, if the graph has run ahead and that is about to follow.
-
-    So a graph that is quicker than the disk shares commits. Nothing waits longer for it, since LangGraph hands over
-    the next checkpoint as soon as this call returns, and a tool waits until its own is durable.
-
-    That holds only if the graph's call `is_direct`. A wrapper may act on the return, or never pass the next one on.
-    """
-    if run is None or new.ns:
-        return False
-    run.shares_commits = is_direct
-    if not run.is_about_to_save_after(new.id):
-        return False
+def hand_over(run: Run, new: NewCheckpoint, *, is_direct: bool) -> CheckpointQueue:
+    """Add a checkpoint to its graph's queue, and return that queue."""
     # The config holds the run's runtime, which would keep the run alive.
     where = {name: value for name, value in new.config["configurable"].items() if name != RUNTIME}
-    run.unstored.append(new._replace(config={**new.config, "configurable": where}))
-    return True
+    queue = run.queue_of(where)
+    queue.hand_over(new._replace(config={**new.config, "configurable": where}), is_direct=is_direct)
+    return queue
 
 
-def put(access: ThreadAccess, early: EarlyWrites, run: Run | None, new: NewCheckpoint, wait: float) -> None:
-    """Store a checkpoint, in one commit with the checkpoints and the writes that waited for it."""
-    group = [*run.unstored, new] if run is not None and not new.ns else [new]
+def make_durable(run: Run, checkpoints: Mapping[str, str]) -> None:
+    """Return once these checkpoints, given by namespace, are durable. Raise if the run could not save them."""
+    for queue, id in run.queues_for(checkpoints):
+        if not (queue.may_be_blocked or queue.wait_for_handover(id, run.save_time)):
+            raise run.not_stored()
+        if queue.is_on_its_way(id):
+            commit(run, queue, run.access.wait)
+        queue.raise_if_failed()
+
+
+async def amake_durable(run: Run, checkpoints: Mapping[str, str]) -> None:
+    for queue, id in run.queues_for(checkpoints):
+        if not await queue.await_handover(id, run.save_time):
+            raise run.not_stored()
+        if queue.is_on_its_way(id):
+            await retry_while_busy(partial(commit, run, queue, 0), run.access.wait)
+        queue.raise_if_failed()
+
+
+def commit(run: Run, queue: CheckpointQueue, wait: float) -> None:
+    """Store a graph's queued checkpoints and the writes that waited for them, unless another thread has done so."""
+    with queue.committing:
+        if not (group := queue.unstored.copy()):
+            return
+        try:
+            _put(run.access, run, group, wait)
+        except SessionBusy:  # An async caller tries again.
+            raise
+        except BaseException:
+            with run.saving(queue):
+                queue.unstored.clear()  # Their writes are gone, so they must not be tried again.
+                raise
+
+
+def put_update(access: ThreadAccess, new: NewCheckpoint, wait: float) -> None:
+    """Store a checkpoint that belongs to no run."""
+    _put(access, None, [new], wait)
+
+
+def _put(access: ThreadAccess, run: Run | None, group: list[NewCheckpoint], wait: float) -> None:
+    """Store some checkpoints of one graph in one commit, with the writes that waited for them."""
+    new, early = group[-1], access.early
+    queue = None if run is None else run.queues[new.ns]
     # Writes that came while the last commit was being made have been left for this one.
-    left = [] if run is None or new.ns else run.with_writes_left
+    left = [] if queue is None else queue.with_writes_left
     taken: dict[str, list[TaskWrites]] = {id: [] for id in [*left, *(each.id for each in group)]}
 
     def store(writer: ThreadWriter) -> tuple[ReadPoint, list[Item]]:
@@ -77,48 +92,46 @@ def put(access: ThreadAccess, early: EarlyWrites, run: Run | None, new: NewCheck
         stored, conversation = (
             _write(access, run, store, wait) if run else write_update(new.config, access, store, wait)
         )
-    except SessionBusy:  # An async caller tries again.
+    except SessionBusy:
         for id, tasks in taken.items():
             for task in tasks:
                 early.add((access.id, new.ns, id), task)
         raise
-    if run is not None:
+    if run is not None and queue is not None:
         run.sub_agents.update([new.ns] if conversation else [])
-        for id in taken:
-            run.note_saved(new.ns, id)
+        del queue.unstored[: len(group)]
+        queue.note_saved(taken)
+        queue.with_writes_left = [each.id for each in group] if queue.is_about_to_save_after(new.id) else []
     if conversation:
         sub_agents.show(access, stored, new.ns, get_checkpoint_metadata(new.config, new.metadata), conversation)
-    if run is not None and not new.ns:
-        run.unstored = []
-        run.with_writes_left = [each.id for each in group] if run.is_about_to_save_after(new.id) else []
-        if run.with_writes_left:
-            return
-    _store_early_writes(access, early, run, new.ns, taken)
+    if queue is None or not queue.with_writes_left:
+        _store_early_writes(access, run, new.ns, taken)
 
 
-def keep_writes(access: ThreadAccess, early: EarlyWrites, config: RunnableConfig, task: TaskWrites) -> bool:
+def keep_writes(run: Run, config: RunnableConfig, task: TaskWrites) -> bool:
     """Keep a run's writes in memory if they must wait for a checkpoint, and else return False. It does no I/O."""
-    where, run = config["configurable"], run_of(config)
+    where = config["configurable"]
     ns, id = where.get("checkpoint_ns") or "", str(where["checkpoint_id"])
-    return run is not None and (
-        run.keep_for_child(ns, id, task) or run.unless_saved(ns, id, partial(early.add, (access.id, ns, id), task))
-    )
+    if run.keep_for_child(ns, id, task):
+        return True
+    keep = partial(run.access.early.add, (run.access.id, ns, id), task)
+    return run.queue_of(where).unless_saved(id, [channel for channel, _ in task.writes], keep)
 
 
-def put_writes(access: ThreadAccess, early: EarlyWrites, config: RunnableConfig, task: TaskWrites, wait: float) -> None:
+def put_writes(access: ThreadAccess, config: RunnableConfig, task: TaskWrites, wait: float) -> None:
     """Store the writes that `keep_writes` did not keep, if their checkpoint is stored or can never be."""
     where, run = config["configurable"], run_of(config)
     ns, id = where.get("checkpoint_ns") or "", str(where["checkpoint_id"])
-    if run is not None and not run.has_saved(id):  # The run has failed.
+    if run is not None and not run.has_saved(ns, id):  # The run has failed.
         _record_lost_replies(access, run)
     elif run is not None:
         _write(access, run, partial(_store_writes, run, ns, id, [task]), wait)
     elif not from_graph(config) or _is_stored(access, ns, id):
         write_update(config, access, partial(_store_writes, None, ns, id, [task]), wait)
     else:
-        early.add((access.id, ns, id), task)
+        access.early.add((access.id, ns, id), task)
         if _is_stored(access, ns, id):  # The checkpoint may have been stored meanwhile, without these writes.
-            _store_early_writes(access, early, run, ns, [id])
+            _store_early_writes(access, run, ns, [id])
 
 
 def _write(access: ThreadAccess, run: Run | None, change: Callable[[ThreadWriter], T], wait: float) -> T:
@@ -181,10 +194,10 @@ def _store_writes(run: Run | None, ns: str, id: str, tasks: list[TaskWrites], wr
                 writer.record_spent(run.calls.take_uncounted(task.task))
 
 
-def _store_early_writes(access: ThreadAccess, early: EarlyWrites, run: Run | None, ns: str, ids: Iterable[str]) -> None:
+def _store_early_writes(access: ThreadAccess, run: Run | None, ns: str, ids: Iterable[str]) -> None:
     """Store the writes that came while their checkpoints were being committed."""
     for id in ids:
-        if tasks := early.take((access.id, ns, id)):
+        if tasks := access.early.take((access.id, ns, id)):
             _write(access, run, partial(_store_writes, run, ns, id, tasks), access.wait)
 
 
