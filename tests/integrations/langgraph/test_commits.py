@@ -59,6 +59,14 @@ def test_quick_nodes_share_a_commit_and_the_last_checkpoint_waits_for_no_other(s
     assert shown(store) == said(graph) == ["go", *map(str, range(12))]
 
 
+@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize("kind", AGENTS)
+def test_no_checkpoint_of_an_agent_waits_for_one_that_cannot_come(store, monkeypatch, mode, kind):
+    monkeypatch.setattr(checkpoint_queue, "_LINGER", 3600)
+    invoke(mode, AGENTS[kind](TurnlogSaver(store)), prompt("lookup", "a"))
+    assert len(shown(store)) == 4
+
+
 def test_checkpoints_that_queue_behind_a_slow_commit_share_the_next(store, monkeypatch):
     graph, commits = graph_that_runs_ahead(TurnlogSaver(store), monkeypatch)
     run_ahead("invoke", graph)

@@ -41,6 +41,15 @@ def test_pruning_frees_old_values_and_spares_what_a_fork_sees(url):
         assert verify(store).ok
 
 
+def test_deleting_a_run_leaves_none_of_its_state_in_the_log(store):
+    graph = drafting(store)
+    kept, deleted = [graph.invoke(prompt("write", id), THREAD | {"metadata": {"run_id": id}}) for id in "ab"]
+    graph.checkpointer.delete_for_runs(["b"])
+    log = str(list(store.read("t").events))
+    assert (kept["draft"] in log, deleted["draft"] in log) == (True, False)
+    assert (graph.get_state(THREAD).values, verify(store).ok) == (kept, True)
+
+
 @pytest.mark.parametrize("kind", AGENTS)
 def test_a_pruned_thread_resumes_its_interrupt(store, kind):
     graph = AGENTS[kind](TurnlogSaver(store))

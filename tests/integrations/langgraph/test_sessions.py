@@ -47,6 +47,35 @@ def test_a_thread_at_an_interrupt_is_suspended_until_it_is_resumed(url, durabili
         assert statuses(store) == ["idle"]
 
 
+def two_nodes():
+    nodes = [(name, lambda _, name=name: {"messages": [("ai", name)]}) for name in ("draft", "send")]
+    return StateGraph(MessagesState).add_edge(START, "draft").add_sequence(nodes)
+
+
+def around(subgraph):
+    return StateGraph(MessagesState).add_node("inner", subgraph).add_edge(START, "inner")
+
+
+STATIC_INTERRUPTS = {
+    "before": (lambda saver: two_nodes().compile(saver, interrupt_before=["send"]), 1),
+    "after": (lambda saver: two_nodes().compile(saver, interrupt_after=["draft"]), 1),
+    "after the last": (lambda saver: two_nodes().compile(saver, interrupt_after=["send"]), 0),
+    "in a subgraph": (lambda saver: around(two_nodes().compile(interrupt_before="*")).compile(saver), 2),
+    "recovering": (lambda saver: saver.recovering(two_nodes().compile(interrupt_before=["send"])), 1),
+}
+
+
+@pytest.mark.parametrize(("mode", "durability"), [("sync", "async"), ("async", "async"), ("sync", "exit")])
+@pytest.mark.parametrize("kind", STATIC_INTERRUPTS)
+def test_a_thread_at_a_static_interrupt_is_suspended_until_it_is_resumed(store, kind, mode, durability):
+    build, stops = STATIC_INTERRUPTS[kind]
+    graph, seen = build(TurnlogSaver(store)), []
+    for given in [prompt("go", "a"), *[None] * stops]:
+        invoke(mode, graph, given, durability=durability)
+        seen.append(store.read("t").status)
+    assert (seen, said(graph)) == ([*["suspended"] * stops, "idle"], ["go", "draft", "send"])
+
+
 @pytest.mark.parametrize(("text", "options"), [("lookup approve", {}), ("lookup", {"interrupt_before": ["tools"]})])
 def test_a_call_that_waits_is_suspended_and_is_not_the_stores_to_approve(store, text, options):
     agent(TurnlogSaver(store), **options).invoke(prompt(text, "a"), THREAD)

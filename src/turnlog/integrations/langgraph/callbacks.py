@@ -19,7 +19,7 @@ from ..fold_cache import retry_while_busy
 from .conflicts import write_for
 from .convert import Spent, form_of
 from .model_calls import Request
-from .nodes import is_awaited
+from .progress import is_awaited
 from .recording import Recording
 from .runs import Caller, Run, callers, run_of
 from .saving import amake_durable, make_durable

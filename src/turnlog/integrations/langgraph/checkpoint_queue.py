@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
+from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, CheckpointTuple
 
 from .condition import Condition
 from .forks import TRIGGERS
@@ -54,6 +54,8 @@ class CheckpointQueue:
         """The ids of the stored checkpoints whose early writes wait for the next commit."""
         self.error: Exception | None = None
         """Why a save failed. LangGraph saves no more checkpoints of this graph afterwards."""
+        self.unfinished_at: str | None = None
+        """The id of the graph's latest checkpoint, if that has a node to run."""
         self.may_be_blocked = False
         """Whether the graph is async and its nodes cannot be held, so that a sync wait may be waiting for itself."""
         self._changed = Condition()
@@ -64,13 +66,14 @@ class CheckpointQueue:
         self._last_steps: set[str] = set()
         """The checkpoints at which a task has finished, and has triggered no other."""
 
-    def begin(self, id: str | None, step: int) -> None:
+    def begin(self, read: CheckpointTuple | None) -> None:
         """Note the checkpoint that the graph has read. The root graph starts from the first one that it reads."""
         if self.first_step is None or not self._is_root:
-            self.first_step = step
+            self.first_step = read.metadata.get("step", -2) if read else -2
+            self.unfinished_at = read.checkpoint["id"] if read and _has_next_node(read.checkpoint) else None
         if self.error is not None and not self._is_root:  # A node that is tried again runs its subgraph again.
             self.error, self.unstored = None, []
-        self.note_saved([] if id is None else [id])
+        self.note_saved([read.checkpoint["id"]] if read else [])
 
     def has_saved(self, id: str | None) -> bool:
         return id in self._saved
@@ -109,6 +112,7 @@ class CheckpointQueue:
             self._is_direct = is_direct
             self.unstored.append(new)
             self._handed_over.add(new.id)
+            self.unfinished_at = new.id if _has_next_node(new.checkpoint) else None
 
     def note_saved(self, ids: Iterable[str]) -> None:
         with self._changed:
@@ -150,8 +154,12 @@ class CheckpointQueue:
         """Return whether there is no reason, or no longer any, to wait for the checkpoint after `new`."""
         if not (self._is_root and self._is_direct and self.durability == "async" and self.is_on_its_way(new.id)):
             return True
-        is_last = new.id in self._last_steps or not _triggers_a_node(new.checkpoint["channel_values"])
+        is_last = new.id in self._last_steps or not _has_next_node(new.checkpoint)
         return is_last or self.is_about_to_save_after(new.id)
+
+
+def _has_next_node(checkpoint: Checkpoint) -> bool:
+    return _triggers_a_node(checkpoint.get("updated_channels") or ())
 
 
 def _triggers_a_node(channels: Iterable[str]) -> bool:

@@ -21,6 +21,8 @@ class Recording:
 
     def __init__(self, access: "ThreadAccess", session: Session) -> None:
         self.session, self._access = session, access
+        self.is_waiting = False
+        """Whether the graph has stopped with a node left to run."""
         self._lock = threading.Lock()
         self._call: UUID | None = None
         """The model call whose text is logged."""
@@ -43,9 +45,8 @@ class Recording:
                 text, self._call = "".join(self._text), None
             if error is not None and text:
                 self.session.append("assistant/message", {"content": text, "interrupted": True})
-            steps.end_turn(
-                self.session, _reason(error, thread.is_at_an_interrupt() or bool(self.session.pending_calls))
-            )
+            is_waiting = self.is_waiting or thread.is_at_an_interrupt() or bool(self.session.pending_calls)
+            steps.end_turn(self.session, _reason(error, is_waiting))
 
     def begin_reply(self, call: UUID, is_a_sub_agents: Callable[[], bool]) -> None:
         """Follow a model call, unless another is being followed. Its first text says whether it is the thread's."""

@@ -43,6 +43,8 @@ class Run:
         """The thread as the run first found it. The run stores nothing once that is deleted or redacted."""
         self.write_seqs: list[int] = []
         self.calls = ModelCalls()
+        self.is_followed = False
+        """Whether a handler will hear of its end."""
         self.queues: dict[str, CheckpointQueue] = {}
         """The checkpoints of each of its graphs, by namespace."""
         self.sub_agents: set[str] = set()
@@ -54,10 +56,6 @@ class Run:
     @property
     def save_time(self) -> float:
         return self.access.wait + _SAVE_TIME
-
-    def begin(self, where: Mapping[str, Any], id: str | None, step: int) -> None:
-        """Note the checkpoint that a graph has read."""
-        self.queue_of(where).begin(id, step)
 
     def queue_of(self, where: Mapping[str, Any]) -> CheckpointQueue:
         """Return the queue of the graph whose config is `where`."""

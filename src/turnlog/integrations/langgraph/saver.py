@@ -35,7 +35,7 @@ from .early_writes import EarlyWrites, TaskWrites
 from .exporting import export_thread
 from .forks import cut_state
 from .importing import checkpoints_by_thread, import_thread
-from .nodes import follow_nodes
+from .progress import follow
 from .pruning import free_hidden
 from .recording import Recording
 from .recovering import recovering
@@ -114,8 +114,8 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         saved = self._get_tuple(config)
-        if run_of(config) is not None:
-            follow_nodes()
+        if (run := run_of(config)) is not None:
+            follow(run, config)
         return _noted(config, saved)
 
     def list(
@@ -245,14 +245,15 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         self.store.prune(ids=[])  # This gives the free space back.
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        """Hide the checkpoints of these runs. It reads every session in the store."""
+        """Remove the checkpoints of these runs and free their space. It reads every session in the store."""
         runs = set(_ids("run_ids", run_ids))
 
         def is_of_a_run(thread: Thread, record: Record) -> bool:
             return str(decode(thread.cache, record.metadata).get("run_id")) in runs
 
         for thread_id in self._session_ids() if runs else ():
-            self._remove(thread_id, is_of_a_run)
+            if self._remove(thread_id, is_of_a_run):
+                free_hidden(self._access_to(thread_id))
 
     def import_threads(
         self, source: BaseCheckpointSaver[Any], thread_ids: Sequence[str] | None = None
@@ -291,7 +292,7 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         saved, read = await twin(lambda: (self.get_tuple(config), thread_read.get()))()
         thread_read.set(read)
-        if (run := run_of(config)) is not None and not follow_nodes():
+        if (run := run_of(config)) is not None and not follow(run, config):
             run.queue_of(config["configurable"]).may_be_blocked = True
         return _noted(config, saved)
 
@@ -351,7 +352,7 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
                 keep = run is not None or not thread.is_first_use
                 saved = None if record is None else reading.checkpoint_tuple(thread, access.id, record, keep=keep)
         if run is not None:
-            run.begin(where, saved.checkpoint["id"] if saved else None, saved.metadata.get("step", -2) if saved else -2)
+            run.queue_of(where).begin(saved)
         return saved
 
     def _unstored(self, thread: Thread, where: Mapping[str, Any]) -> CheckpointTuple | None:
@@ -366,14 +367,18 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         except SessionExists:
             return True
 
-    def _remove(self, thread_id: str, should_remove: Callable[[Thread, Record], bool]) -> None:
+    def _remove(self, thread_id: str, should_remove: Callable[[Thread, Record], bool]) -> bool:
+        """Hide some of a thread's checkpoints, and return whether there were any."""
+
         def to_remove(thread: Thread) -> builtins.list[Record]:
             return [record for record in builtins.list(thread.newest_first(None)) if should_remove(thread, record)]
 
         access = self._access_to(thread_id)
         with access.reading() as thread:
-            if thread is not None and to_remove(thread):
-                access.write(lambda writer: writer.remove(to_remove(writer.thread)), self._wait)
+            if thread is None or not to_remove(thread):
+                return False
+            access.write(lambda writer: writer.remove(to_remove(writer.thread)), self._wait)
+            return True
 
     def _session_ids(self) -> builtins.list[str]:
         return builtins.list(dict.fromkeys(row.id for row in all_rows(self.store, self._labels)))

@@ -134,8 +134,13 @@ class Thread:
             self.history_items = None
 
     def record(self, session: Session, kind: str, data: dict[str, Any]) -> None:
-        """Append and index one of the saver's own events. The caller has cached every event before it."""
-        self.apply(session.append(kind, data), session.blob)
+        """Append and index one of the saver's own events. The caller has cached every event before it.
+
+        `data` itself is kept, and must not change. It shares its references with other records, where the event's
+        frozen copy would give the garbage collector several times as many objects to walk.
+        """
+        event = session.append(kind, data)
+        self.apply(Event(kind, event.seq, event.time, data), session.blob)
 
     def steps(self, session: Session) -> Steps:
         """Return the latest turn and step, which are read from the log at their first use."""

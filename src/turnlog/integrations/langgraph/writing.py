@@ -129,6 +129,12 @@ class ThreadWriter:
         if latest is not None and latest.id == id:
             self._session.append(STATUS, {"status": "running"})
 
+    def mark_waiting(self, id: str) -> None:
+        """Log that a run has stopped at checkpoint `id`, if that is the latest and no task's interrupt has said so."""
+        latest = self.thread.latest("")
+        if latest is not None and latest.id == id and not self.thread.is_at_an_interrupt():
+            self._session.append(STATUS, {"status": "waiting"})
+
     def record_spent(self, calls: list[Spent]) -> None:
         for spent in calls:
             self.thread.steps(self._session).add_step_without_reply(self._session, spent)
