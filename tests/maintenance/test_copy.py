@@ -189,6 +189,7 @@ def test_a_source_restored_from_an_older_file_is_not_spliced_onto_its_backup(pat
         copy(store, backup)
     path.write_bytes(older)
     with turnlog.open(path) as store:
+        say(store, "another", "hello")  # This ends the burst of commits, in which `s` would keep its time of update.
         say(store, "s", *since)
         assert list(copy(store, backup).failed) == ["s"]
     assert said(backup, "s") == ["shared", "newer"]
