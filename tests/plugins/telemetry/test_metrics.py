@@ -1,11 +1,14 @@
 """The plugin's metrics, as OpenTelemetry's SDK collects them."""
 
+import asyncio
 import time
 from contextlib import suppress
 
 import pytest
 
 import turnlog
+from tests.support.stores import log_of
+from tests.support.torture import eventually
 from tests.support.work import echo
 from turnlog import ToolCall
 from turnlog.storage import work_queue
@@ -87,23 +90,61 @@ def test_the_queues_depth_and_age(url, collected):
         assert by(collected.points("turnlog.queue.age"), "turnlog.queue")["default"] == 0
 
 
+def evict(store, id):
+    """Take a session from its owner, as a worker does from one that seems dead."""
+    log = log_of(store, id)
+    with live_sessions_of(store).db.writing() as tx:
+        work_queue.evict(tx, log)
+
+
 def test_a_lost_session_is_counted_and_its_spans_end(store, collected):
     collected.watch(store)
     with suppress(turnlog.OwnershipLost), store.create() as session, session.turn("Hi.") as turn:
-        with live_sessions_of(store).db.writing() as tx:
-            work_queue.evict(tx, 1)
+        evict(store, session.id)
         with turn.step():
             pass
     assert [point.value for point in collected.points("turnlog.ownership.lost")] == [1]
     assert [span.attributes["error.type"] for span in collected.spans()] == ["OwnershipLost"]
 
 
-@pytest.mark.parametrize("where", ["this store", "another store"])
-def test_a_session_that_is_erased_while_it_is_open_is_counted_once(url, collected, where):
+LOSSES = {
+    "taken over": lambda store, other: (evict(other, "s"), other.resume("s")),
+    "deleted": lambda store, other: (evict(other, "s"), other.delete("s")),
+    "erased here": lambda store, other: store.erase({"user": "ann"}, wait=0),
+    "erased elsewhere": lambda store, other: other.erase({"user": "ann"}, wait=0),
+}
+DISCOVERIES = {
+    "a flush": lambda store, session: (session.user("Hi."), session.flush()),
+    "an async flush": lambda store, session: (session.user("Hi."), asyncio.run(session.aflush())),
+    "a background commit": lambda store, session: session.user("Hi."),
+    "closing it": lambda store, session: session.close(),
+    "closing the store": lambda store, session: store.close(),
+}
+
+
+@pytest.mark.parametrize("discovery", DISCOVERIES)
+@pytest.mark.parametrize("loss", LOSSES)
+def test_every_way_of_losing_a_session_is_counted_once(url, collected, loss, discovery):
+    def counts():
+        return [point.value for point in collected.points("turnlog.ownership.lost")]
+
     with turnlog.open(url) as store, turnlog.open(url) as other:
         collected.watch(store)
-        session = store.create(labels={"user": "ann"})
-        (store if where == "this store" else other).erase({"user": "ann"}, wait=0)
+        session = store.create("s", labels={"user": "ann"})
+        LOSSES[loss](store, other)
+        with suppress(turnlog.OwnershipLost):
+            DISCOVERIES[discovery](store, session)
+        eventually(counts)
         with suppress(turnlog.OwnershipLost):
             session.close()
-        assert [point.value for point in collected.points("turnlog.ownership.lost")] == [1]
+    assert counts() == [1]
+
+
+def test_a_closed_session_that_cannot_be_reopened_is_not_counted_as_lost(store, collected):
+    collected.watch(store)
+    session = store.create("s")
+    session.close()
+    store.resume("s").close()
+    with pytest.raises(turnlog.OwnershipLost), session.reopened():
+        session.user("Hi.")
+    assert collected.points("turnlog.ownership.lost") == []
