@@ -48,11 +48,8 @@ def export_html(store: SessionStore, id: str, *, at: int | None = None) -> str:
     Rewound messages, labels, the cwd and all provider data but a reply's sources are left out.
     """
     view = store.read(id, at=at)
-    pages = [marked_page(view, view.seq, MOST_ITEMS, rewound=False)]
-    while stop := pages[-1].next_before:
-        pages.append(marked_page(view, stop, MOST_ITEMS, rewound=False))
-    messages = [message for page in reversed(pages) for message in page.messages]
-    marks = [mark for page in reversed(pages) for mark in page.marks]
+    page = marked_page(view, view.seq, MOST_ITEMS, rewound=False, reach=0)
+    messages, marks = page.messages, page.marks
     contents = [message.content for message in messages]
     contents += [as_blocks(each["content"]) for mark in marks for each in mark.data.get("messages", ())]
     blobs = {}
