@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Iterable
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypeAlias
 
 from ..log.errors import ProjectionError
 from ..log.events import Event
@@ -82,20 +83,36 @@ class Cell:
         return self.state
 
 
-class Routes(dict[str, list[tuple[Cell, list[AnyHandler[Any]]]]]):
-    """A map from each event type to the cells and handlers that want it. It is filled in as types are seen."""
+_Route: TypeAlias = list[tuple[int, list[AnyHandler[Any]]]]
+"""The position and the handlers of each projection that wants one type of event."""
+
+
+@lru_cache(maxsize=64)
+def _routes_of(projections: tuple[RegisteredProjection[Any], ...]) -> dict[str, _Route]:
+    """Return the route of each type that a projection names, and under "*" that of every other type.
+
+    Sessions share these. Otherwise they would be a third of the objects that a session gives the garbage collector.
+    """
+
+    def route(event_type: str) -> _Route:
+        wanted = [projection.handlers(event_type) for projection in projections]
+        return [(position, handlers) for position, handlers in enumerate(wanted) if handlers]
+
+    named = {event_type for projection in projections for event_type in projection.event_types}
+    return {event_type: route(event_type) for event_type in {*named, "*"}}
+
+
+class Routes:
+    """Takes each event to the cells that want it."""
 
     def __init__(self, cells: Iterable[Cell]) -> None:
         self._cells = list(cells)
-
-    def __missing__(self, event_type: str) -> list[tuple[Cell, list[AnyHandler[Any]]]]:
-        route = [(cell, handlers) for cell in self._cells if (handlers := cell.projection.handlers(event_type))]
-        self[event_type] = route
-        return route
+        self._by_type = _routes_of(tuple([cell.projection for cell in self._cells]))
 
     def apply(self, event: Event[Any], changed: list[tuple[Cell, Any]] | None = None) -> None:
         """Fold one event. Each cell whose state it changed is added to `changed`, with the old state."""
-        for cell, handlers in self[event.type]:
+        for position, handlers in self._by_type.get(event.type) or self._by_type["*"]:
+            cell = self._cells[position]
             if cell.backlog is not None:
                 fold([cell], (), event.seq - 1)
             if cell.error is not None or event.seq <= cell.seq:

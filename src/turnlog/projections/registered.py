@@ -43,7 +43,7 @@ class RegisteredProjection(Generic[S]):
         self.summary = self.view is not None and self.view.summary
         self.trusted = trusted
         self._handlers = handlers_of(definition)
-        names = frozenset(name for name, _, _ in self._handlers)
+        self.event_types = names = frozenset(name for name, _, _ in self._handlers)
         self._by_type = {
             wanted: [handler for name, handler, _ in self._handlers if name in (wanted, "*")]
             for wanted in {*names, "*"}
