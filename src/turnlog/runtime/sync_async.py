@@ -12,13 +12,13 @@ import contextvars
 import functools
 import os
 import sys
-import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar
 
 from ..log.errors import InvalidState
+from .wakeup import Wakeup
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -117,21 +117,20 @@ class Nap(Pause):
 
     def __init__(self, seconds: float) -> None:
         super().__init__(seconds)
-        self._asleep = threading.Lock()  # An interrupt can leave the lock inside a `threading.Event` held.
-        self._asleep.acquire()
+        self._wakeup = Wakeup()
         self._done: Done | None = None
 
     def block(self) -> None:
-        self._asleep.acquire(timeout=self.seconds)
+        self._wakeup.wait(self.seconds)
 
     def start(self, done: Done) -> None:
         self._done = done
-        if not self._asleep.locked():
+        if self._wakeup.is_set():
             done(None, None)
 
     def wake(self) -> None:
         """End the pause. Call this at most once."""
-        self._asleep.release()
+        self._wakeup.set()
         if self._done is not None:
             self._done(None, None)
 

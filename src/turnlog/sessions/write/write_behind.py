@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeAlias
 from ...log.errors import InvalidState, OwnershipLost, StorageError, StoreBusy
 from ...runtime.os_fork import ProcessLock
 from ...runtime.sync_async import Done, Outcome, Wait, finish_together
+from ...runtime.wakeup import Wakeup
 from ...storage import shared_writes
 from ...storage.commits import Addressed
 from ...storage.database import Database
@@ -64,8 +65,7 @@ class _Opener:
     def __init__(self, id: str, opening: Opening) -> None:
         self.id, self.opening = id, opening
         self.outcome: Written | None = None
-        self.woken = threading.Lock()  # An interrupt can leave the lock inside a `threading.Event` held.
-        self.woken.acquire()
+        self.written = Wakeup()
 
 
 def _waited_too_long(id: str) -> StoreBusy:
@@ -85,7 +85,7 @@ class Committer:
         """The process that this serves. A child of `os.fork` gets a committer of its own."""
         self._writing: int | None = None
         """The thread that is cutting and writing."""
-        self._wake = threading.Event()
+        self._wake = Wakeup()
         self._thread: threading.Thread | None = None
         self._stopped = False
         self._scheduled: dict[WriteBuffer, None] = {}
@@ -166,8 +166,7 @@ class Committer:
                 return False
             opener = _Opener(id, opening)
             self._openers[opener], self._submitted[opener] = None, then
-        if not self._wake.is_set():
-            self._wake.set()
+        self._wake.set()
         return True
 
     def wait_out_opening(self, id: str) -> None:
@@ -198,7 +197,7 @@ class Committer:
         if not has_thread:  # None can start while the interpreter is exiting, and the caller must not wait for ever.
             self.commit(buffer, ticket)
             done(None, None)
-        elif not self._wake.is_set():
+        else:
             self._wake.set()
 
     def stop(self) -> None:
@@ -243,7 +242,7 @@ class Committer:
                 raise _waited_too_long(opener.id)
             self._start()
         self._wake.set()
-        opener.woken.acquire(timeout=WINDOW)
+        opener.written.wait(WINDOW)
 
     def _write(self, group: dict[WriteBuffer, None]) -> list[WriteBuffer]:
         """Commit `group`, every waiting buffer and every opening in one transaction.
@@ -267,7 +266,7 @@ class Committer:
             for opener in openers:
                 is_answered = opener.opening in writes.answers
                 opener.outcome = Written(writes.answers[opener.opening]) if is_answered else Written(None, failure)
-                opener.woken.release()
+                opener.written.set()
             self._openers_in_flight = ()
             if failure is not None:
                 raise failure
@@ -291,7 +290,6 @@ class Committer:
         idle, next_tick = 0, time.monotonic() + WINDOW
         while True:
             self._wake.wait(max(0.0, next_tick - time.monotonic()))
-            self._wake.clear()
             now, due = time.monotonic(), {}
             with self._lock:
                 requests, self._requests = self._requests, []
