@@ -11,7 +11,7 @@ from .anthropic.incoming import blocks_of
 from .anthropic.usage import usage_of
 from .parsing import Entries
 
-__all__ = ["events_of"]
+__all__ = ["events_of", "is_synthetic"]
 
 _INTERRUPT = "[Request interrupted"
 _NOT_TYPED = (

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import suppress
-from copy import copy, deepcopy
+from copy import deepcopy
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -55,8 +55,6 @@ class TurnlogSessionStore:
         self._queues: WeakValueDictionary[tuple[int, str], anyio.Lock] = WeakValueDictionary()
         self._writes = Writes(self._conversations, self._labels)
         self._runs = Runs()
-        self._run: Run | None = None
-        """This is set in the copy of the adapter that `query` or `client` makes for a run."""
         self._summaries: dict[tuple[str, int, int], SessionSummaryEntry] = {}
         """This holds the summaries of the last listing, by each session's id, length and time of change."""
 
@@ -83,12 +81,12 @@ class TurnlogSessionStore:
     async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
         """Append the entries durably, in one commit. An entry with a uuid is skipped if it is stored already."""
         if batch := list(entries):
-            run = self._run or self._runs.appending()
+            run = self._appending_run()
             await self._in_order(key, lambda: self._writes.append(key, batch, run))
 
     async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
         """Return new copies of a transcript's entries, or None if it has none."""
-        run = None if key.get("subpath") else self._run or self._runs.loading()
+        run = None if key.get("subpath") else self._loading_run()
         return await twin(self._load)(key, run)
 
     async def list_sessions(self, project_key: str) -> list[SessionStoreListEntry]:
@@ -113,16 +111,21 @@ class TurnlogSessionStore:
             await retry_while_busy(lambda: self.store.delete(id_of(key), labels=self._labels), self._wait, anyio.sleep)
         self._writes.forget(key)
 
+    def _appending_run(self) -> Run | None:
+        return self._runs.appending()
+
+    def _loading_run(self) -> Run | None:
+        return self._runs.loading()
+
     def _watch(self) -> Watcher:
-        run, sessions = Run(), copy(self)
-        sessions._run = run  # noqa: SLF001
+        run = Run()
 
         async def record(result: ResultMessage) -> None:
             if (tally := run.tallies.get(result.session_id)) is not None and (totals := result.model_usage):
                 with suppress(SessionNotFound, SessionExists):  # The SDK has reported that its writes are refused.
                     await self._in_order(tally.key, lambda: self._writes.record(run, tally, totals))
 
-        return Watcher(run, sessions, record)
+        return Watcher(run, _StoreOfRun(self, run), record)
 
     async def _in_order(self, key: SessionKey, write: Callable[[], None]) -> None:
         """Make a session's writes in the order of their calls, which worker threads alone would not keep."""
@@ -170,3 +173,17 @@ class TurnlogSessionStore:
         summary = fold_session_summary(None, main_of(key_in(row.header.labels)), entries)
         summary["mtime"] = row.updated_at
         return summary
+
+
+class _StoreOfRun(TurnlogSessionStore):
+    """The store that `query` or `client` gives one run. It shares all of an adapter's state, and knows its caller."""
+
+    def __init__(self, adapter: TurnlogSessionStore, run: Run) -> None:
+        vars(self).update(vars(adapter))
+        self._run = run
+
+    def _appending_run(self) -> Run:
+        return self._run
+
+    def _loading_run(self) -> Run:
+        return self._run

@@ -16,7 +16,7 @@ from typing import Any
 
 from claude_agent_sdk import SessionKey
 
-from ...providers.claude_code import is_synthetic
+from ...providers import claude_code
 from ...sessions.session import Session
 from ..usage import USAGE
 from .counts import Counts, counts_in_totals, counts_in_usage, lacking_by_model
@@ -71,7 +71,7 @@ class Tally:
         if uuid is not None and self._is_new is None and not key.get("subpath"):
             self._is_new = not (entry.get("parentUuid") or entry.get("logicalParentUuid"))
         if text_at(entry, "type") == "assistant" and (reply := text_at(entry, "message", "id")):
-            if is_synthetic(entry):  # No call made it, and the SDK may never yield it.
+            if claude_code.is_synthetic(entry):  # No call made it, and the SDK may never yield it.
                 return
             self._calls_in(key).replies.setdefault(reply, _Reply(text_at(entry, "message", "model") or "", made_at))
         elif uuid is not None and entry.get("isCompactSummary"):
