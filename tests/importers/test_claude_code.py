@@ -16,6 +16,7 @@ from tests.support.transcripts import (
     value,
     write,
 )
+from turnlog.importers import import_paths
 
 
 @pytest.fixture
@@ -188,6 +189,26 @@ def test_a_reply_that_was_copied_into_another_file_counts_once(tmp_path, request
         assert [value(store, id, "usage").own.total for id in "st"] == [11, 11]
         again = imported(store, tmp_path / "in")[1]
         assert (store.usage().total.total, again.added, again.outdated) == (22, 0, False)
+
+
+def test_a_copied_reply_counts_once_though_many_other_folders_come_between(store, tmp_path):
+    first = Claude().user("one").reply("m1", "1")
+    write(tmp_path / "in" / "a.jsonl", first)
+    for n in range(8):
+        other = Claude().user("elsewhere").reply(f"other{n}", "1")
+        write(tmp_path / "in" / f"b{n}.jsonl", [line | {"sessionId": f"b{n}", "cwd": f"/b{n}"} for line in other])
+    write(tmp_path / "in" / "c.jsonl", [line | {"sessionId": "t"} for line in first.user("two").reply("m2", "2")])
+    imported(store, tmp_path / "in")
+    assert [value(store, id, "usage").own.total for id in "st"] == [11, 11]
+
+
+def test_sessions_of_different_folders_are_still_saved_together(store, tmp_path):
+    for n in range(8):
+        lines = Claude().user("one").reply(f"m{n}", "1")
+        write(tmp_path / "in" / f"{n}.jsonl", [line | {"sessionId": f"s{n}", "cwd": f"/{n}"} for line in lines])
+    stored = set()
+    import_paths(store, tmp_path / "in", progress=lambda done, total: stored.add(len(store.list())))
+    assert (stored, len(store.list())) == ({0}, 8)
 
 
 def test_an_api_error_ends_its_turn_with_its_text(store, file):

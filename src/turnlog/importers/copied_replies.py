@@ -15,6 +15,7 @@ from ..log.chunks import Run
 from ..log.errors import CorruptLog, SessionNotFound
 from ..log.events import Selection
 from ..log.header import SessionHeader
+from ..sessions.ownership.bulk_import import Loader
 from ..sessions.write.new_log import Checked
 from ..storage import logs
 from ..storage.database import Database
@@ -43,20 +44,25 @@ class _Folder:
 class CopiedReplies:
     """One import's knowledge of which session counts each reply."""
 
-    def __init__(self, db: Database) -> None:
-        self._db = db
-        self._folder = lru_cache(_FOLDERS)(lambda cwd: _Folder())
+    def __init__(self, db: Database, loader: Loader) -> None:
+        self._db, self._loader = db, loader
+        self._folder = lru_cache(_FOLDERS)(self._unread_folder)
 
     def marked(self, header: SessionHeader, events: Iterable[Checked | Run]) -> Iterable[Checked | Run]:
         """Return a session's new events, with each reply that another session counts marked as a copy."""
-        return self._mark(header, events) if header.labels == _LABELS else events
+        return self._mark(self._folder(header.cwd), header, events) if header.labels == _LABELS else events
 
     def forget(self) -> None:
         """Forget every reply, because a session whose replies were noted could not be stored."""
         self._folder.cache_clear()
 
-    def _mark(self, header: SessionHeader, events: Iterable[Checked | Run]) -> Iterator[Checked | Run]:
-        folder, id = self._folder(header.cwd), header.id
+    def _unread_folder(self, cwd: str | None) -> _Folder:
+        # The folder may have been forgotten while some of its sessions were still waiting to be saved.
+        self._loader.save_folder(cwd)
+        return _Folder()
+
+    def _mark(self, folder: _Folder, header: SessionHeader, events: Iterable[Checked | Run]) -> Iterator[Checked | Run]:
+        id = header.id
         self._load(folder, header)
         folder.known.add(id)
         for event in events:

@@ -81,7 +81,7 @@ def import_paths(
     What is wrong with a file is in the report. Only a failure of the store itself is raised.
     """
     with Loader(live_sessions_of(store)) as loader:
-        run = _Run(loader, CopiedReplies(live_sessions_of(store).db), reconvert, encrypted=store.encrypted)
+        run = _Run(loader, CopiedReplies(live_sessions_of(store).db, loader), reconvert, encrypted=store.encrypted)
         files = list(run.find([paths] if isinstance(paths, str | os.PathLike) else paths))
         done, total = 0, sum(file.size for file in files)
         report = progress or (lambda done, total: None)

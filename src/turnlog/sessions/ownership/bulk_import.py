@@ -97,6 +97,11 @@ class Loader:
         except SessionNotFound:
             return None
 
+    def save_folder(self, cwd: str | None) -> None:
+        """Save the current batch if it holds a session of this folder, so that a list of the folder is complete."""
+        if any(new.buffer.header.cwd == cwd for _, new in self._batch.values()):
+            self._save()
+
     def add(self, header: SessionHeader, feed: Callable[[NewLog], None], *, shared: bool = False) -> Imported:
         """Add a new log to the batch, calling `feed` to give it its events. The outcome may change when it is saved."""
         if len(self._batch) >= _BATCH_SESSIONS or self._size >= _BATCH_SIZE:
