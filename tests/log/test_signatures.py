@@ -28,32 +28,3 @@ def test_replies_and_replacements_lose_their_signatures_and_nothing_else(before,
         return [event("assistant/message", {"content": [block], "model": "m"}), event("history/replace", edit)]
 
     assert list(map(unsigned, events(before))) == events(after)
-
-
-def test_langchain_loses_whole_blocks_of_signed_thinking():
-    signed = [
-        {"type": "thinking", "thinking": "hm", "signature": "s"},
-        {"type": "redacted_thinking", "data": "d"},
-        {"type": "reasoning", "reasoning": "hm", "extras": {"signature": "s"}},
-    ]
-    kept = ["hi", {"type": "text", "text": "hi"}, {"type": "reasoning", "reasoning": "hm"}]
-
-    def message(content):
-        return event("langgraph/message", {"langgraph": {"value": {"content": content}}})
-
-    assert unsigned(message(signed + kept)) == message(kept)
-    assert unsigned(message("plain text")) == message("plain text")
-
-
-def test_pydantic_ai_keeps_its_thinking_without_the_signature():
-    def entry(signature):
-        thinking = {"part_kind": "thinking", "provider_name": "anthropic", "content": "hm", "signature": signature}
-        return event("pydantic-ai/entry", {"message": {"parts": [thinking, {"part_kind": "text", "content": "hi"}]}})
-
-    assert unsigned(entry("s")) == entry(None)
-
-
-@pytest.mark.parametrize("event_type", ["app/note", "user/message", "langgraph/message", "pydantic-ai/entry"])
-def test_other_data_is_left_alone(event_type):
-    original = event(event_type, {"content": [reasoning({"signature": "s"})]})
-    assert unsigned(original) is original

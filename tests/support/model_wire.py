@@ -103,7 +103,8 @@ def openai_responses(request, answer, issued=None):
     if issued is not None and answer.thinking is not None and len(items) > 1:
         issued[items[0]["id"]] = items[0]["encrypted_content"], items[1]["id"]
     usage = {"input_tokens": 100, "output_tokens": 20, "input_tokens_details": {"cached_tokens": 30}}
-    whole = {"id": "resp_1", "object": "response", "model": request["model"], "output": items, "usage": usage} | done
+    head = {"id": f"resp_{next(_numbers)}", "object": "response", "model": request["model"]}
+    whole = head | {"output": items, "usage": usage} | done
     events = [{"type": "response.created", "response": whole | {"status": "in_progress", "output": [], "usage": None}}]
     for index, item in enumerate(items):
         at = {"output_index": index, "item_id": item["id"]}

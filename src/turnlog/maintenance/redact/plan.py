@@ -20,7 +20,6 @@ from ...log.chunks import Item, Run, partial_texts
 from ...log.errors import CorruptLog, SessionNotFound
 from ...log.event_types import CHUNK
 from ...log.events import Event, Selection, now_ms
-from ...log.signatures import SIGNED_OVER, unsigned
 from ...log.spending import with_usage_key
 from ...log.values import FrozenDict, FrozenList
 from ...sessions.read.prefix import Prefix
@@ -34,6 +33,7 @@ from ...storage.stored_log import StoredLog
 from .bookkeeping import Layout, Walk
 from .scrubber import Edit, Scrubber, edits_across
 from .secret import Secret, cut
+from .signatures import SIGNED_OVER, without_signatures
 
 _STREAM_ENDS = frozenset(["assistant/message", "step/start", "step/retry", "step/end", "turn/start", "turn/end"])
 _CHUNKS = Selection(frozenset([CHUNK]))
@@ -231,7 +231,7 @@ class FamilyPlan:
             self._unsigned_from.setdefault(row.log, old.seq)
         if row.log not in self._unsigned_from:
             return event
-        event = unsigned(event)
+        event = without_signatures(event)
         if (row.log, old.seq) in self._left:  # It may have been in a signature that has now gone.
             self._left.remove((row.log, old.seq))
             self._scrubbed(row, event)

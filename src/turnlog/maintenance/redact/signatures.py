@@ -1,0 +1,150 @@
+"""Drops the reasoning signatures that a redaction has made invalid from the adapters' own copies of a message.
+
+As with the layouts, this is not beside each adapter, because redaction must work where no framework is installed.
+"""
+
+from base64 import urlsafe_b64encode
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from ...log.event_types import HISTORY_TYPES
+from ...log.events import Event
+from ...log.signatures import ON_ANY_BLOCK, unsigned
+from ...log.values import FrozenDict, FrozenList
+from .layouts import EVENTS, MESSAGE_EVENTS, VALUE_EVENTS
+
+SIGNED_OVER = HISTORY_TYPES | {"request/header", *EVENTS, *MESSAGE_EVENTS, *VALUE_EVENTS}
+"""A model may see the events of these types, so changing one makes every later signature invalid.
+
+The adapters' own events count, since they hold instructions, a sub-agent's messages, and state that prompts quote.
+"""
+_ADK_CONTENTS = (("content",), ("actions", "compaction", "compacted_content"))
+_ADK_NO_SIGNATURE = urlsafe_b64encode(b"skip_thought_signature_validator").decode()
+"""Gemini takes this in place of a call's signature. It is in the form that ADK's JSON gives to bytes."""
+_ON_LANGCHAIN_MESSAGE = ON_ANY_BLOCK | {"__gemini_function_call_thought_signatures__"}
+_LANGCHAIN_ID_FIELDS = {"reasoning": "id", "text": "id", "refusal": "id", "function_call": "id", "tool_call": "item_id"}
+"""These blocks can go back to OpenAI without their item's id, which is this field of the block or of its `extras`."""
+_PYDANTIC_WITHOUT_IDS = frozenset(["thinking", "text", "tool-call"])
+
+
+def without_signatures(event: Event[Any]) -> Event[Any]:
+    """Return `event` without signatures or encrypted reasoning, including those in an adapter's own data."""
+    event = unsigned(event)
+    data = event.data
+    if event.type == "pydantic-ai/entry":
+        data = _with_list(data, ("message", "parts"), _pydantic_parts)
+    if event.type in ("assistant/message", "history/replace", "langgraph/message"):
+        data = _changed_at(data, ("langgraph", "value"), _langchain_message)
+    if event.type in ("assistant/message", "google-adk/event"):
+        for path in _ADK_CONTENTS:
+            data = _with_list(data, ("adk", "event", *path, "parts"), _adk_parts)
+    return event if data is event.data else replace(event, data=data)
+
+
+def _is_openai_reasoning(item: Any) -> bool:
+    """Return whether a block or a part has the id of one of OpenAI's reasoning items.
+
+    OpenAI finds its own copy of the reasoning by that id, and refuses the ids of the reply's other items without it.
+    So all of them go, unless the reply used a tool of OpenAI's, whose item cannot do without its id.
+    """
+    return isinstance(item, dict) and str(item.get("id")).startswith("rs_")
+
+
+def _pydantic_parts(parts: Sequence[Any]) -> Iterator[Any]:
+    """Yield Pydantic AI's parts without their signatures. It then sends their thinking as plain text."""
+    can_drop_ids = all(part.get("part_kind") in _PYDANTIC_WITHOUT_IDS for part in parts)
+    drops_ids = can_drop_ids and any(map(_is_openai_reasoning, parts))
+    for part in parts:
+        cleared: dict[str, None] = {"id": None} if drops_ids else {}
+        if part.get("part_kind") == "thinking" and part.get("signature"):
+            cleared["signature"] = None
+            if "format" in (part.get("provider_details") or ()):  # A gateway's details stand for signed reasoning.
+                cleared["provider_details"] = None
+        yield _without(part | cleared, ["provider_details"], ON_ANY_BLOCK)
+
+
+def _adk_parts(parts: Iterable[Any]) -> Iterator[Any]:
+    """Yield ADK's parts without their signatures.
+
+    Signed thinking is dropped whole, since ADK would send it to Anthropic with an empty signature. A call gets a
+    placeholder, since Gemini refuses a turn in progress whose call has no signature.
+    """
+    for part in parts:
+        if not isinstance(part, dict) or "thought_signature" not in part:
+            yield part
+        elif "function_call" in part:
+            yield FrozenDict(part, thought_signature=_ADK_NO_SIGNATURE)
+        elif not part.get("thought") and len(part) > 1:
+            yield FrozenDict({name: value for name, value in part.items() if name != "thought_signature"})
+
+
+def _langchain_message(message: Any) -> Any:
+    """Return the fields of a LangChain message without its signatures. It may have been given as a plain dict."""
+    if not isinstance(message, dict):
+        return message
+    extra = message.get("additional_kwargs")
+    if isinstance(extra, dict) and _is_openai_reasoning(extra.get("reasoning")) and "tool_outputs" not in extra:
+        # This is `output_version="v0"`. With the response's id, LangChain would send the message's id as an item's.
+        message = _without(message, ["additional_kwargs"], ["reasoning", "__openai_function_call_ids__"])
+        message = _without(message, ["response_metadata"], ["id"])
+    message = _without(message, ["additional_kwargs", "reasoning"], ["encrypted_content"])
+    message = _without(message, ["additional_kwargs"], _ON_LANGCHAIN_MESSAGE)
+    return _with_list(_without(message, [], _ON_LANGCHAIN_MESSAGE), ["content"], _langchain_blocks)
+
+
+def _langchain_blocks(blocks: Sequence[Any]) -> Iterator[Any]:
+    """Yield LangChain's blocks without their signatures."""
+    kinds = [str(block.get("type")) if isinstance(block, dict) else "text" for block in blocks]
+    drops_ids = any(map(_is_openai_reasoning, blocks)) and all(kind in _LANGCHAIN_ID_FIELDS for kind in kinds)
+    for block, kind in zip(blocks, kinds, strict=True):
+        if _is_signed_thinking(block) or (drops_ids and kind == "reasoning"):
+            continue
+        names = ["signature", "thought_signature"]
+        if kind == "reasoning":
+            names.append("encrypted_content")
+        if drops_ids:
+            names.append(_LANGCHAIN_ID_FIELDS[kind])
+        yield _without(_without(block, [], names), ["extras"], names)
+
+
+def _is_signed_thinking(block: Any) -> bool:
+    """Return whether a LangChain block is signed thinking, or only a signature.
+
+    LangChain sends such a block to Anthropic as it is, so the whole block must be dropped.
+    """
+    if not isinstance(block, dict):
+        return False
+    if block.get("type") == "non_standard":
+        return _is_signed_thinking(block.get("value"))
+    holders = block, block.get("extras"), block.get("reasoning_content")  # The last is Bedrock's.
+    fields = {name for holder in holders if isinstance(holder, dict) for name in holder}
+    is_thinking = block.get("type") in ("reasoning", "reasoning_content") or "thinking" in block
+    is_signed = not fields.isdisjoint(["signature", "redacted_content"])
+    return block.get("type") in ("redacted_thinking", "function_call_signature") or (is_thinking and is_signed)
+
+
+def _changed_at(data: Any, path: Sequence[str], change: Callable[[Any], Any]) -> Any:
+    """Return `data` with the value at `path` passed through `change`, if there is such a value."""
+    if not path:
+        return change(data)
+    if not isinstance(data, FrozenDict) or path[0] not in data:
+        return data
+    return data | {path[0]: _changed_at(data[path[0]], path[1:], change)}
+
+
+def _with_list(data: Any, path: Sequence[str], change: Callable[[Any], Iterable[Any]]) -> Any:
+    """Return `data` with the list at `path` passed through `change`, if there is such a list."""
+    return _changed_at(data, path, lambda found: FrozenList(change(found)) if isinstance(found, tuple) else found)
+
+
+def _without(data: Any, path: Sequence[str], names: Collection[str]) -> Any:
+    """Return `data` without those fields of the object at `path`, if there is such an object."""
+
+    def rest(found: Any) -> Any:
+        if not isinstance(found, dict):
+            return found
+        return FrozenDict({name: value for name, value in found.items() if name not in names})
+
+    return _changed_at(data, path, rest)

@@ -1,0 +1,111 @@
+"""A model's encrypted reasoning may quote a secret. After a redaction no framework stores it or sends it again."""
+
+import asyncio
+import json
+import re
+
+import openai
+import pydantic_ai
+import pytest
+from langchain.agents import create_agent
+from langchain_google_genai import ChatGoogleGenerativeAI
+from langchain_openai import ChatOpenAI
+from pydantic_ai.conversation import Conversation
+from pydantic_ai.models.google import GoogleModel
+from pydantic_ai.models.openai import OpenAIResponsesModel
+from pydantic_ai.providers.google import GoogleProvider
+from pydantic_ai.providers.openai import OpenAIProvider
+
+import turnlog
+from tests.support.model_server import Answer, ModelServer
+from turnlog.integrations.langgraph import TurnlogSaver
+from turnlog.integrations.pydantic_ai import TurnlogConversationStore
+
+GPT = "gpt-6.1-sol"
+SECRET = "tok-Zq81xVb7Lm42Pw90Rt"
+SEALED = re.compile(r"sealed\+/rs_|[+-][/_][/_][+-]")
+"""The server's encrypted content starts with the first of these, and its thought signatures with the second."""
+
+
+def look() -> str:
+    """Look around."""
+    return "Nothing."
+
+
+def sealed_in(store):
+    return SEALED.search(turnlog.to_json(list(store.read("chat").events)).decode())
+
+
+async def ask_langgraph(store, model, prompt):
+    agent = create_agent(model, [look], checkpointer=TurnlogSaver(store))
+    await agent.ainvoke({"messages": [("user", prompt)]}, {"configurable": {"thread_id": "chat"}})
+
+
+async def ask_pydantic_ai(store, model, prompt, instructions=None):
+    conversations = TurnlogConversationStore(store)
+    conversation = await conversations.load("chat") or Conversation(conversation_id="chat")
+    agent = pydantic_ai.Agent(model, tools=[look], instructions=instructions)
+    await conversations.save(await agent.run(prompt, conversation=conversation))
+
+
+async def langgraph_openai(store, url, prompt, /, **options):
+    model = ChatOpenAI(model=GPT, base_url=f"{url}/v1", api_key="none", use_responses_api=True, **options)
+    await ask_langgraph(store, model, prompt)
+
+
+async def langgraph_gemini(store, url, prompt, /, **options):
+    model = ChatGoogleGenerativeAI(model="gemini-3-pro", base_url=url, api_key="none", max_retries=1, **options)
+    await ask_langgraph(store, model, prompt)
+    await model.client.aio.aclose()
+
+
+async def pydantic_ai_openai(store, url, prompt, **settings):
+    async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="none") as client:
+        model = OpenAIResponsesModel(GPT, provider=OpenAIProvider(openai_client=client), settings=settings)
+        await ask_pydantic_ai(store, model, prompt)
+
+
+async def pydantic_ai_gemini(store, url, prompt, instructions=None):
+    async with GoogleModel("gemini-3-pro", provider=GoogleProvider(api_key="none", base_url=url)) as model:
+        await ask_pydantic_ai(store, model, prompt, instructions)
+
+
+@pytest.mark.parametrize(
+    ("ask", "options"),
+    [
+        (langgraph_openai, {}),
+        (langgraph_openai, {"store": False}),
+        (langgraph_openai, {"output_version": "v0"}),
+        (langgraph_openai, {"output_version": "v1"}),
+        (langgraph_gemini, {}),
+        (langgraph_gemini, {"output_version": "v1"}),
+        (pydantic_ai_openai, {}),
+        (pydantic_ai_openai, {"openai_store": False}),
+        (pydantic_ai_gemini, {}),
+    ],
+)
+def test_encrypted_reasoning_goes_and_the_conversation_carries_on(ask, options):
+    async def talk():
+        await ask(store, server.url, f"My key is {SECRET}.", **options)
+        assert sealed_in(store)
+        assert SEALED.search(json.dumps(server.requests[-1]))
+        await store.aredact(SECRET)
+        assert not sealed_in(store)
+        await ask(store, server.url, "And now?", **options)
+
+    answers = Answer(calls=[("look", {})], thinking="Hm."), Answer("I see.", thinking="Well."), Answer("Bye.")
+    with turnlog.open(":memory:") as store, ModelServer(*answers) as server:
+        asyncio.run(talk())
+    sent = json.dumps(server.requests[-1])
+    assert "I see." in sent
+    assert not SEALED.search(sent)
+    assert '"rs_' not in sent
+    assert server.rejections == []
+
+
+def test_encrypted_reasoning_goes_when_the_secret_is_only_in_a_frameworks_own_data():
+    with turnlog.open(":memory:") as store, ModelServer(Answer("I see.", thinking="Well.")) as server:
+        asyncio.run(pydantic_ai_gemini(store, server.url, "Hi.", instructions=f"Use {SECRET}."))
+        assert sealed_in(store)
+        store.redact(SECRET)
+        assert not sealed_in(store)
