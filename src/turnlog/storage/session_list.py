@@ -6,14 +6,15 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ..log.errors import CorruptLog
 from . import session_tags, waiting_titles
+from .batched import all_rows, for_values
 from .confirmation import confirmed_ids
 from .database import Database, Transaction
 from .encryption.database import decrypter, is_encrypted, rows_as_stored
 from .logs import IDLE, SUSPENDED, UNFINISHED, unpack_header
 from .segment_table import query_in
 from .submissions import Stage
-from .tag_filters import has_tags, rank
-from .upgrade import is_upgraded
+from .tag_filters import has_tags, rank, rarest
+from .upgrade import ask_upgraded
 
 Status: TypeAlias = Literal["idle", "queued", "running", "interrupted", "suspended"]
 Position: TypeAlias = tuple[int, int]
@@ -73,31 +74,39 @@ def list_logs(db: Database, limit: int, after: Position | None, wanted: Filter) 
 
     Whether an unfinished session is running depends on whether its owner is alive, which the tables do not say.
     Nor do they say which sessions are `roots`. So either filter may take several queries to fill the page.
+
+    A submission, a tag and a waiting title each raise a log's `mail`, which is the last column of a page's rows. So
+    most sessions need no look for them.
     """
     found: list[tuple[Any, Status]] = []
     with db.reading() as tx:
         is_alive = cache(partial(db.is_alive, tx))
-        has_queue = is_upgraded(db, query_in(tx))
-        if wanted.status == "queued" and not has_queue:
+        upgraded = ask_upgraded(db, tx)  # It shares a round trip with the first page.
+        has_queue = cache(lambda: bool(upgraded.fetchall()))
+        if wanted.status == "queued" and not has_queue():
             return []
         batch, by_tag = limit, bool(wanted.tags)
-        if len(wanted.tags) + wanted.has_rare_status > 1:
-            ranked = rank(query_in(tx), wanted.tags, _FEW_SESSIONS)
-            wanted, by_tag = wanted._replace(tags=ranked.tags), not (ranked.common and wanted.has_rare_status)
+        if by_tag and wanted.has_rare_status:
+            by_tag = not rank(query_in(tx), wanted.tags, _FEW_SESSIONS).common
         while len(found) < limit:
-            query = _query(batch, after, wanted, by_tag=by_tag, has_queue=has_queue, encrypted=is_encrypted(db))
+            query = _query(batch, after, wanted, by_tag=by_tag, encrypted=is_encrypted(db))
             rows = rows_as_stored(tx, *query) if is_encrypted(db) else tx.execute(*query).fetchall()
             sound = _confirmed(db, tx, rows, wanted.tags) if is_encrypted(db) else rows
-            matching = [row for row in sound if wanted.accepts(row[3], row[5], row[6], row[-1], is_alive)]
-            found += [(row, status_of(row[5], row[6], row[-1], is_alive)) for row in matching]
+            stages = _stages(tx, [row[1] for row in rows if row[-1]]) if has_queue() else {}
+            matching = [row for row in sound if wanted.accepts(row[3], row[5], row[6], stages.get(row[1]), is_alive)]
+            found += [(row, status_of(row[5], row[6], stages.get(row[1]), is_alive)) for row in matching]
             if len(rows) < batch:
                 break
             after, batch = rows[-1][:2], max(limit, min(2 * batch, _LARGEST_BATCH))
         del found[limit:]
-        # Tags and a waiting title both raise a log's `mail`, so most sessions need no look for them.
-        changed = [row[1] for row, _ in found if row[-2]]
+        changed = [row[1] for row, _ in found if row[-1]]
         packed_tags, titles = session_tags.load_packed(db, tx, changed), waiting_titles.load(tx, changed)
     return [(row[:9] + (packed_tags.get(row[1]), titles.get(row[1])), actual) for row, actual in found]  # noqa: RUF005
+
+
+def _stages(tx: Transaction, logs: list[int]) -> dict[int, Stage | None]:
+    """Return the stage of each log's current submission."""
+    return dict(all_rows(for_values(tx, f"SELECT log, {CURRENT_STAGE} FROM logs l WHERE log IN ({{rows}})", logs)))
 
 
 def _confirmed(db: Database, tx: Transaction, rows: list[Any], tags: list[bytes]) -> list[Any]:
@@ -108,13 +117,13 @@ def _confirmed(db: Database, tx: Transaction, rows: list[Any], tags: list[bytes]
     decrypt = decrypter(tx)
     headers = {row[1]: decrypt(row[3], ("header", row[1], row[9], row[10])) for row in rows}
     ids, sound = confirmed_ids(db, tx, headers, tags), []
-    for touched, log, _, _, count, state, owner, summary, format, _, _, mail, stage in rows:
+    for touched, log, _, _, count, state, owner, summary, format, _, _, mail in rows:
         if log in ids:
             name, shelf = ids[log].encode(), summary and decrypt(summary, ("checkpoints", log))
-            sound.append((touched, log, name, headers[log], count, state, owner, shelf, format, mail, stage))
+            sound.append((touched, log, name, headers[log], count, state, owner, shelf, format, mail))
         elif not tags:
             (name,) = tx.execute("SELECT name FROM logs WHERE log = ?", (log,)).fetchone()
-            sound.append((touched, log, name, b"", count, state, owner, None, None, 0, stage))
+            sound.append((touched, log, name, b"", count, state, owner, None, None, 0))
     return sound
 
 
@@ -137,22 +146,27 @@ def status_of(state: int, owner: str | None, stage: Stage | None, is_alive: Call
 
 
 def _query(
-    limit: int, after: Position | None, wanted: Filter, *, by_tag: bool, has_queue: bool, encrypted: bool
+    limit: int, after: Position | None, wanted: Filter, *, by_tag: bool, encrypted: bool
 ) -> tuple[str, list[Any]]:
-    """Return the SQL for one page, and its parameters. With `by_tag`, it walks the sessions of the first tag."""
+    """Return the SQL for one page, and its parameters. With `by_tag`, it walks the sessions of the rarest tag."""
     tags = wanted.tags
-    # CROSS JOIN fixes the order of the loops in SQLite, so that the first tag's index gives the order.
+    # CROSS JOIN fixes the order of the loops in SQLite, so that the tag's index gives the order.
     source, order = ("tags t CROSS JOIN logs l", "t") if by_tag else ("logs l", "l")
     where: list[str] = ["l.name IS NOT NULL", wanted.status_condition]
     values: list[Any] = [*tags]
-    where += ["t.tag = ? AND l.log = t.log", has_tags(tags[1:], "l.log")] if by_tag else [has_tags(tags, "l.log")]
-    stage = CURRENT_STAGE if has_queue else "NULL"
+    if not by_tag:
+        where += [has_tags(tags, "l.log")]
+    elif len(tags) == 1:
+        where += ["t.tag = ? AND l.log = t.log"]
+    else:
+        where += [f"t.tag = {rarest(tags, _FEW_SESSIONS)} AND l.log = t.log", has_tags(tags, "l.log")]
+        values += tags
     if after is not None:
         where += [f"({order}.touched, {order}.log) < (?, ?)"]
         values += after
     sql = (
         f"SELECT l.touched, l.log, {'NULL' if encrypted else 'l.name'}, l.header, l.count, l.state, l.owner, "
-        f"c.body, c.format, {'l.base, l.base_count, ' if encrypted else ''}l.mail, {stage} "
+        f"c.body, c.format, {'l.base, l.base_count, ' if encrypted else ''}l.mail "
         f"FROM {source} LEFT JOIN checkpoints c ON c.log = l.log AND c.shelf = '' WHERE {' AND '.join(where)} "
         f"ORDER BY {order}.touched DESC, {order}.log DESC LIMIT ?"
     )

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from .segment_table import Query
 
-_NTH_NEWEST = "(SELECT touched FROM tags WHERE tag = ? ORDER BY touched DESC LIMIT 1 OFFSET ?)"
+_NTH_NEWEST = "(SELECT touched FROM tags WHERE tag = {tag} ORDER BY touched DESC LIMIT 1 OFFSET {few})"
 
 
 class Ranked(NamedTuple):
@@ -27,9 +27,17 @@ def rank(query: Query, tags: list[bytes], few: int) -> Ranked:
     """Order tags by how far back their latest `few` sessions reach, which reads no more than that many of each."""
     if not tags:
         return Ranked([], common=True)
-    (times,) = query(f"SELECT {', '.join([_NTH_NEWEST] * len(tags))}", [value for tag in tags for value in (tag, few)])
+    (times,) = query("SELECT " + ", ".join([_NTH_NEWEST.format(tag="?", few=few)] * len(tags)), tags)
     ranked = sorted((time is not None, time, tag) for time, tag in zip(times, tags, strict=True))
     return Ranked([tag for _, _, tag in ranked], common=ranked[0][0])
+
+
+def rarest(tags: list[bytes], few: int) -> str:
+    """Return the SQL for the tag that `rank` puts first, which saves a round trip. `tags` are its parameters."""
+    given = " UNION ALL ".join(["SELECT ? AS wanted"] * len(tags))
+    reach = _NTH_NEWEST.format(tag="wanted", few=few)
+    ranked = f"SELECT wanted, coalesce({reach}, 0) AS reach FROM ({given}) given"
+    return f"(SELECT wanted FROM ({ranked}) ranked ORDER BY reach LIMIT 1)"
 
 
 def has_tags(tags: list[bytes], log: str) -> str:

@@ -10,10 +10,11 @@ from typing import TypeVar
 
 from ..log.errors import StorageError
 from . import schema
-from .database import Database, Transaction, Versioned
+from .database import Database, Result, Transaction, Versioned
 from .segment_table import Query, query_in
 
 T = TypeVar("T")
+_ONLY_IN_VERSION_2 = "settings"
 
 TABLE_EXISTS = {
     "sqlite": "SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?",
@@ -32,7 +33,12 @@ def is_upgraded(db: Database, query: Query | None = None) -> bool:
 
     The answer is never remembered, since another process can upgrade the store and a restore can undo that.
     """
-    return has_table(db, "settings", query)
+    return has_table(db, _ONLY_IN_VERSION_2, query)
+
+
+def ask_upgraded(db: Database, tx: Transaction) -> Result:
+    """Ask what `is_upgraded` does, without waiting for the answer. The result has a row if the store is upgraded."""
+    return tx.execute(TABLE_EXISTS[db.dialect], (_ONLY_IN_VERSION_2,))
 
 
 class KnownUpgrade:

@@ -18,7 +18,7 @@ def nothing_in_the_background(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("note", "most_trips"), [("short", 5), ("long" * 1000, 15)], ids=["small state", "large state"]
+    ("note", "most_trips"), [("short", 3), ("long" * 1000, 13)], ids=["small state", "large state"]
 )
 def test_a_first_list_takes_no_round_trip_for_each_session_or_user(cluster, postgres_url, note, most_trips):
     async def first_list(app, users):

@@ -58,6 +58,15 @@ def test_a_request_with_one_tool_takes_seven_round_trips(cluster, postgres_url, 
         assert verify(store).ok
 
 
+@pytest.mark.parametrize("labels", [{}, {"user": "ann"}, {"user": "ann", "app": "shop"}])
+def test_a_list_takes_two_round_trips_however_many_labels_it_has(cluster, postgres_url, labels):
+    with counting_store(cluster, postgres_url) as (store, trips):
+        store.create("s", labels=labels).close()
+        trips.clear()
+        assert [row.id for row in store.list(labels=labels)] == ["s"]
+        assert len(trips) == 2
+
+
 def test_a_commit_keeps_the_checkpoints_that_a_reader_stored_meanwhile(postgres_url):
     with turnlog.open(postgres_url) as store, turnlog.open(postgres_url) as reader:
         reader.projections.register(SPEND)
