@@ -40,6 +40,15 @@ def refunds(folder):
     return file.read_text().split() if file.exists() else []
 
 
+async def collect(messages):
+    return [message async for message in messages]
+
+
+def files_with(text, folder):
+    """Return the files in the CLI's homes that have a text."""
+    return [file for file in folder.glob("home-*/**/*") if file.is_file() and text.encode() in file.read_bytes()]
+
+
 def test_a_runner_that_is_killed_in_a_tool_carries_on_elsewhere(url, tmp_path):
     id = TurnlogSessionStore.id_of(key_of(tmp_path))
     answers = Answer("Refunding.", calls=[refund("a"), refund("stuck")]), Answer("One refund is in doubt.")
@@ -86,10 +95,7 @@ def test_reported_tokens_equal_spent_tokens_with_a_sub_agent_and_a_summary(url, 
         summary, preserved, *_, last = store.read(id).derive_messages()
         assert ("Three refunds." in summary.text, preserved.text, last.text) == (True, "All done.", "Goodbye.")
 
-        (file,) = tmp_path.glob(f"home-*/config/projects/*/{SESSION}.jsonl")
-        written = [json.loads(line) for line in file.read_text("utf-8").splitlines()]
-        loaded = asyncio.run(TurnlogSessionStore(store).load(key_of(tmp_path)))
-        assert [entry for entry in loaded if "uuid" in entry] == [entry for entry in written if "uuid" in entry]
+    assert files_with("The clerk is done", tmp_path) == []
 
 
 def spent(url):
@@ -116,6 +122,11 @@ def test_a_summary_is_counted_after_a_killed_run_and_in_a_fork(path, tmp_path):
 def test_a_store_that_is_passed_by_hand_counts_a_resumed_runs_summary(path, tmp_path):
     with ClaudeServer(Answer("Hello."), Answer("<summary>A greeting.</summary>")) as server:
         run(tmp_path, path, server, "Hello", session_id=SESSION, use_query=True, bare=True)
+        (file,) = tmp_path.glob(f"home-*/config/projects/*/{SESSION}.jsonl")
+        written = [json.loads(line) for line in file.read_text("utf-8").splitlines()]
+        with turnlog.open(path) as store:
+            loaded = asyncio.run(TurnlogSessionStore(store).load(key_of(tmp_path)))
+        assert [entry for entry in loaded if "uuid" in entry] == [entry for entry in written if "uuid" in entry]
         run(tmp_path, path, server, "/compact", resume=SESSION, use_query=True, bare=True)
     assert (spent(path), len(server.requests)) == ((2, 0), 2)
 
@@ -200,14 +211,58 @@ def test_an_erased_run_stores_nothing_more_and_its_id_can_be_used_again(path, tm
         (row,) = store.list()
         assert [message.text for message in store.read(row.id).derive_messages()] == ["Afresh", "Hi."]
         assert "private" not in str(asyncio.run(TurnlogSessionStore(store).load(key_of(tmp_path))))
+    assert bare or files_with("Something private", tmp_path) == []
+
+
+def test_an_id_is_refused_while_it_is_stored_and_free_on_the_same_host_once_deleted(path, tmp_path):
+    async def program(agent):
+        await collect(agent.query("Something private", session_id=SESSION))
+        with pytest.raises(turnlog.SessionExists, match="Pass it as `resume`"):
+            await collect(agent.query("Again", session_id=SESSION))
+        with pytest.raises(turnlog.SessionExists, match="Pass it as `resume`"):
+            await agent.sessions.client(agent.options(session_id=SESSION)).connect()
+        await agent.store.aerase(labels={"user": "ann"})
+        assert files_with("Something private", tmp_path) == []
+        tell((await collect(agent.query("Afresh", session_id=SESSION)))[-1].result)
+
+    with ClaudeServer(Answer("Noted."), Answer("Hi.")) as server:
+        assert run_program(tmp_path, path, server, program) == ["Hi."]
+
+
+@pytest.mark.parametrize(("start", "use_query"), [("session_id", True), ("resume", False)])
+def test_what_the_cli_does_after_the_sdk_stops_reading_is_stored(path, tmp_path, start, use_query):
+    async def program(agent):
+        async def stuck():
+            while not refunds(tmp_path):
+                await asyncio.sleep(0.02)
+
+        if use_query:
+            reading = asyncio.create_task(collect(agent.query("Refund", **{start: SESSION})))
+            await stuck()
+            reading.cancel()
+            await asyncio.wait([reading])
+        else:
+            async with agent.sessions.client(agent.options(**{start: SESSION})) as client:
+                await client.query("Refund")
+                await stuck()
+
+    answers = [Answer("Hello.")] * (start == "resume") + [Answer(calls=[refund("stuck")]), Answer("It is in doubt.")]
+    with ClaudeServer(*answers) as server:
+        if start == "resume":
+            run(tmp_path, path, server, "Hello", session_id=SESSION)
+        run_program(tmp_path, path, server, program)
+    assert (spent(path), len(server.requests)) == ((len(answers), 0), len(answers))
+    with turnlog.open(path) as store:
+        view = store.read(TurnlogSessionStore.id_of(key_of(tmp_path)))
+        assert (view.status, view.derive_messages()[-1].text) == ("idle", "It is in doubt.")
 
 
 def test_the_clis_own_file_brings_back_no_session_that_is_erased_or_anothers(path, tmp_path):
     async def program(agent):
         async def ask(prompt, **options):
-            return [message async for message in agent.query(prompt, **options)]
+            return await collect(agent.query(prompt, **options))
 
-        await ask("Something private", session_id=SESSION, extra_args={"name": "mine"})
+        await ask("Something private", bare=True, session_id=SESSION, extra_args={"name": "mine"})
         agent.sessions = TurnlogSessionStore(agent.store, labels={"user": "bob"})
         await ask("Hello", continue_conversation=True)
         with pytest.raises(turnlog.InvalidInput, match="not a session id"):

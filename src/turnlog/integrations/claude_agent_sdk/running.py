@@ -2,9 +2,9 @@
 
 import dataclasses
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
-from typing import Any
+from typing import Any, Protocol
 
 from claude_agent_sdk import (
     AssistantMessage,
@@ -22,11 +22,21 @@ from .runs import Run
 _SESSION_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
-class Watcher:
-    """Watches the messages of one run. `sessions` is a store for that run alone, and `record` counts a result."""
+class StoreOfRun(SessionStore, Protocol):
+    """A store for one run alone, which is also told of its start, its results and its end."""
 
-    def __init__(self, run: Run, sessions: SessionStore, record: Callable[[ResultMessage], Awaitable[None]]) -> None:
-        self._run, self._sessions, self._record = run, sessions, record
+    async def begin(self, options: ClaudeAgentOptions) -> None: ...
+
+    async def record(self, result: ResultMessage) -> None: ...
+
+    async def end(self) -> None: ...
+
+
+class Watcher:
+    """Watches the messages of one run."""
+
+    def __init__(self, run: Run, sessions: StoreOfRun) -> None:
+        self._run, self.sessions = run, sessions
         self._recorded: ResultMessage | None = None
 
     def options(self, given: ClaudeAgentOptions | None) -> ClaudeAgentOptions:
@@ -37,9 +47,19 @@ class Watcher:
                 "whoever they belong to. Find the id with the SDK's `list_sessions_from_store`."
             )
         # By default the SDK holds a turn's entries until it ends, so a kill would lose them all.
-        return dataclasses.replace(options, session_store=self._sessions, session_store_flush="eager")
+        return dataclasses.replace(options, session_store=self.sessions, session_store_flush="eager")
 
-    async def counting(self, messages: Any) -> AsyncIterator[Message]:
+    async def whole_run(self, options: ClaudeAgentOptions, messages: Any) -> AsyncIterator[Message]:
+        """Do as `counting` does, for a generator that also starts and stops the CLI."""
+        await self.sessions.begin(options)
+        try:
+            async with aclosing(self.counting(messages)) as counted:
+                async for message in counted:
+                    yield message
+        finally:
+            await self.sessions.end()
+
+    async def counting(self, messages: Any) -> AsyncGenerator[Message, None]:
         """Yield the messages of an async generator, and record each result's tokens first."""
         async with aclosing(messages):
             async for message in messages:
@@ -47,7 +67,7 @@ class Watcher:
                     self._run.yielded.add(message.message_id)
                 elif isinstance(message, ResultMessage) and message is not self._recorded:
                     self._recorded = message
-                    await self._record(message)
+                    await self.sessions.record(message)
                 yield message
 
 
@@ -63,7 +83,14 @@ class Client(ClaudeSDKClient):
     async def connect(self, *arguments: Any, **named: Any) -> None:
         self._turnlog_watcher = self._turnlog_watch()
         self.options = self._turnlog_watcher.options(self.options)
+        await self._turnlog_watcher.sessions.begin(self.options)
         await super().connect(*arguments, **named)
+
+    async def disconnect(self) -> None:
+        try:
+            await super().disconnect()
+        finally:
+            await self._turnlog_watcher.sessions.end()
 
     def receive_messages(self) -> AsyncIterator[Message]:
         return self._turnlog_watcher.counting(super().receive_messages())

@@ -8,7 +8,7 @@ import os
 import secrets
 from collections import Counter
 from contextvars import ContextVar
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -107,6 +107,12 @@ class Runs:
             finder, resumed = _resuming.get((None, Run()))
             run = self._by_callback[callback] = resumed if is_resumed and finder is self else Run()
         return run
+
+
+def file_being_stored() -> Path | None:
+    """Return the CLI's file whose entries the SDK is storing, or None if the caller is not the SDK."""
+    path = (_variables_of("_do_flush") or {}).get("file_path")
+    return Path(path) if isinstance(path, str) else None
 
 
 def _variables_of(function: str) -> dict[str, Any] | None:

@@ -21,6 +21,7 @@ from claude_agent_sdk import (
     SessionSummaryEntry,
     Transport,
     fold_session_summary,
+    project_key_for_directory,
     query,
 )
 
@@ -31,9 +32,10 @@ from ...sessions.read.pages import SessionRow
 from ...store.store import SessionStore
 from ..fold_cache import Conversations, retry_while_busy
 from ..listing import all_rows
+from .files import Files
 from .keys import FRAMEWORK, PROJECT, SESSION, SUBPATH, id_of, key_in, main_of
 from .running import Client, Watcher
-from .runs import Run, Runs
+from .runs import Run, Runs, file_being_stored
 from .transcript import ENTRY_TYPES, Transcript, entries_in
 from .writes import Writes
 
@@ -72,7 +74,8 @@ class TurnlogSessionStore:
     ) -> AsyncIterator[Message]:
         """Call the SDK's `query` with this store, so that a kill loses no entry and every token is counted."""
         watcher = self._watch()
-        return watcher.counting(query(prompt=prompt, options=watcher.options(options), transport=transport))
+        options = watcher.options(options)
+        return watcher.whole_run(options, query(prompt=prompt, options=options, transport=transport))
 
     def client(self, options: ClaudeAgentOptions | None = None, transport: Transport | None = None) -> ClaudeSDKClient:
         """Return a `ClaudeSDKClient` that uses this store as `query` does."""
@@ -119,13 +122,7 @@ class TurnlogSessionStore:
 
     def _watch(self) -> Watcher:
         run = Run()
-
-        async def record(result: ResultMessage) -> None:
-            if (tally := run.tallies.get(result.session_id)) is not None and (totals := result.model_usage):
-                with suppress(SessionNotFound, SessionExists):  # The SDK has reported that its writes are refused.
-                    await self._in_order(tally.key, lambda: self._writes.record(run, tally, totals))
-
-        return Watcher(run, _StoreOfRun(self, run), record)
+        return Watcher(run, _StoreOfRun(self, run))
 
     async def _in_order(self, key: SessionKey, write: Callable[[], None]) -> None:
         """Make a session's writes in the order of their calls, which worker threads alone would not keep."""
@@ -180,7 +177,41 @@ class _StoreOfRun(TurnlogSessionStore):
 
     def __init__(self, adapter: TurnlogSessionStore, run: Run) -> None:
         vars(self).update(vars(adapter))
-        self._run = run
+        self._run, self._files = run, Files()
+
+    async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
+        if not key.get("subpath") and (path := file_being_stored()) is not None:
+            self._files.note_file(key, path)
+        await super().append(key, entries)
+        self._files.note_stored(entries)
+
+    async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
+        entries = await super().load(key)
+        if not self._run.tallies:  # The run starts from these.
+            self._files.note_stored(entries or ())
+        return entries
+
+    async def begin(self, options: ClaudeAgentOptions) -> None:
+        """Refuse to begin a session that is stored. The CLI makes this check only among its own files."""
+        if not options.session_id or options.session_id == options.resume:
+            return
+        key: SessionKey = {"project_key": project_key_for_directory(options.cwd), "session_id": options.session_id}
+        if await twin(self._load)(key, None):
+            raise SessionExists(
+                f"the session {options.session_id!r} is stored already. Pass it as `resume` to carry it on, or give "
+                "another `session_id`."
+            )
+
+    async def record(self, result: ResultMessage) -> None:
+        """Count the tokens in a result."""
+        if (tally := self._run.tallies.get(result.session_id)) is not None and (totals := result.model_usage):
+            with suppress(SessionNotFound, SessionExists):  # The SDK has reported that its writes are refused.
+                await self._in_order(tally.key, lambda: self._writes.record(self._run, tally, totals))
+
+    async def end(self) -> None:
+        """Move the CLI's files to the store, once it has exited."""
+        with anyio.CancelScope(shield=True):
+            await self._files.move_to(self)
 
     def _appending_run(self) -> Run:
         return self._run
