@@ -25,6 +25,19 @@ async def agent(turn):
 def broken(turn):
     return 1 / 0
 
+async def broken_in_a_task(turn):
+    async def tool():
+        try:
+            broken(turn)
+        except ZeroDivisionError as error:
+            raise TimeoutError from error
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(tool())
+
+def timed_out(turn):
+    raise TimeoutError
+
 number = 5
 
 import turnlog
@@ -66,12 +79,21 @@ def test_sigterm_lets_turns_finish_and_a_second_one_hands_the_rest_on(store, pat
     assert store.outcome(slow).text == "re: hi"
 
 
-def test_a_handlers_error_is_printed_with_where_it_was_raised(store, path):
+@pytest.mark.parametrize(
+    ("handler", "error", "printed"),
+    [
+        ("broken", "ZeroDivisionError: division by zero", ["in broken\n", "ZeroDivisionError"]),
+        ("broken_in_a_task", "TimeoutError", ["in broken\n", "ZeroDivisionError", "in tool\n", "TimeoutError"]),
+        ("timed_out", "TimeoutError", ["failed: TimeoutError\n"]),
+    ],
+)
+def test_a_handlers_error_is_printed_with_its_type_its_place_and_its_causes(store, path, handler, error, printed):
     submission = store.submit("s", "hi")
-    with working(path, "app:broken", "--attempts", "1") as process:
-        assert outcome_of(store, submission).error == "ZeroDivisionError: division by zero"
+    with working(path, f"app:{handler}", "--attempts", "1") as process:
+        assert outcome_of(store, submission).error == error
         process.kill()
-        assert "in broken" in process.stderr.read()
+        stderr = process.stderr.read()
+    assert [text for text in printed if text not in stderr] == []
 
 
 def test_a_named_worker_keeps_its_own_store_and_options(tmp_path):

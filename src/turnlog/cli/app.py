@@ -75,7 +75,8 @@ class _WarningPrinter(logging.Handler):
     """This handler prints the library's log records as one-line warnings, without a traceback."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        cause = f": {record.exc_info[1]}" if record.exc_info else ""
+        error = record.exc_info[1] if record.exc_info else None
+        cause = "" if error is None else f": {str(error) or type(error).__name__}"
         complain(record.getMessage() + cause, label="warning")
 
 

@@ -19,12 +19,13 @@ _DEFAULTS = {name: parameter.default for name, parameter in inspect.signature(Wo
 
 
 class _TracebackPrinter(logging.Handler):
-    """This handler prints where the user's code raised, which the command's one-line warnings leave out."""
+    """This handler prints an error's traceback and causes, which the command's one-line warnings leave out."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.exc_info:
-            for line in "".join(traceback.format_tb(record.exc_info[2])).splitlines():
-                print(safe(line), file=sys.stderr)
+            lines = "".join(traceback.format_exception(*record.exc_info)).splitlines()
+            # The indent keeps a message that holds a user's text from passing for a line of the command's own.
+            sys.stderr.write("".join(f"  {safe(line)}\n" for line in lines))
 
 
 @click.command
