@@ -39,6 +39,7 @@ def test_a_header_is_logged_only_when_it_changes(store, session):
 
 
 SECRET = {"Authorization": "SECRET"}
+AZURE_LOGIN = {"authentication": {"key": "SECRET"}}
 SCHEMA = {"properties": {"headers": {"type": "string"}, "api_key": {"type": "string"}}}
 
 
@@ -55,6 +56,10 @@ SCHEMA = {"properties": {"headers": {"type": "string"}, "api_key": {"type": "str
         (openai_chat, {"extra_body": {"data_sources": [{"parameters": {"authentication": {"key": "SECRET"}}}]}}),
         (openai_chat, {"extra_body": {"user_config": {"model_list": [{"litellm_params": {"api_key": "SECRET"}}]}}}),
         (openai_chat, {"api_key": "SECRET", "aws_secret_access_key": "SECRET", "azure_ad_token": "SECRET"}),
+        (openai_chat, {"extra_body": {"data_sources": [{"parameters": {"embedding_dependency": AZURE_LOGIN}}]}}),
+        (openai_chat, {"extra_body": {"parameters": {"connectionString": "SECRET", "api-key": "SECRET"}}}),
+        (openai_chat, {"extra_body": {"metadata": {"langfuse_secret_key": "SECRET", "private_key": "SECRET"}}}),
+        (openai_chat, {"extra_body": {"token": "SECRET", "api_token": "SECRET", "refresh_token": "SECRET"}}),
         (openai_responses, {"extra_body": {"tools": [{"type": "mcp", "headers": SECRET}]}}),
         (anthropic, {"extra_body": {"mcp_servers": [{"authorization_token": "SECRET"}], "vertex_credentials": SECRET}}),
     ],

@@ -16,11 +16,13 @@ TRANSPORT = ("extra_headers", "extra_query", "timeout", "http_options")
 _HISTORY = ("messages", "input", "contents", "previous_response_id", "conversation")
 # A hosted tool, a gateway or a data source can be given credentials, at any depth. A schema holds only names.
 _CREDENTIAL = re.compile(
-    r"(?i)authorization|authentication|api_?auth|auth_?config|password"
-    r"|.*(api_?key|access_?key|headers|credentials?|secrets?)"
-    r"|.*(authorization|auth|access|session|bearer|azure_ad)_?token"
+    r"(?i)authorization|authentication|api_?auth|auth_?config|token"
+    r"|.*(password|headers|credentials?|secrets?|connection_?string)"
+    r"|.*(api|access|secret|private|subscription)[-_]?key"
+    r"|.*(authorization|auth|access|api|session|bearer|refresh|azure_ad)[-_]?token"
 )
-_SCHEMA = re.compile(r"(?i)parameters|.*schema|properties|\$defs|definitions|input_examples|function_?declarations")
+# `parameters` is not listed, since a data source has them too. A tool's names are all under one of these.
+_SCHEMA = re.compile(r"(?i).*schema|.*properties|\$defs|definitions|input_examples|function_?declarations")
 
 
 def header_of(provider: str, model: str, tools: Any, options: Json, settings: Mapping[str, Any]) -> Json:
@@ -52,16 +54,10 @@ def _scrubbed(value: Any) -> Any:
     if not isinstance(value, dict):
         return [_scrubbed(item) for item in value] if isinstance(value, tuple) else value
     return {
-        key: item if _is_schema(key, item) else _scrubbed(item)
+        key: item if _SCHEMA.fullmatch(key) else _scrubbed(item)
         for key, item in value.items()
         if not _CREDENTIAL.fullmatch(key)
     }
-
-
-def _is_schema(key: str, value: Any) -> bool:
-    # A data source on Azure has `parameters` too. They are no schema, and always say how to authenticate.
-    is_data_source = key == "parameters" and isinstance(value, dict) and "authentication" in value
-    return _SCHEMA.fullmatch(key) is not None and not is_data_source
 
 
 def _is_text_blocks(value: Any) -> bool:
