@@ -117,6 +117,14 @@ def test_a_session_whose_labels_are_not_known_is_not_salvaged(plain, labels, mes
     assert [row.id for row in plain.list()] == ["s"]
 
 
+def test_a_label_that_was_left_out_is_not_taken_for_a_folder_or_a_parent_that_is_known(plain):
+    plain.create("parent", labels={"tenant": "acme"}, cwd="/work").close()
+    plain.create("s", parent="parent", labels={"user": "ann"}, cwd="/work").close()
+    lose_header(plain, "s")
+    with pytest.raises(turnlog.InvalidInput, match="Give all of its labels"):
+        salvage(plain, "s", labels={"tenant": "acme"})
+
+
 def test_labels_cannot_give_a_session_with_a_sound_header_to_another_user(store):
     store.create("s", labels=ANN).close()
     with pytest.raises(turnlog.InvalidInput, match="'user' was not 'bob'"):

@@ -17,9 +17,6 @@ from ...storage.database import Database
 from ...storage.encryption.database import is_encrypted
 from ...storage.logs import LogRow
 
-_NOT_LABELS = 2
-"""This many of a session's hashes may be of something other than a label: its folder and its parent."""
-
 
 def rebuilt_header(db: Database, row: LogRow, id: str, given: Mapping[str, str] | None) -> SessionHeader:
     """Return a header for `row`, from the sessions that share its values and from any labels that are `given`."""
@@ -45,7 +42,8 @@ def rebuilt_header(db: Database, row: LogRow, id: str, given: Mapping[str, str] 
                 if candidate is not None and logs.tag_of("parent", candidate) in hashes:
                     parent = candidate
     unknown = hashes.difference(logs.tags_of(cwd, parent, labels))
-    if len(unknown) > (0 if given is None else _NOT_LABELS):
+    # If the labels were given, a hash that is left over may be of a folder or a parent that no other session has.
+    if len(unknown) > (0 if given is None else [cwd, parent].count(None)):
         raise InvalidInput(
             f"session {id!r} was not salvaged: its header is damaged, and it may have had labels that no other session "
             "has. Without them any user could open it. Give all of its labels, with labels= or --label, or say that "
