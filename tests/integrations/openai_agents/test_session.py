@@ -4,13 +4,15 @@ import time
 from contextlib import closing, suppress
 
 import pytest
-from agents import Session, SQLiteSession
+from agents import Agent, Session, SQLiteSession, function_tool
+from agents.testing import ScriptedModel, assistant_message, function_call
 
 import turnlog
 from tests.support.agents_sdk import PICTURE, SEAL, make_agent, run
 from tests.support.children import Child, tell
 from tests.support.sessions import play_turn
 from tests.support.validators import VALIDATORS
+from turnlog.integrations import RedactedMeanwhile
 from turnlog.integrations.fold_cache import Conversations
 from turnlog.integrations.openai_agents import TurnlogSession
 from turnlog.integrations.openai_agents.history import History
@@ -322,3 +324,39 @@ def test_popping_opaque_items_does_not_store_them_again(store):
     session = stored(store, items)
     assert [asyncio.run(session.pop_item()) for _ in items] == items[::-1]
     assert turnlog.to_json(store.read("chat").events).count(items[0]["payload"].encode()) == 1
+
+
+@pytest.mark.parametrize("is_first_run", [True, False])
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_run_does_not_store_a_secret_again_after_a_redaction(url, is_first_run, streamed):
+    secret = "example-key-123"
+
+    @function_tool
+    async def forget() -> str:
+        with turnlog.open(url) as other:
+            assert (await other.aredact(secret)).sessions
+        await session.get_items()
+        return "Forgotten."
+
+    async def chat():
+        if not is_first_run:
+            await run(session, make_agent(), secret, recorded=False)
+        replies = [function_call("forget", {}, call_id="1")], [assistant_message(f"You said {secret}.")]
+        agent = Agent("clerk", model=ScriptedModel(replies), tools=[forget])
+        with pytest.raises(RedactedMeanwhile):
+            await run(session, agent, secret if is_first_run else "Forget it", streamed=streamed, recorded=False)
+        assert secret.encode() not in turnlog.to_json(store.read("chat").events)
+        await run(session, make_agent(), "Again", recorded=False)
+        assert (await session.get_items())[0] == user("[REDACTED]")
+
+    with turnlog.open(url) as store:
+        session = TurnlogSession("chat", store)
+        asyncio.run(chat())
+
+
+def test_a_redaction_stops_neither_a_pop_nor_a_writer_that_has_read_nothing(store):
+    writer, reader = stored(store, [user("example-key-123")]), TurnlogSession("chat", store)
+    asyncio.run(reader.get_items())
+    store.redact("example-key-123")
+    asyncio.run(writer.add_items([user("more")]))
+    assert asyncio.run(reader.pop_item()) == user("more")

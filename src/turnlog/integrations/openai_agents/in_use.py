@@ -1,4 +1,4 @@
-"""Remembers which stored session each run began with, so that a run cannot store an erased conversation again.
+"""Remembers which stored session each run began with, so that a run cannot store what was erased or redacted.
 
 The SDK tells a store nothing of its runs. But a run begins with a read, and writes from that task or from tasks that
 it starts. So a context variable keeps apart the runs that share one `TurnlogSession`.
@@ -8,8 +8,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
 
-from ...log.header import SessionHeader
+from ...sessions.session import Session
 from ..callers import frames_of
+from ..redactions import ReadPoint
 
 _DEPTH = 100
 _OPENING_READ = "prepare_input_with_session"
@@ -17,9 +18,15 @@ _OPENING_READ = "prepare_input_with_session"
 
 @dataclass
 class Use:
-    """The header of the session that a run has read or written to. It writes to no later one with that id."""
+    """How the session stood when a run first read it or wrote to it. The run writes to no later one with that id."""
 
-    header: SessionHeader | None = None
+    start: ReadPoint | None = None
+    has_read: bool = False
+
+    def check(self, session: Session) -> None:
+        """Raise `RedactedMeanwhile` if the session has been redacted since this use read it."""
+        if self.has_read and self.start is not None:
+            self.start.check(session)
 
 
 class Uses:
@@ -32,15 +39,16 @@ class Uses:
         uses, use = _of_task.get() or (None, self._latest)
         return use if uses is self else self._latest
 
-    def note_read(self, header: SessionHeader | None) -> None:
-        """Note what a read found. Only a read that begins a run, or is outside one, gets past a deletion."""
+    def note_read(self, found: ReadPoint | None) -> None:
+        """Note a read. Only one that begins a run, or is outside one, gets past a deletion or a redaction."""
         use = self.current()
-        if use.header is None:
-            use.header = header
-        elif header is None or header.created_at != use.header.created_at:
+        if use.start is None:
+            use.start = found
+        elif found is None or found.incarnation != use.start.incarnation:
             if _is_mid_run():
                 return
-            use = self._latest = Use(header)
+            use = self._latest = Use(found)
+        use.has_read = True
         _of_task.set((self, use))
 
 

@@ -13,7 +13,6 @@ from agents import RunHooks, SessionABC, SessionSettings, TResponseInputItem
 from agents.memory.session_settings import coerce_session_settings, resolve_session_limit
 
 from ...log.errors import SessionBusy, SessionNotFound
-from ...log.header import SessionHeader
 from ...runtime.sync_async import twin
 from ...sessions.read.views import SessionView
 from ...sessions.session import Session
@@ -22,6 +21,7 @@ from .. import runs
 from ..appender import all_or_nothing
 from ..dropped_blocks import safe_to_drop
 from ..fold_cache import Conversations, retry_while_busy
+from ..redactions import ReadPoint
 from ..request_header import UNSEEN, log_header
 from .compaction import Origin, Snapshot, origins_of, replace_last
 from .convert import field
@@ -42,7 +42,7 @@ class TurnlogSession(SessionABC):
     A new session is given `labels`. Every read and write raises `SessionExists` if the session has another value
     for one of them. A write or a recording waits up to `wait` seconds for another to end, and then raises
     `SessionBusy`. If the session is deleted, writes raise `SessionNotFound` until a new run begins, or `get_items`
-    is called outside one.
+    is called outside one. If it is redacted after a read, adding items raises `RedactedMeanwhile` until then.
     """
 
     _preserves_history_on_append = True
@@ -89,17 +89,18 @@ class TurnlogSession(SessionABC):
             await run.before_read()
         if (drafts := self._drafts()) is not None and limit is not None:
             drafts.note_read()
-        header, items = await twin(self._read)(count)
-        self._uses.note_read(header)
+        found, items = await twin(self._read)(count)
+        self._uses.note_read(found)
         return items
 
     _windowed_get_items = get_items
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         """Append the items durably. A crash or a refused item keeps none of them."""
-        drafts, items = self._drafts(), list(items)
+        drafts, use, items = self._drafts(), self._uses.current(), list(items)
 
         def add(session: Session, history: History) -> None:
+            use.check(session)
             edits = superseded_by(items, session, history)
             with all_or_nothing(session, session.seq):
                 if drafts is not None:
@@ -153,7 +154,7 @@ class TurnlogSession(SessionABC):
             self._conversations.holding(self.session_id, wait=self._wait, labels=self._labels) as session,
             recorded(RecordedRun(session, await twin(_header_of)(session), hooks), self.store) as recording,
         ):
-            self._uses.note_read(session.header)
+            self._uses.note_read(ReadPoint.of(session))
             yield recording
 
     async def _get_compaction_snapshot(
@@ -186,8 +187,10 @@ class TurnlogSession(SessionABC):
 
     async def _replace(self, items: list[Any], replacement: Replacement | None = None) -> None:
         """Put `items` in place of the history. If they are a `replacement`'s, what was added since it began is kept."""
+        use = self._uses.current()
 
         def replace(session: Session, history: History) -> bool:
+            use.check(session)
             new = items if replacement is None else replacement.outcome(history.load(session).items(None))
             with all_or_nothing(session, session.seq):
                 session.rewind(before=0)
@@ -211,9 +214,9 @@ class TurnlogSession(SessionABC):
         run.note_runner()
         return run.drafts
 
-    def _read(self, limit: int | None) -> tuple[SessionHeader | None, list[Any]]:
+    def _read(self, limit: int | None) -> tuple[ReadPoint | None, list[Any]]:
         with self._repaired(limit) as (view, history):
-            return None if view is None else view.header, history.items(limit)
+            return None if view is None else ReadPoint.of(view), history.items(limit)
 
     def _last_item(self) -> list[Any]:
         with self._conversations.reading(self.session_id, self._labels) as (view, history):
@@ -250,18 +253,19 @@ class TurnlogSession(SessionABC):
         run, use = runs.current(self.store, self.session_id), self._uses.current()
 
         def write() -> T:
-            id, labels, same_as = self.session_id, self._labels, use.header
+            id, labels, same_as = self.session_id, self._labels, None if use.start is None else use.start.header
             if run is None:
-                # The header is noted only afterwards, since a first attempt may be on a session that is gone.
-                use.header, result = self._conversations.write(
+                # The start is noted only afterwards, since a first attempt may be on a session that is gone.
+                start, result = self._conversations.write(
                     id,
-                    lambda session, history: (session.header, change(session, history)),
+                    lambda session, history: (ReadPoint.of(session), change(session, history)),
                     labels=labels,
                     same_as=same_as,
                 )
+                use.start = use.start or start
                 return result
             with self._conversations.writing(id, held=run.session, labels=labels, same_as=same_as) as owned:
-                use.header = run.session.header
+                use.start = use.start or ReadPoint.of(run.session)
                 return change(*owned)
 
         return await retry_while_busy(write, self._wait)
