@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import suppress
+from datetime import timedelta
 
 import pytest
 from google.adk.agents import BaseAgent, LlmAgent, RunConfig
@@ -10,14 +11,16 @@ from google.adk.agents.run_config import StreamingMode
 from google.adk.apps import App
 from google.adk.apps.app import EventsCompactionConfig, ResumabilityConfig
 from google.adk.apps.llm_event_summarizer import LlmEventSummarizer
+from google.adk.errors import StaleSessionError
 from google.adk.events import Event
 from google.adk.plugins import BasePlugin
 from google.adk.runners import InMemoryRunner, Runner
+from google.adk.sessions import BufferedSessionService, BufferedSessionServiceConfig
 from google.adk.tools import AgentTool, FunctionTool
 from google.genai import types
 
 import turnlog
-from tests.support.adk import CHAT, ask, model_at, reply, said, synchronous
+from tests.support.adk import CHAT, ask, call, model_at, prompt, reply, said, synchronous
 from tests.support.killed_runs import die, kill_at_die
 from tests.support.model_server import ModelServer
 from tests.support.model_wire import Answer
@@ -27,6 +30,7 @@ from turnlog.store.store import live_sessions_of
 
 ID = "adk:shop:ann:chat"
 TOKENS_A_CALL = 120
+SECRET = "example-key-123"
 
 
 def runner_of(store, agent, *, plugin=True, **options):
@@ -250,3 +254,65 @@ async def test_a_confirmed_call_runs_once_and_gets_no_false_result(store):
             pass
     assert (ran, server.rejections, store.read(ID).status) == ([7], [], "idle")
     assert "Refunded." in json.dumps(server.requests[-1][1])
+
+
+def holders(store):
+    return [row.id for row in store.list() if SECRET.encode() in turnlog.to_json(store.read(row.id).events)]
+
+
+@pytest.mark.parametrize("moment", ["before it starts", "while it works", "only its own session"])
+@synchronous
+async def test_a_sub_agent_does_not_store_a_secret_again_after_a_redaction(store, moment):
+    async def redact(**context):
+        assert (await store.aredact(SECRET)).sessions
+
+    async def look() -> str:
+        return SECRET
+
+    async def forget() -> str:
+        await redact()
+        return f"I forgot {SECRET}."
+
+    is_own = moment == "only its own session"
+    calls = [("researcher", {"request": "go" if is_own else SECRET}), ("look", {}), ("forget", {})]
+    with ModelServer(*[Answer(calls=[each]) for each in calls], Answer("Done.")) as server:
+        model = model_at(server.url)
+        tools = [AgentTool(LlmAgent(name="researcher", model=model, tools=[look, forget]))]
+        before = redact if moment == "before it starts" else None
+        runner = runner_of(store, LlmAgent(name="clerk", model=model, tools=tools, before_tool_callback=before))
+        with pytest.raises(RuntimeError if is_own else StaleSessionError):  # ADK wraps what a plugin raises.
+            await ask(runner, "Go")
+    assert holders(store) == []
+    assert store.usage().total.total == len(server.requests) * TOKENS_A_CALL
+
+
+@synchronous
+async def test_a_sub_agents_reply_that_a_redaction_overtakes_is_still_counted(store):
+    async def redact(**context):
+        await store.aredact(SECRET)
+
+    with ModelServer(Answer(calls=[("researcher", {"request": SECRET})]), Answer(SECRET)) as server:
+        model = model_at(server.url)
+        tools = [AgentTool(LlmAgent(name="researcher", model=model, after_model_callback=redact))]
+        with pytest.raises(StaleSessionError):
+            await ask(runner_of(store, LlmAgent(name="clerk", model=model, tools=tools)), "Go")
+    assert (holders(store), store.usage().total.total) == ([], 2 * TOKENS_A_CALL)
+
+
+@pytest.mark.filterwarnings("ignore:.*EXPERIMENTAL")
+@pytest.mark.parametrize("is_buffered", [False, True])
+@synchronous
+async def test_the_plugin_works_after_a_redaction_and_behind_adks_buffer(store, is_buffered):
+    service = TurnlogSessionService(store)
+    session = await service.create_session(**CHAT)
+    await service.append_events(session, [prompt(SECRET), reply(call("1", "researcher", request="go"))])
+    store.redact(SECRET)
+    if is_buffered:
+        service = BufferedSessionService(service, config=BufferedSessionServiceConfig(max_write_delay=timedelta(1)))
+    with ModelServer(Answer(calls=[("researcher", {"request": "go"})]), Answer("Found."), Answer("Done.")) as server:
+        model = model_at(server.url)
+        clerk = LlmAgent(name="clerk", model=model, tools=[AgentTool(LlmAgent(name="researcher", model=model))])
+        await ask(Runner(app=runner_of(store, clerk).app, session_service=service), "Go")
+        await service.close()
+    assert "all, some or none of its effect" in json.dumps(server.requests[0][1])
+    assert store.usage(session=ID).total.total == 3 * TOKENS_A_CALL

@@ -406,3 +406,14 @@ async def test_a_run_does_not_bring_back_a_user_who_was_erased(store):
     with pytest.raises(SessionNotFoundError):
         await service.append_event(session, prompt("More", {"user:name": "Annie"}))
     assert not store.list()
+
+
+@synchronous
+async def test_a_batch_does_not_go_around_a_subclass_that_changes_events(store):
+    class Censoring(TurnlogSessionService):
+        async def append_event(self, session, event):
+            return await super().append_event(session, prompt("(withheld)"))
+
+    service = Censoring(store)
+    await service.append_events(await service.create_session(**CHAT), [prompt("one"), prompt("two")])
+    assert [event.content.parts[0].text for event in (await service.get_session(**CHAT)).events] == ["(withheld)"] * 2

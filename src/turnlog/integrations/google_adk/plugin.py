@@ -10,13 +10,14 @@ from google.adk.events import Event
 from google.adk.models.llm_request import LlmRequest
 from google.adk.models.llm_response import LlmResponse
 from google.adk.plugins import BasePlugin
+from google.adk.sessions import BaseSessionService
 from google.adk.tools.tool_context import ToolContext
 from google.genai import types
 
 from ...store.store import SessionStore
 from .model_calls import header_in, watch
 from .service import TurnlogSessionService
-from .sub_agents import SubAgent
+from .sub_agents import Caller, SubAgent
 
 _OUTCOME_UNKNOWN = (
     "The run stopped before this call's result was saved, so it may have had all, some or none of its effect. "
@@ -25,10 +26,10 @@ _OUTCOME_UNKNOWN = (
 
 
 class _Call:
-    """A tool call in the session `parent`, and the runs that it has started, by their invocations' ids."""
+    """A tool call by the last of `callers`, and the runs that it has started, by their invocations' ids."""
 
-    def __init__(self, store: SessionStore, parent: str, id: str, outer: "_Call | None") -> None:
-        self.store, self.parent, self.id = store, parent, id
+    def __init__(self, store: SessionStore, callers: Sequence[Caller], id: str, outer: "_Call | None") -> None:
+        self.store, self.callers, self.id = store, callers, id
         self.sub_agents: dict[str, SubAgent] = {} if outer is None else outer.sub_agents
 
 
@@ -52,15 +53,15 @@ class TurnlogPlugin(BasePlugin):
         """Answer the calls that the last run left open."""
         session, service = invocation_context.session, invocation_context.session_service
         is_prompt = not any(part.function_response for part in user_message.parts or ())
-        if isinstance(service, TurnlogSessionService) and is_prompt:
+        if is_prompt and _storing(service) is not None:
             await service.append_events(session, _unknown_outcomes(session.events))
 
     async def before_run_callback(self, *, invocation_context: InvocationContext) -> None:
         """Watch the run's calls to models, and begin a sub-agent's session if a stored run's tool started it."""
         watch(invocation_context)
         call = _call.get()
-        if call is not None and not isinstance(invocation_context.session_service, TurnlogSessionService):
-            sub_agent = SubAgent(call.store, call.parent, call.id, invocation_context)
+        if call is not None and _storing(invocation_context.session_service) is None:
+            sub_agent = SubAgent(call.store, call.callers, call.id, invocation_context)
             call.sub_agents.setdefault(invocation_context.invocation_id, sub_agent)
 
     async def on_event_callback(self, *, invocation_context: InvocationContext, event: Event) -> None:
@@ -76,12 +77,12 @@ class TurnlogPlugin(BasePlugin):
 
     async def before_tool_callback(self, *, tool_context: ToolContext, **others: Any) -> None:
         invocation, id = tool_context.get_invocation_context(), tool_context.function_call_id or ""
-        session, service, outer = invocation.session, invocation.session_service, _call.get()
-        if isinstance(service, TurnlogSessionService):
+        session, service, outer = invocation.session, _storing(invocation.session_service), _call.get()
+        if service is not None:
             parent = service.id_of(app_name=session.app_name, user_id=session.user_id, session_id=session.id)
-            _call.set(_Call(service.store, parent, id, None))
+            _call.set(_Call(service.store, [Caller(parent, invocation)], id, None))
         elif outer is not None and (sub_agent := await _save(invocation.invocation_id)) is not None:
-            _call.set(_Call(outer.store, sub_agent.id, id, outer))
+            _call.set(_Call(outer.store, sub_agent.chain, id, outer))
 
     async def before_model_callback(self, *, callback_context: CallbackContext, llm_request: LlmRequest) -> None:
         _request.set(llm_request)
@@ -103,6 +104,14 @@ class TurnlogPlugin(BasePlugin):
         plugins = invocation.plugin_manager.plugins
         listening = [each for each in plugins if type(each).on_event_callback is not BasePlugin.on_event_callback]
         return listening[-1] is self
+
+
+def _storing(service: BaseSessionService) -> TurnlogSessionService | None:
+    """Return `service` if it is turnlog's, or the one that it wraps, as a `BufferedSessionService` does."""
+    if isinstance(service, TurnlogSessionService):
+        return service
+    wrapped = [each for each in vars(service).values() if isinstance(each, BaseSessionService) and each is not service]
+    return _storing(wrapped[0]) if len(wrapped) == 1 else None
 
 
 async def _save(invocation_id: str, *upcoming: Event) -> SubAgent | None:

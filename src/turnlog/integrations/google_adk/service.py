@@ -47,6 +47,13 @@ class TurnlogSessionService(BaseSessionService):
     `SessionBusy`.
     """
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Make a batch go through a subclass's `append_event`, which may take something out, as ADK's services do."""
+        super().__init_subclass__(**options)
+        ours = TurnlogSessionService
+        if cls.append_event is not ours.append_event and cls.append_events is ours.append_events:
+            cls.append_events = BaseSessionService.append_events  # type: ignore[method-assign]
+
     def __init__(self, store: SessionStore, *, labels: Mapping[str, str] | None = None, wait: float = 30.0) -> None:
         self.store = store
         self._labels, self._wait = checked_labels(labels), wait
@@ -92,7 +99,7 @@ class TurnlogSessionService(BaseSessionService):
 
     async def append_event(self, session: Session, event: Event) -> Event:
         """Append an event durably. Raises `StaleSessionError` if the stored session has events that `session` lacks."""
-        return (await self.append_events(session, [event]))[0]
+        return (await TurnlogSessionService.append_events(self, session, [event]))[0]
 
     async def append_events(self, session: Session, events: list[Event]) -> list[Event]:
         """Append events durably. A crash or a refused event keeps none of them, and none of their state."""

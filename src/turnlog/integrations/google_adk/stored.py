@@ -4,7 +4,7 @@ Each of ADK's events is in the field `adk` of its last message, or of a `google-
 state is the sum of the `google-adk/state` events from `base` on, so reading it never needs the whole log.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from time import time_ns
 from typing import Any, NamedTuple
 
@@ -134,6 +134,16 @@ def redaction_time(event: Event[Any]) -> float:
     """Return when a log was redacted, in seconds, as ADK gives its times."""
     milliseconds: int = event.data["at"]
     return milliseconds / 1000
+
+
+def is_redacted_since(source: Session | SessionView, event_ids: Collection[str], last_update_time: float) -> bool:
+    """Return whether a log has been redacted since a session object, with these events and this time, last saw it."""
+    for event in newest_first(source, _TYPES):
+        if event.type == REDACTED:
+            return redaction_time(event) != last_update_time
+        if (position_in(event) or {}).get("id") in event_ids:
+            break
+    return False
 
 
 def read_head(source: Session | SessionView) -> Head:

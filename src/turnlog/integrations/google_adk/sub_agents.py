@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
+from typing import NamedTuple
 
 from google.adk.agents.invocation_context import InvocationContext
+from google.adk.errors import StaleSessionError
 from google.adk.events import Event
 
 from ...log.errors import SessionNotFound, StorageError
@@ -14,20 +16,41 @@ from ...sessions.ownership.bulk_import import NewSession
 from ...store.store import SessionStore
 from ..fold_cache import Conversations, retry_while_busy
 from ..sub_agents import import_sub_agent, sub_agent_header
+from ..usage import log_usage
 from .convert import Draft
 from .model_calls import draft_in
 from .saving import append_drafts
-from .stored import Stored, first_event
+from .stored import Stored, first_event, is_redacted_since
 
 _WAIT = 30.0
 
 
-class SubAgent:
-    """One run of a sub-agent, for the call `call_id` in the session `parent`. ADK never reads the copy back."""
+class Caller(NamedTuple):
+    """A run, with the id of the log that stores it."""
 
-    def __init__(self, store: SessionStore, parent: str, call_id: str, invocation: InvocationContext) -> None:
+    id: str
+    invocation: InvocationContext
+
+    def is_redacted(self, store: SessionStore) -> bool:
+        session = self.invocation.session
+        return is_redacted_since(store.read(self.id), {event.id for event in session.events}, session.last_update_time)
+
+    async def flush(self) -> None:
+        session, service = self.invocation.session, self.invocation.session_service
+        await service.flush_session(app_name=session.app_name, user_id=session.user_id, session_id=session.id)
+
+
+class SubAgent:
+    """One run of a sub-agent, for the call `call_id` by the last of `callers`. ADK never reads the copy back."""
+
+    def __init__(
+        self, store: SessionStore, callers: Sequence[Caller], call_id: str, invocation: InvocationContext
+    ) -> None:
+        parent = callers[-1].id
         self._key = sha256(f"{parent}\0{call_id}\0{invocation.invocation_id}".encode()).hexdigest()[:32]
         self.id = f"adk-agent:{self._key}"
+        self.chain = [*callers, Caller(self.id, invocation)]
+        """This holds the runs from the outermost down to this one."""
         self._store, self._parent, self._session = store, parent, invocation.session
         # A tool may use one session for several runs, and all that precedes this run's prompt is counted already.
         events = self._session.events
@@ -37,20 +60,35 @@ class SubAgent:
         self._lock = asyncio.Lock()
 
     async def save(self, *upcoming: Event) -> None:
-        """Store the events that are new since the last call, and then those that ADK is about to append."""
+        """Store the events that are new since the last call, and then those that ADK is about to append.
+
+        Raises `StaleSessionError` if its session or a caller's has been redacted, since the run may hold the secret.
+        """
         async with self._lock:
+            if not self._is_created:  # A buffer may still hold the call that started this run.
+                await self.chain[0].flush()
             if new := [event for event in (*self._session.events, *upcoming) if event.id not in self._saved]:
                 await retry_while_busy(partial(self._write, [draft_in(self._session, event) for event in new]), _WAIT)
 
     def _write(self, drafts: Sequence[Draft]) -> None:
-        logs = Conversations(self._store, Stored)
+        logs, redacted = Conversations(self._store, Stored), []
         with suppress(SessionNotFound):  # The parent has been deleted.
             if not self._is_created:
                 self._create(drafts[0].event.timestamp)
                 self._is_created = True
+            # The check is made while the session is owned, so that no redaction can pass it before the write.
             with logs.writing(self.id, create=False) as (session, _):
-                append_drafts(logs, session, drafts)
+                redacted = [each.id for each in self.chain if each.is_redacted(self._store)]
+                if redacted:
+                    for spent in [draft.spent for draft in drafts if "usage" in draft.spent]:
+                        log_usage(session, spent["usage"], spent.get("model"))
+                else:
+                    append_drafts(logs, session, drafts)
         self._saved |= {draft.event.id for draft in drafts}
+        if redacted:
+            raise StaleSessionError(
+                f"Session {redacted[0]} was redacted during this run, so nothing more of it is stored. Start a new run."
+            )
 
     def _create(self, time: float) -> None:
         parent = self._store.read(self._parent).header
