@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 
+import agents
 import openai
 import pydantic_ai
 import pytest
@@ -19,6 +20,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 import turnlog
 from tests.support.model_server import Answer, ModelServer
 from turnlog.integrations.langgraph import TurnlogSaver
+from turnlog.integrations.openai_agents import TurnlogSession
 from turnlog.integrations.pydantic_ai import TurnlogConversationStore
 
 GPT = "gpt-6.1-sol"
@@ -70,6 +72,14 @@ async def pydantic_ai_gemini(store, url, prompt, instructions=None):
         await ask_pydantic_ai(store, model, prompt, instructions)
 
 
+async def agents_openai(store, url, prompt, /, **settings):
+    async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="none") as client:
+        model, tools = agents.OpenAIResponsesModel(GPT, client), [agents.function_tool(look)]
+        agent = agents.Agent("helper", model=model, tools=tools, model_settings=agents.ModelSettings(**settings))
+        config = agents.RunConfig(tracing_disabled=True)
+        await agents.Runner.run(agent, prompt, session=TurnlogSession("chat", store), run_config=config)
+
+
 @pytest.mark.parametrize(
     ("ask", "options"),
     [
@@ -82,6 +92,8 @@ async def pydantic_ai_gemini(store, url, prompt, instructions=None):
         (pydantic_ai_openai, {}),
         (pydantic_ai_openai, {"openai_store": False}),
         (pydantic_ai_gemini, {}),
+        (agents_openai, {}),
+        (agents_openai, {"store": False}),
     ],
 )
 def test_encrypted_reasoning_goes_and_the_conversation_carries_on(ask, options):
@@ -109,3 +121,18 @@ def test_encrypted_reasoning_goes_when_the_secret_is_only_in_a_frameworks_own_da
         assert sealed_in(store)
         store.redact(SECRET)
         assert not sealed_in(store)
+
+
+@pytest.mark.parametrize("signature", ["sealed+/rs_", "sealed+/rs_" * 9], ids=["copied", "referred to"])
+def test_the_agents_sdk_loses_the_signatures_of_other_providers(signature):
+    signed = [{"type": "thinking", "thinking": "Hm.", "signature": signature}]
+    thought = {"type": "reasoning", "id": "__fake_id__", "summary": [], "provider_data": {"thinking_blocks": signed}}
+    call = {"type": "function_call", "id": "__fake_id__", "call_id": "c", "name": "look", "arguments": "{}"}
+    output = {"type": "function_call_output", "call_id": "c", "output": "Nothing."}
+    from_gemini = call | {"provider_data": {"model": "gemini", "thought_signature": signature}}
+    with turnlog.open(":memory:") as store:
+        session = TurnlogSession("chat", store)
+        asyncio.run(session.add_items([{"role": "user", "content": SECRET}, thought, from_gemini, output]))
+        store.redact(SECRET)
+        assert not sealed_in(store)
+        assert asyncio.run(session.get_items())[1:] == [call | {"provider_data": {"model": "gemini"}}, output]

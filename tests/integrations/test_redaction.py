@@ -83,6 +83,10 @@ def shapes(value, key=""):
     return value if key in ("type", "role", "id", "call_id", "name", "status") else None
 
 
+def without_reasoning(items):
+    return [item for item in items if item.get("type") != "reasoning"]
+
+
 def carry_on(store, items_before):
     for name in frameworks.GRAPHS:
         graph, thread = frameworks._graph(store, name)
@@ -90,8 +94,11 @@ def carry_on(store, items_before):
         resumed = graph.invoke(Command(resume="yes"), thread)["messages"]
         assert (len(resumed), resumed[-1].id, resumed[-2].tool_call_id) == (8, "re:b.0", "b.0")
         assert len(graph.invoke(langgraph_agent.prompt("hi", "c"), thread)["messages"]) == 10
-    assert shapes(asyncio.run(TurnlogSession("openai-agents", store).get_items())) == shapes(items_before)
-    assert len(asyncio.run(frameworks._run_agents(store, "hi"))) == len(items_before) + 3
+    items = asyncio.run(TurnlogSession("openai-agents", store).get_items())
+    for before, after in zip(without_reasoning(items_before), without_reasoning(items), strict=True):
+        # A reply that has lost its reasoning has lost its items' ids too. No id ever changes.
+        assert shapes(after) in (shapes(before), shapes({name: before[name] for name in before.keys() - {"id"}}))
+    assert len(asyncio.run(frameworks._run_agents(store, "hi"))) == len(items) + 3
     assert len(asyncio.run(frameworks._run_pydantic(store, "hi"))) == 10
     for name in PROVIDERS:
         with store.resume(name) as session:

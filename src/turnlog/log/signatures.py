@@ -45,9 +45,15 @@ def _unsigned_block(block: Any) -> Any:
     if not isinstance(held, dict):
         return block
     voided = _ON_REASONING if block["type"] == "reasoning" else ON_ANY_BLOCK
-    kept = {
-        provider: FrozenDict({k: v for k, v in data.items() if k not in voided}) if isinstance(data, dict) else data
-        for provider, data in held.items()
-        if provider not in voided
-    }
+    kept = {provider: _without(data, voided) for provider, data in held.items() if provider not in voided}
     return block | {"providerData": FrozenDict(kept)}
+
+
+def _without(data: Any, voided: frozenset[str]) -> Any:
+    """Return a provider's data without those fields, also in the `provider_data` that the Agents SDK adds to it."""
+    if not isinstance(data, dict):
+        return data
+    kept = {name: value for name, value in data.items() if name not in voided}
+    if "provider_data" in kept:
+        kept["provider_data"] = _without(kept["provider_data"], voided)
+    return FrozenDict(kept)

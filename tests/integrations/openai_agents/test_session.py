@@ -209,15 +209,15 @@ def test_turnlogs_own_edits_and_forks_are_honoured(store):
     assert asyncio.run(session.get_items()) == before
 
 
-def test_redaction_takes_the_secret_and_the_sealed_reasoning_and_nothing_else(store):
+def test_redaction_takes_the_secret_and_the_sealed_reasoning_with_its_ids_and_nothing_else(store):
     session = TurnlogSession("chat", store)
     asyncio.run(run(session, make_agent(), "weather for hunter2-key"))
     expected = asyncio.run(session.get_items())
     expected[0]["content"] = "weather for [REDACTED]"
+    assert all(SEAL in item["encrypted_content"] for item in expected if item.get("type") == "reasoning")
+    expected = [item for item in expected if item.get("type") != "reasoning"]
     for item in expected:
-        if item.get("type") == "reasoning":
-            assert SEAL in item["encrypted_content"]
-            item["encrypted_content"] = None
+        item.pop("id", None)  # OpenAI refuses an item's id without the reasoning that came before it.
     store.redact("hunter2-key")
     assert asyncio.run(session.get_items()) == expected
 

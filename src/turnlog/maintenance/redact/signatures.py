@@ -27,6 +27,7 @@ _ON_LANGCHAIN_MESSAGE = ON_ANY_BLOCK | {"__gemini_function_call_thought_signatur
 _LANGCHAIN_ID_FIELDS = {"reasoning": "id", "text": "id", "refusal": "id", "function_call": "id", "tool_call": "item_id"}
 """These blocks can go back to OpenAI without their item's id, which is this field of the block or of its `extras`."""
 _PYDANTIC_WITHOUT_IDS = frozenset(["thinking", "text", "tool-call"])
+_AGENTS_WITHOUT_IDS = frozenset(["reasoning", "message", "function_call"])
 
 
 def without_signatures(event: Event[Any]) -> Event[Any]:
@@ -37,6 +38,10 @@ def without_signatures(event: Event[Any]) -> Event[Any]:
         data = _with_list(data, ("message", "parts"), _pydantic_parts)
     if event.type in ("assistant/message", "history/replace", "langgraph/message"):
         data = _changed_at(data, ("langgraph", "value"), _langchain_message)
+    if event.type == "assistant/message":
+        data = _agents_message(data)
+    if event.type == "history/replace":
+        data = _with_list(data, ["messages"], lambda messages: map(_agents_message, messages))
     if event.type in ("assistant/message", "google-adk/event"):
         for path in _ADK_CONTENTS:
             data = _with_list(data, ("adk", "event", *path, "parts"), _adk_parts)
@@ -44,7 +49,7 @@ def without_signatures(event: Event[Any]) -> Event[Any]:
 
 
 def _is_openai_reasoning(item: Any) -> bool:
-    """Return whether a block or a part has the id of one of OpenAI's reasoning items.
+    """Return whether a block, a part or an item has the id of one of OpenAI's reasoning items.
 
     OpenAI finds its own copy of the reasoning by that id, and refuses the ids of the reply's other items without it.
     So all of them go, unless the reply used a tool of OpenAI's, whose item cannot do without its id.
@@ -63,6 +68,27 @@ def _pydantic_parts(parts: Sequence[Any]) -> Iterator[Any]:
             if "format" in (part.get("provider_details") or ()):  # A gateway's details stand for signed reasoning.
                 cleared["provider_details"] = None
         yield _without(part | cleared, ["provider_details"], ON_ANY_BLOCK)
+
+
+def _agents_message(message: Any) -> Any:
+    return _with_list(message, ["agentsItems"], _agents_items)
+
+
+def _agents_items(items: Sequence[Any]) -> Iterator[Any]:
+    """Yield the Agents SDK's items without their signatures.
+
+    Another provider's signed reasoning is dropped whole, since the SDK would send it to Anthropic with no signature.
+    """
+    kinds = [str(item.get("type")) if isinstance(item, dict) else "" for item in items]
+    drops_ids = any(map(_is_openai_reasoning, items)) and all(kind in _AGENTS_WITHOUT_IDS for kind in kinds)
+    for item, kind in zip(items, kinds, strict=True):
+        if kind != "reasoning":
+            yield _without(_without(item, [], ["id"] if drops_ids else []), ["provider_data"], ON_ANY_BLOCK)
+        elif _is_openai_reasoning(item):
+            if not drops_ids:
+                yield _without(item, [], ["encrypted_content"])
+        elif not item.get("encrypted_content") and ON_ANY_BLOCK.isdisjoint(item.get("provider_data") or ()):
+            yield item
 
 
 def _adk_parts(parts: Iterable[Any]) -> Iterator[Any]:
