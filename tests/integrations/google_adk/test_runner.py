@@ -316,3 +316,32 @@ async def test_the_plugin_works_after_a_redaction_and_behind_adks_buffer(store, 
         await service.close()
     assert "all, some or none of its effect" in json.dumps(server.requests[0][1])
     assert store.usage(session=ID).total.total == 3 * TOKENS_A_CALL
+
+
+@synchronous
+async def test_the_reply_of_a_run_that_another_has_overtaken_is_counted(store):
+    async def overtake(**context):
+        await ask(runner_of(store, LlmAgent(name="clerk", model=model)), "Again")
+
+    with ModelServer(Answer("First."), Answer("Second.")) as server:
+        model = model_at(server.url)
+        with pytest.raises(StaleSessionError):
+            await ask(runner_of(store, LlmAgent(name="clerk", model=model, after_model_callback=overtake)), "Go")
+    assert [message.text for message in store.read(ID).derive_messages()] == ["Go", "Again", "Second."]
+    assert store.usage().total.total == 2 * TOKENS_A_CALL
+
+
+@synchronous
+async def test_a_refused_reply_that_is_appended_again_is_counted_once(store):
+    service = TurnlogSessionService(store)
+    stale = await service.create_session(**CHAT)
+    used = types.GenerateContentResponseUsageMetadata(prompt_token_count=10, total_token_count=10)
+    stored, refused = reply("Stored.", usage_metadata=used), reply("Refused.", usage_metadata=used)
+    await service.append_event(await service.get_session(**CHAT), stored)
+    for event in (stored, refused, refused):
+        with pytest.raises(StaleSessionError):
+            await service.append_event(stale, event)
+    assert store.usage().total.total == 20
+    await service.append_event(await service.get_session(**CHAT), refused)
+    assert store.usage().total.total == 20
+    assert (await service.get_session(**CHAT)).events == [stored, refused]

@@ -28,6 +28,7 @@ from .convert import Draft, Scopes, merged, scopes_of
 from .list_column import column, listed_head
 from .model_calls import draft_in
 from .names import Address, address, checked_labels, names_in, prefix_of
+from .refused import log_refused, note_counted, without_counted
 from .saving import append_drafts
 from .shared_state import SharedState
 from .stored import RECEIPT, Entry, Position, Stored, first_event
@@ -209,6 +210,7 @@ class TurnlogSessionService(BaseSessionService):
 
     def _write(self, session: Session, drafts: Sequence[Draft]) -> None:
         at = self._address(session.app_name, session.user_id, session.id)
+        drafts = [without_counted(at.id, draft) for draft in drafts]
         of_app = {key: value for draft in drafts for key, value in draft.state.app.items()}
         of_user = {key: value for draft in drafts for key, value in draft.state.user.items()}
         changes = zip(self._owners(session.app_name, session.user_id), (of_app, of_user), strict=True)
@@ -236,6 +238,12 @@ class TurnlogSessionService(BaseSessionService):
                         log.append(RECEIPT, receipt)
         except SessionNotFound:
             raise SessionNotFoundError(f"Session {session.id} not found. Create it first.") from None
+        except StaleSessionError:
+            if spent := [draft for draft in drafts if "usage" in draft.spent]:
+                with suppress(SessionNotFound):
+                    self._logs.write(at.id, lambda log, _: log_refused(log, spent), labels=at.labels, create=False)
+                note_counted(at.id, spent)
+            raise
 
 
 def _state_and_time(view: SessionView, stored: Stored) -> tuple[dict[str, Any], float] | None:

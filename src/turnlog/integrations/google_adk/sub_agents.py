@@ -16,9 +16,9 @@ from ...sessions.ownership.bulk_import import NewSession
 from ...store.store import SessionStore
 from ..fold_cache import Conversations, retry_while_busy
 from ..sub_agents import import_sub_agent, sub_agent_header
-from ..usage import log_usage
 from .convert import Draft
 from .model_calls import draft_in
+from .refused import log_refused
 from .saving import append_drafts
 from .stored import Stored, first_event, is_redacted_since
 
@@ -80,8 +80,7 @@ class SubAgent:
             with logs.writing(self.id, create=False) as (session, _):
                 redacted = [each.id for each in self.chain if each.is_redacted(self._store)]
                 if redacted:
-                    for spent in [draft.spent for draft in drafts if "usage" in draft.spent]:
-                        log_usage(session, spent["usage"], spent.get("model"))
+                    log_refused(session, drafts)
                 else:
                     append_drafts(logs, session, drafts)
         self._saved |= {draft.event.id for draft in drafts}
