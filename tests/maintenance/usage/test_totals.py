@@ -143,6 +143,28 @@ def test_a_store_that_cannot_be_written_to_gives_the_same_answer(store):
     assert answer == inputs(store, "label") == {"tenant=acme": 15, "user=b": 5, "user=c": 5}
 
 
+def test_a_store_that_cannot_be_written_to_is_read_a_batch_at_a_time(store, monkeypatch):
+    monkeypatch.setattr("turnlog.maintenance.usage.counting._BATCH_EVENTS", 1)
+    for id in "abc":
+        spend(store, id, 5)
+    steps = []
+    with mock.patch.object(live_sessions_of(store).db, "writing", side_effect=turnlog.StorageError("read-only")):
+        total = store.usage(progress=lambda done, total: steps.append(done)).total
+    assert (total.input_tokens, steps) == (15, [1, 2, 3])
+
+
+@pytest.mark.parametrize(("replies", "steps"), [(1, [2, 8]), (4, [2, 5, 8])])
+def test_a_batch_has_fewer_sessions_when_each_has_more_calls(store, monkeypatch, replies, steps):
+    monkeypatch.setattr("turnlog.maintenance.usage.counting._FIRST_BATCH_LOGS", 2)
+    monkeypatch.setattr("turnlog.maintenance.usage.counting._BATCH_CALLS", 10)
+    for id in "abcdefgh":
+        for _ in range(replies):
+            spend(store, id, 1)
+    reported = []
+    total = store.usage(progress=lambda done, total: reported.append(done)).total
+    assert (total.input_tokens, reported) == (8 * replies, steps)
+
+
 @pytest.mark.parametrize("new_id", [None, "rescued"])
 def test_a_salvaged_session_is_not_billed_again(store, new_id):
     start, _ = three_segments(store)[1]

@@ -1,7 +1,7 @@
 """Bringing the token totals up to date with the logs. This happens when they are read, and when a log is deleted."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any, NamedTuple
@@ -23,9 +23,10 @@ from .kept import billing_labels, copy_kept_calls
 from .periods import quarter_of
 
 _SPENDING = Selection(SPENDING_TYPES)
-_BATCH_LOGS = 2000
+_FIRST_BATCH_LOGS, _BATCH_LOGS = 250, 2000
 _BATCH_EVENTS = 200_000
-"""These two bound how long counting holds the write lock at a time."""
+_BATCH_CALLS = 5000
+"""A batch aims at this many calls, because every session's commits wait while it is stored."""
 
 
 class Damaged(NamedTuple):
@@ -48,10 +49,10 @@ def catch_up(db: Database, progress: Progress | None = None) -> list[Damaged]:
     usage_tables.set_up(db)
     total = usage_progress.count_due(db)
     damaged: list[Damaged] = []
-    last = done = 0
+    last, done, limit = 0, 0, _FIRST_BATCH_LOGS
     while total:
         with db.reading() as tx:
-            dues = _batch(usage_progress.due_after(tx, last, _BATCH_LOGS))
+            dues = _batch(usage_progress.due_after(tx, last, limit))
             reading = _read(tx, dues)
         if not dues:
             break
@@ -62,6 +63,8 @@ def catch_up(db: Database, progress: Progress | None = None) -> list[Damaged]:
             usage_progress.save(db, tx, [due for due in current if due.log not in reading.damaged])
         damaged += reading.damaged.values()
         last, done = dues[-1].log, done + len(dues)
+        calls = sum(map(len, reading.calls.values()))
+        limit = min(len(dues) * _BATCH_CALLS // max(calls, 1) + 1, _BATCH_LOGS)
         if progress is not None:
             progress(done, max(done, total))
     return damaged
@@ -75,7 +78,7 @@ def count_into(scratch: Database, db: Database, progress: Progress | None) -> li
     usage_tables.set_up(scratch)
     damaged: list[Damaged] = []
     rows, total, done = logs_in_use(db), count_logs_in_use(db), 0
-    while dues := [Due(row.log, row) for row in islice(rows, _BATCH_LOGS)]:
+    while dues := _batch(Due(row.log, row) for row in islice(rows, _BATCH_LOGS)):
         with db.reading() as tx:
             reading = _read(tx, dues)
         with scratch.writing() as tx:
@@ -102,14 +105,15 @@ def keeping_usage(db: Database, tx: Transaction, rows: Sequence[LogRow]) -> Iter
     usage_progress.forget_gone(tx, [row.log for row in rows])
 
 
-def _batch(dues: list[Due]) -> list[Due]:
-    """Return as many of the first `dues` as make one batch."""
-    events = 0
-    for n, due in enumerate(dues, 1):
+def _batch(dues: Iterable[Due]) -> list[Due]:
+    """Take as many of the first `dues` as make one batch."""
+    batch, events = [], 0
+    for due in dues:
+        batch.append(due)
         events += 0 if due.row is None else due.row.count - max(due.counted, due.row.base_count)
         if events >= _BATCH_EVENTS:
-            return dues[:n]
-    return dues
+            break
+    return batch
 
 
 def _read(tx: Transaction, dues: list[Due]) -> _Reading:
