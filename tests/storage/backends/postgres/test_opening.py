@@ -57,7 +57,7 @@ def test_a_mistaken_url_is_refused_without_being_repeated(mistake, cluster, tmp_
     [
         *["/db&password=secret", "?user=me@server&password=secret", "?password=secret@1", "/db&sslpassword=secret"],
         *["/db;Password=secret", "/db/password=secret", "/password=secret", "/db,password=secret"],
-        *["/db:password=secret", "/dbpassword=secret", "/db%20password=secret"],
+        *["/db:password=secret", "/dbpassword=secret", "/db%20password=secret", "/db%3Fpassword%3Dsecret"],
     ],
 )
 def test_a_password_option_is_never_taken_for_part_of_the_stores_name(rest):

@@ -14,7 +14,7 @@ from ....log.errors import InvalidInput
 _URL = re.compile(r"(?P<base>[a-z]+://(?:[^@/]*@)?[^@?]*)(?:\?(?P<query>[^@]*))?")
 # After a mistake in the punctuation, libpq would take this option for part of the user, the host or the database.
 # Before the `@`, the word may also be a part of the password itself.
-_PASSWORD_OPTION = re.compile(r"[^\w:](?:ssl)?password=|password=[^@]*$", re.IGNORECASE)
+_PASSWORD_OPTION = re.compile(r"[^\w:](?:ssl)?password=|password(?:=|%3D)[^@]*$", re.IGNORECASE)
 # Each of turnlog's own options has a default, a pattern, and a description for the error message.
 _OPTIONS = {
     "schema": ("turnlog", r"(?!pg_)[a-z_][a-z0-9_]{0,62}", "at most 63 lower-case letters, digits and underscores"),
