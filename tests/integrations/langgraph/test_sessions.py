@@ -5,13 +5,13 @@ import asyncio
 import pytest
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
 import turnlog
 from tests.support.children import Child
 from tests.support.langchain_agents import invoke
-from tests.support.langgraph_agent import AGENTS, THREAD, agent, prompt, said, shown
+from tests.support.langgraph_agent import AGENTS, THREAD, agent, prompt, said, shown, stock_saver
 from turnlog.integrations.langgraph import TurnlogSaver
 from turnlog.operations import verify
 
@@ -74,6 +74,49 @@ def test_a_thread_at_a_static_interrupt_is_suspended_until_it_is_resumed(store, 
         invoke(mode, graph, given, durability=durability)
         seen.append(store.read("t").status)
     assert (seen, said(graph)) == ([*["suspended"] * stops, "idle"], ["go", "draft", "send"])
+
+
+def asking():
+    return StateGraph(MessagesState).add_node("send", lambda _: interrupt("?")).add_edge(START, "send")
+
+
+@pytest.mark.parametrize(("builder", "options"), [(two_nodes, {"interrupt_before": ["send"]}), (asking, {})])
+@pytest.mark.parametrize(("last_node", "values"), [("send", prompt("sent", "c")), (END, None)])
+def test_an_edited_thread_stays_suspended_while_it_has_a_node_to_run(store, builder, options, last_node, values):
+    graph = builder().compile(TurnlogSaver(store), **options)
+    graph.invoke(prompt("go", "a"), THREAD)
+    for text in ("edited", "edited again"):
+        graph.update_state(THREAD, prompt(text, "b"))
+        assert (graph.get_state(THREAD).next, statuses(store)) == (("send",), ["suspended"])
+    graph.update_state(THREAD, values, as_node=last_node)
+    assert (graph.get_state(THREAD).next, statuses(store)) == ((), ["idle"])
+
+
+def test_an_update_does_not_suspend_a_thread_that_was_not_waiting(store):
+    graph = two_nodes().compile(TurnlogSaver(store))
+    graph.invoke(prompt("go", "a"), THREAD)
+    graph.update_state(THREAD, prompt("note", "b"), as_node="draft")
+    assert (graph.get_state(THREAD).next, statuses(store)) == (("send",), ["idle"])
+
+
+@pytest.mark.parametrize("defer", [False, True])
+@pytest.mark.parametrize(("started", "status"), [(["a"], "idle"), (["a", "b"], "suspended")])
+def test_a_thread_waits_at_a_join_only_if_all_its_nodes_have_run(store, defer, started, status):
+    builder = StateGraph(MessagesState).add_conditional_edges(START, lambda _: started)
+    builder.add_node("a", lambda _: None).add_node("b", lambda _: None).add_node("c", lambda _: None, defer=defer)
+    graph = builder.add_edge(["a", "b"], "c").compile(TurnlogSaver(store), interrupt_before=["c"])
+    graph.invoke(prompt("go", "a"), THREAD)
+    assert statuses(store) == [status]
+    graph.invoke(None, THREAD)
+    assert statuses(store) == ["idle"]
+
+
+@pytest.mark.parametrize(("stops", "status"), [(["send"], "suspended"), ([], "idle")])
+def test_an_imported_thread_at_a_static_interrupt_is_suspended(store, stops, status):
+    old = stock_saver()
+    two_nodes().compile(old, interrupt_before=stops).invoke(prompt("go", "a"), THREAD)
+    TurnlogSaver(store).import_threads(old)
+    assert statuses(store) == [status]
 
 
 @pytest.mark.parametrize(("text", "options"), [("lookup approve", {}), ("lookup", {"interrupt_before": ["tools"]})])

@@ -15,7 +15,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, CheckpointTuple
 
 from .condition import Condition
-from .forks import TRIGGERS
+from .triggers import has_next_node, may_trigger_a_node
 
 _LINGER = 0.003
 """A checkpoint waits this many seconds for the next, so that quick nodes share a commit."""
@@ -70,7 +70,7 @@ class CheckpointQueue:
         """Note the checkpoint that the graph has read. The root graph starts from the first one that it reads."""
         if self.first_step is None or not self._is_root:
             self.first_step = read.metadata.get("step", -2) if read else -2
-            self.unfinished_at = read.checkpoint["id"] if read and _has_next_node(read.checkpoint) else None
+            self.unfinished_at = read.checkpoint["id"] if read and has_next_node(read.checkpoint) else None
         if self.error is not None and not self._is_root:  # A node that is tried again runs its subgraph again.
             self.error, self.unstored = None, []
         self.note_saved([read.checkpoint["id"]] if read else [])
@@ -103,7 +103,7 @@ class CheckpointQueue:
                 return False
             keep()
             self._highest_announced = max(self._highest_announced, id)
-            if not _triggers_a_node(channels):
+            if not may_trigger_a_node(channels):
                 self._last_steps.add(id)
             return self.error is None
 
@@ -112,7 +112,7 @@ class CheckpointQueue:
             self._is_direct = is_direct
             self.unstored.append(new)
             self._handed_over.add(new.id)
-            self.unfinished_at = new.id if _has_next_node(new.checkpoint) else None
+            self.unfinished_at = new.id if has_next_node(new.checkpoint) else None
 
     def note_saved(self, ids: Iterable[str]) -> None:
         with self._changed:
@@ -154,13 +154,5 @@ class CheckpointQueue:
         """Return whether there is no reason, or no longer any, to wait for the checkpoint after `new`."""
         if not (self._is_root and self._is_direct and self.durability == "async" and self.is_on_its_way(new.id)):
             return True
-        is_last = new.id in self._last_steps or not _has_next_node(new.checkpoint)
+        is_last = new.id in self._last_steps or not has_next_node(new.checkpoint)
         return is_last or self.is_about_to_save_after(new.id)
-
-
-def _has_next_node(checkpoint: Checkpoint) -> bool:
-    return _triggers_a_node(checkpoint.get("updated_channels") or ())
-
-
-def _triggers_a_node(channels: Iterable[str]) -> bool:
-    return any(channel.startswith(TRIGGERS) for channel in channels)

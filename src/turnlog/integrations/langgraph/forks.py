@@ -18,10 +18,9 @@ from . import reading
 from .history import items_of
 from .items import FIELD, Item, as_message
 from .thread import PRUNED, REMOVED, Record, Thread
+from .triggers import TRIGGERS
 from .writing import ThreadWriter
 
-TRIGGERS = ("branch:", "join:", "__start__", "__pregel_tasks")
-"""The channels whose values make a node run next start with one of these."""
 _FIRST_ID = "00000000-0000-6000-8000-000000000000"
 
 

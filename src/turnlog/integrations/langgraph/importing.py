@@ -31,6 +31,7 @@ from .items import Item
 from .reading import config_of, latest
 from .references import IN_HISTORY
 from .thread import Thread
+from .triggers import has_next_node
 from .writing import ThreadWriter
 
 Addresses = list[tuple[str, str]]
@@ -69,11 +70,12 @@ def import_thread(source: BaseCheckpointSaver[Any], addresses: Addresses, access
 def _copy(source: BaseCheckpointSaver[Any], addresses: Addresses, access: ThreadAccess) -> dict[str, _Times]:
     """Copy a thread's checkpoints and writes, oldest first. Return the times of its session, and of its sub-agents'."""
     times: dict[str, _Times] = defaultdict(list)
+    last = max([id for id, ns in addresses if not ns], default=None)
     for id, ns in sorted(addresses):
         saved = source.get_tuple(config_of(access.id, ns, id))
         if saved is None:
             raise InvalidState(f"thread {access.id!r} changed while it was imported. Stop its runs and import again.")
-        conversation = access.write(partial(_store, ns, saved), 0)
+        conversation = access.write(partial(_store, ns, saved, is_last=id == last), 0)
         changed = [access.id]
         if conversation:
             read = ReadPoint.of(access.threads.store.read(access.id))
@@ -83,7 +85,7 @@ def _copy(source: BaseCheckpointSaver[Any], addresses: Addresses, access: Thread
     return times
 
 
-def _store(ns: str, saved: CheckpointTuple, writer: ThreadWriter) -> list[Item]:
+def _store(ns: str, saved: CheckpointTuple, writer: ThreadWriter, *, is_last: bool) -> list[Item]:
     """Append a checkpoint and its writes. If it is a sub-agent's, return its conversation."""
     parent = saved.parent_config["configurable"]["checkpoint_id"] if saved.parent_config else None
     before = latest(writer.thread, {"checkpoint_ns": ns})
@@ -91,6 +93,10 @@ def _store(ns: str, saved: CheckpointTuple, writer: ThreadWriter) -> list[Item]:
     # A task's path sets the order of its writes, and savers give back the order but not the path.
     for place, (task, writes) in enumerate(groupby(saved.pending_writes or (), key=lambda write: write[0])):
         writer.writes(ns, saved.checkpoint["id"], TaskWrites(task, f"{place:08}", [write[1:] for write in writes]))
+    # A static interrupt leaves no other trace than a node that a run did not start.
+    is_end_of_run = is_last and saved.metadata.get("source") == "loop"
+    if is_end_of_run and not saved.pending_writes and has_next_node(saved.checkpoint):
+        writer.mark_waiting(saved.checkpoint["id"])
     return conversation
 
 

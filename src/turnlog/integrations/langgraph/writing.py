@@ -16,6 +16,7 @@ from .history import History, items_after, items_in
 from .items import Item
 from .reading import delta_history_through, load_all, messages_in
 from .thread import CHECKPOINT, REMOVED, STATUS, WRITES, Record, Thread
+from .triggers import has_next_node
 from .values import Encoder, decode
 
 _INPUT = "__start__"
@@ -91,6 +92,9 @@ class ThreadWriter:
             data["first"] = first
         self._record(CHECKPOINT, data)
         thread.loaded_checkpoint = self._session.last_seq
+        is_update = not ns and parent is latest and metadata.get("source") == "update"
+        if is_update and parent is not None and has_next_node(checkpoint) and self._is_waiting_at(parent):
+            self.mark_waiting(id)
         return private
 
     def writes(self, ns: str, id: str, task: TaskWrites) -> int | None:
@@ -159,6 +163,11 @@ class ThreadWriter:
         cache.counted, cache.to_count = cache.counted + cache.to_count, []
         self.thread.record(self._session, kind, data)
         self.whole_up_to = self._session.seq
+
+    def _is_waiting_at(self, record: Record) -> bool:
+        """Return whether the last status that was logged after a checkpoint is `waiting`."""
+        statuses = [event.data["status"] for event in self._session.events.select(STATUS, start=record.seq)]
+        return statuses[-1:] == ["waiting"]
 
     def _messages(self, encoder: Encoder, values: Mapping[str, Any]) -> list[Item]:
         """Return a checkpoint's messages, including the input that it is about to take in.
