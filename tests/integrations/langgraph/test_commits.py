@@ -1,7 +1,10 @@
 """A turn opens no session that the store wrote last, and shares commits, and neither loses or repeats anything."""
 
 import asyncio
+import operator
 import threading
+from dataclasses import dataclass
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage
@@ -65,6 +68,46 @@ def test_no_checkpoint_of_an_agent_waits_for_one_that_cannot_come(store, monkeyp
     monkeypatch.setattr(checkpoint_queue, "_LINGER", 3600)
     invoke(mode, AGENTS[kind](TurnlogSaver(store)), prompt("lookup", "a"))
     assert len(shown(store)) == 4
+
+
+class Tally(TypedDict):
+    by_reducer: Annotated[list, operator.iadd]
+    by_node: dict
+
+
+def changing_in_place(saver):
+    """Return a graph whose join, reducer and nodes each change a value that earlier checkpoints hold."""
+
+    def count(state):
+        state["by_node"]["seen"].append(len(state["by_reducer"]))
+        return {"by_reducer": ["step"], "by_node": state["by_node"]}
+
+    builder = StateGraph(Tally).add_sequence([(name, count) for name in "abc"]).add_node("joined", count)
+    return builder.add_edge(START, "a").add_edge(["a", "c"], "joined").compile(saver)
+
+
+def test_a_checkpoint_that_waits_for_a_commit_keeps_its_own_values(store, monkeypatch):
+    monkeypatch.setattr(checkpoint_queue, "_LINGER", 3600)
+    graph = changing_in_place(TurnlogSaver(store))
+    invoke("async", graph, {"by_node": {"seen": []}})
+    steps = [(state.values, state.next) for state in graph.get_state_history(THREAD)][-2::-1]
+    nodes = [("a",), ("b",), ("c",), ("joined",), ()]
+    assert steps == [({"by_reducer": ["step"] * n, "by_node": {"seen": list(range(n))}}, nodes[n]) for n in range(5)]
+
+
+@dataclass
+class Draft:
+    text: str
+
+
+@pytest.mark.parametrize("value", [Draft("mutable"), [[n] for n in range(2000)]], ids=["object", "large"])
+def test_a_checkpoint_that_cannot_be_copied_waits_for_no_other(store, monkeypatch, value):
+    monkeypatch.setattr(checkpoint_queue, "_LINGER", 3600)
+    committing = threading.Event()
+    before_each(monkeypatch, turnlog.Session, "together", committing.set)
+    builder = StateGraph(Tally).add_node("wait", lambda _: {"by_reducer": [committing.wait(30)]})
+    graph = builder.add_edge(START, "wait").compile(TurnlogSaver(store))
+    assert graph.invoke({"by_node": {"value": value}}, THREAD)["by_reducer"] == [True]
 
 
 def test_checkpoints_that_queue_behind_a_slow_commit_share_the_next(store, monkeypatch):

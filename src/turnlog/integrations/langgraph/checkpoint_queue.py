@@ -15,6 +15,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, CheckpointTuple
 
 from .condition import Condition
+from .snapshots import snapshot
 from .triggers import has_next_node, may_trigger_a_node
 
 _LINGER = 0.003
@@ -60,6 +61,8 @@ class CheckpointQueue:
         """Whether the graph is async and its nodes cannot be held, so that a sync wait may be waiting for itself."""
         self._changed = Condition()
         self._is_direct = False
+        self._are_all_copies = False
+        """Whether the graph can no longer change any checkpoint in `unstored`."""
         self._saved: set[str] = set()
         self._handed_over: set[str] = set()
         self._highest_announced = ""
@@ -108,8 +111,13 @@ class CheckpointQueue:
             return self.error is None
 
     def hand_over(self, new: NewCheckpoint, *, is_direct: bool) -> None:
+        """Queue a checkpoint. If its values cannot be copied, it does not wait for the next."""
+        values = snapshot(new.checkpoint["channel_values"]) if self.durability == "async" else None
+        if values is not None:
+            new = new._replace(checkpoint={**new.checkpoint, "channel_values": values})
         with self._changed:
             self._is_direct = is_direct
+            self._are_all_copies = values is not None and (self._are_all_copies or not self.unstored)
             self.unstored.append(new)
             self._handed_over.add(new.id)
             self.unfinished_at = new.id if has_next_node(new.checkpoint) else None
@@ -152,7 +160,7 @@ class CheckpointQueue:
 
     def _has_lingered(self, new: NewCheckpoint) -> bool:
         """Return whether there is no reason, or no longer any, to wait for the checkpoint after `new`."""
-        if not (self._is_root and self._is_direct and self.durability == "async" and self.is_on_its_way(new.id)):
+        if not (self._is_root and self._is_direct and self._are_all_copies and self.is_on_its_way(new.id)):
             return True
         is_last = new.id in self._last_steps or not has_next_node(new.checkpoint)
         return is_last or self.is_about_to_save_after(new.id)

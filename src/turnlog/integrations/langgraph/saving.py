@@ -18,6 +18,7 @@ from .conflicts import ThreadConflict, check_ancestors, check_parent, from_graph
 from .early_writes import TaskWrites
 from .items import Item
 from .runs import RUNTIME, Run, run_of
+from .snapshots import snapshot
 from .writing import ThreadWriter
 
 T = TypeVar("T")
@@ -112,6 +113,7 @@ def keep_writes(run: Run, config: RunnableConfig, task: TaskWrites) -> bool:
     """Keep a run's writes in memory if they must wait for a checkpoint, and else return False. It does no I/O."""
     where = config["configurable"]
     ns, id = where.get("checkpoint_ns") or "", str(where["checkpoint_id"])
+    task = task._replace(writes=snapshot(task.writes) or task.writes)
     if run.keep_for_child(ns, id, task):
         return True
     keep = partial(run.access.early.add, (run.access.id, ns, id), task)
