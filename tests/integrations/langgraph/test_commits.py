@@ -13,7 +13,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 import turnlog
 from tests.support.langchain_agents import Scripted, invoke
-from tests.support.langgraph_agent import AGENTS, THREAD, DeltaState, history, prompt, said, shown, stock_saver
+from tests.support.langgraph_agent import AGENTS, THREAD, DeltaState, history, lookup, prompt, said, shown, stock_saver
 from turnlog.integrations.langgraph import TurnlogSaver, checkpoint_queue
 from turnlog.operations import verify
 
@@ -68,6 +68,16 @@ def test_no_checkpoint_of_an_agent_waits_for_one_that_cannot_come(store, monkeyp
     monkeypatch.setattr(checkpoint_queue, "_LINGER", 3600)
     invoke(mode, AGENTS[kind](TurnlogSaver(store)), prompt("lookup", "a"))
     assert len(shown(store)) == 4
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_tools_start_is_logged_in_the_commit_of_its_call(store, monkeypatch, mode):
+    monkeypatch.setattr(checkpoint_queue, "_LINGER", 3600)
+    commits, seen = [], []
+    before_each(monkeypatch, turnlog.Session, "together", lambda: commits.append(1))
+    monkeypatch.setattr(lookup, "func", lambda query: seen.append((len(commits), store.read("t").status)))
+    invoke(mode, AGENTS["plain"](TurnlogSaver(store)), prompt("lookup", "a"))
+    assert seen == [(1, "interrupted")]
 
 
 class Tally(TypedDict):

@@ -35,21 +35,33 @@ def _before_tool(*args: Any, **kwargs: Any) -> None:
     """Hold a tool back until the step that calls it is durable, and log that a tool has started."""
     run, where = _current()
     if run is not None:
+        id = _note_tool(run, where)
         make_durable(run, where["checkpoint_map"])
-        _mark_running(run, where, run.access.wait)
+        if id in run.tools_starting:
+            _mark_running(run, id, run.access.wait)
 
 
 async def _abefore_tool(*args: Any, **kwargs: Any) -> None:
     run, where = _current()
     if run is not None:
+        id = _note_tool(run, where)
         await amake_durable(run, where["checkpoint_map"])
-        await retry_while_busy(partial(_mark_running, run, where, 0), run.access.wait)
+        if id in run.tools_starting:
+            await retry_while_busy(partial(_mark_running, run, id, 0), run.access.wait)
 
 
-def _mark_running(run: Run, where: dict[str, Any], wait: float) -> None:
-    id = where["checkpoint_map"].get("")
-    if run.has_saved("", id) and run.access.id not in run.access.recordings:
+def _note_tool(run: Run, where: dict[str, Any]) -> str:
+    """Note that a tool's start is to be logged, and return the root checkpoint's id. A recorded turn needs no note."""
+    id: str = where["checkpoint_map"].get("", "")
+    if run.access.id not in run.access.recordings:
+        run.tools_starting.add(id)
+    return id
+
+
+def _mark_running(run: Run, id: str, wait: float) -> None:
+    if run.has_saved("", id):
         write_for(run, run.access, lambda writer: writer.mark_running(id), wait)
+    run.tools_starting.discard(id)
 
 
 class _Handler(BaseCallbackHandler):

@@ -49,6 +49,8 @@ class Run:
         """The checkpoints of each of its graphs, by namespace."""
         self.sub_agents: set[str] = set()
         """The namespaces of the subgraphs that have a conversation of their own."""
+        self.tools_starting: set[str] = set()
+        """The root checkpoints after which a tool is about to start. A checkpoint's own commit can log that."""
         self._control = control  # Holding it keeps its id from being used again.
         self._lock = threading.Lock()
         self._for_child: dict[str, list[TaskWrites]] = {}

@@ -79,6 +79,7 @@ def _put(access: ThreadAccess, run: Run | None, group: list[NewCheckpoint], wait
     # Writes that came while the last commit was being made have been left for this one.
     left = [] if queue is None else queue.with_writes_left
     taken: dict[str, list[TaskWrites]] = {id: [] for id in [*left, *(each.id for each in group)]}
+    starting = set() if run is None else {id for id in run.tools_starting.copy() if id in taken}
 
     def store(writer: ThreadWriter) -> tuple[ReadPoint, list[Item]]:
         for id, tasks in taken.items():
@@ -87,6 +88,8 @@ def _put(access: ThreadAccess, run: Run | None, group: list[NewCheckpoint], wait
             _store_writes(run, new.ns, id, taken[id], writer)
         for each in group:
             conversation = _store_checkpoint(run, each, taken[each.id], writer)
+        for id in starting:
+            writer.mark_running(id)
         return ReadPoint.of(writer.thread.cache.source), conversation
 
     try:
@@ -100,6 +103,7 @@ def _put(access: ThreadAccess, run: Run | None, group: list[NewCheckpoint], wait
         raise
     if run is not None and queue is not None:
         run.sub_agents.update([new.ns] if conversation else [])
+        run.tools_starting -= starting
         del queue.unstored[: len(group)]
         queue.note_saved(taken)
         queue.with_writes_left = [each.id for each in group] if queue.is_about_to_save_after(new.id) else []
