@@ -50,6 +50,8 @@ def _process(folder, server, main):
         "TMPDIR": str(home),
         "PATH": os.defpath,
     }
+    if key := os.environ.get("TURNLOG_ENCRYPTION_KEY"):
+        environment["TURNLOG_ENCRYPTION_KEY"] = key
 
     def work():
         os.setsid()
@@ -112,11 +114,11 @@ class Agent:
         await self.on_refund()
         return {"content": [{"type": "text", "text": f"Refunded {arguments['order']}."}]}
 
-    def options(self, **options):
+    def options(self, builtins=(), **options):
         return sdk.ClaudeAgentOptions(
             model="claude-sonnet-4-5",
-            tools=["Agent"],
-            allowed_tools=["Agent", "mcp__shop__refund"],
+            tools=["Agent", *builtins],
+            allowed_tools=["Agent", *builtins, "mcp__shop__refund"],
             mcp_servers={"shop": sdk.create_sdk_mcp_server("shop", tools=[self._tool])},
             agents={"clerk": sdk.AgentDefinition("Handles refunds.", "You handle refunds.")},
             setting_sources=[],

@@ -280,6 +280,14 @@ def test_the_clis_own_file_brings_back_no_session_that_is_erased_or_anothers(pat
     assert ["Something private" in json.dumps(body) for _, body in server.requests] == [True, False]
 
 
+def test_the_agents_shell_is_not_given_the_stores_key(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("TURNLOG_ENCRYPTION_KEY", key := f"turnlog-key-{7:064}")
+    with ClaudeServer(Answer(calls=[("Bash", {"command": "env"})]), Answer("Done.")) as server:
+        run(tmp_path, path, server, "Look around", builtins=["Bash"], env={"SHOP": "open"})
+    sent = json.dumps(server.requests[-1][1])
+    assert ("SHOP=open" in sent, key in sent) == (True, False)
+
+
 def test_only_the_unchanged_agent_passes_under_replay(path, tmp_path):
     def replayed(**changes):
         with (

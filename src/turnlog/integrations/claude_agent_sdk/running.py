@@ -46,8 +46,10 @@ class Watcher:
                 f"resume={options.resume!r} is not a session id, so the CLI would look for it among its own files, "
                 "whoever they belong to. Find the id with the SDK's `list_sessions_from_store`."
             )
+        # The CLI's tools inherit this process's environment, and what they print goes to the model.
+        env = {"TURNLOG_ENCRYPTION_KEY": ""} | options.env
         # By default the SDK holds a turn's entries until it ends, so a kill would lose them all.
-        return dataclasses.replace(options, session_store=self.sessions, session_store_flush="eager")
+        return dataclasses.replace(options, env=env, session_store=self.sessions, session_store_flush="eager")
 
     async def whole_run(self, options: ClaudeAgentOptions, messages: Any) -> AsyncIterator[Message]:
         """Do as `counting` does, for a generator that also starts and stops the CLI."""
