@@ -1,6 +1,7 @@
 """What a thread looks like as a session: its status, its turns, its forks and its labels."""
 
 import asyncio
+from contextlib import aclosing, closing
 
 import pytest
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
@@ -74,6 +75,35 @@ def test_a_thread_at_a_static_interrupt_is_suspended_until_it_is_resumed(store, 
         invoke(mode, graph, given, durability=durability)
         seen.append(store.read("t").status)
     assert (seen, said(graph)) == ([*["suspended"] * stops, "idle"], ["go", "draft", "send"])
+
+
+def stream_until(mode, graph, key):
+    """Close a run's stream at the first update that has `key`."""
+
+    async def astream():
+        async with aclosing(graph.astream(prompt("go", "a"), THREAD)) as updates:
+            async for update in updates:
+                if key in update:
+                    return
+
+    if mode == "async":
+        asyncio.run(astream())
+    else:
+        with closing(graph.stream(prompt("go", "a"), THREAD)) as updates:
+            next(update for update in updates if key in update)
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize("kind", ["before", "after", "in a subgraph", "recovering"])
+def test_a_thread_is_suspended_when_its_stream_is_closed_at_a_static_interrupt(store, kind, mode):
+    stream_until(mode, STATIC_INTERRUPTS[kind][0](TurnlogSaver(store)), "__interrupt__")
+    assert statuses(store) == ["suspended"]
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_thread_is_not_suspended_when_its_stream_is_closed_midway(store, mode):
+    stream_until(mode, two_nodes().compile(TurnlogSaver(store)), "draft")
+    assert statuses(store) == ["idle"]
 
 
 def asking():

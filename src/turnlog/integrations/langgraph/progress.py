@@ -5,6 +5,7 @@ handlers to that one run.
 """
 
 import inspect
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -25,12 +26,13 @@ _THROUGH_WRAPPERS = 32
 def follow(run: Run, config: RunnableConfig) -> bool:
     """Add the handlers for the graph that is calling the saver. Return False if that graph cannot be found."""
     for frame in frames_of("langgraph", _THROUGH_WRAPPERS):
-        if isinstance(manager := getattr(frame.f_locals.get("self"), "manager", None), BaseRunManager):
+        loop = frame.f_locals.get("self")
+        if isinstance(manager := getattr(loop, "manager", None), BaseRunManager):
             # Each list is replaced, since it may be that of a callback manager which the program passed in.
             if _NODE_HANDLER not in manager.inheritable_handlers:
                 manager.inheritable_handlers = [*manager.inheritable_handlers, _NODE_HANDLER]
             if not config["configurable"].get("checkpoint_ns") and not run.is_followed:
-                manager.handlers, run.is_followed = [*manager.handlers, _EndHandler(run)], True
+                manager.handlers, run.is_followed = [*manager.handlers, _EndHandler(run, loop)], True
             return True
     return False
 
@@ -77,8 +79,8 @@ class _EndHandler(BaseCallbackHandler):
 
     run_inline = True
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, loop: object) -> None:
+        self._run, self._loop = run, weakref.ref(loop)
 
     @property
     def on_chain_end(self) -> Callable[..., Any]:
@@ -88,12 +90,23 @@ class _EndHandler(BaseCallbackHandler):
             partial(self._amark_waiting, id) if is_awaited() else partial(self._mark_waiting, id, self._run.access.wait)
         )
 
-    def _mark_waiting(self, id: str, wait: float, *args: Any, **kwargs: Any) -> None:
+    on_chain_error = on_chain_end
+
+    def _has_stopped_by_itself(self, outcome: object) -> bool:
+        """Return whether the run came to its end. Its caller may have closed the stream on seeing the interrupt."""
+        if isinstance(outcome, GeneratorExit):
+            return getattr(self._loop(), "output", None) is not None
+        return not isinstance(outcome, BaseException)
+
+    def _mark_waiting(self, id: str, wait: float, outcome: object, **kwargs: Any) -> None:
+        if not self._has_stopped_by_itself(outcome):
+            return
         access = self._run.access
         if (recording := access.recordings.get(access.id)) is not None:
             recording.is_waiting = True
         with suppress(ThreadConflict):
             write_for(self._run, access, lambda writer: writer.mark_waiting(id), wait)
 
-    async def _amark_waiting(self, id: str, *args: Any, **kwargs: Any) -> None:
-        await retry_while_busy(partial(self._mark_waiting, id, 0), self._run.access.wait)
+    async def _amark_waiting(self, id: str, outcome: object, **kwargs: Any) -> None:
+        if self._has_stopped_by_itself(outcome):
+            await retry_while_busy(partial(self._mark_waiting, id, 0, outcome), self._run.access.wait)
