@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+import os
+from contextlib import suppress
 
 import pytest
 
 from tests.support.claude_entries import SESSION, Chat
+from turnlog.integrations import unpack
 from turnlog.integrations.claude_agent_sdk import TurnlogSessionStore
 from turnlog.integrations.claude_agent_sdk.files import Files
 
@@ -19,18 +22,21 @@ def write(path, entries):
 
 
 @pytest.fixture
-def file(tmp_path):
-    return tmp_path / "shop" / f"{SESSION}.jsonl"
+def file(tmp_path, monkeypatch):
+    monkeypatch.setattr("turnlog.integrations.claude_agent_sdk.files.now", lambda: 1000)  # Before any entry.
+    return tmp_path / "projects" / "shop" / f"{SESSION}.jsonl"
 
 
-def end_run(store, file, stored, by_another=()):
+def end_run(store, file, stored, by_another=(), missed=()):
     """End a run that has stored some of its file, and return the transcript."""
 
     async def main():
-        sessions, files = TurnlogSessionStore(store), Files()
+        sessions, files = TurnlogSessionStore(store).client().options.session_store, Files()
         await sessions.append(KEY, [*stored, *by_another])
         files.note_file(KEY, file)
         files.note_stored(stored)
+        with suppress(OSError), files.storing(KEY, missed):
+            raise OSError
         await files.move_to(sessions)
         return await sessions.load(KEY)
 
@@ -40,13 +46,66 @@ def end_run(store, file, stored, by_another=()):
 def test_the_rest_is_stored_with_a_sub_agent_that_the_sdk_never_saw(store, file):
     chat, clerk = Chat(), [Chat().user("Refund it.")]
     stored = [chat.user("Hello."), {"type": "last-prompt", "leafUuid": chat.last}]
-    rest = [chat.reply("Hi."), TOTALS]
+    rest = [chat.reply("Hi."), {"type": "tag", "tag": "urgent"}, TOTALS]
     write(file, [*stored, {"type": "api-request"}, *rest])
     write(file.with_suffix("") / "subagents/agent-a.jsonl", clerk)
-    write(output := file.with_suffix("") / "tool-results/long.txt", [])
+    (file.with_suffix("") / "subagents/agent-a.meta.json").write_text('{"agentType": "clerk"}')
     assert end_run(store, file, stored) == stored + rest
-    assert asyncio.run(TurnlogSessionStore(store).load(KEY | {"subpath": "subagents/agent-a"})) == clerk
-    assert [each for each in file.parent.rglob("*") if each.is_file()] == [output]
+    loaded = asyncio.run(TurnlogSessionStore(store).load(KEY | {"subpath": "subagents/agent-a"}))
+    assert loaded == [*clerk, {"type": "agent_metadata", "agentType": "clerk"}]
+    assert list(file.parent.iterdir()) == []
+
+
+def test_long_outputs_are_stored_exactly_and_where_redaction_reaches(store, file):
+    def stored():
+        events = store.read(TurnlogSessionStore.id_of(KEY)).events.select("claude-agent-sdk/output")
+        return {event.data["name"]: unpack(event.data["output"]) for event in events}
+
+    prompt, outputs = Chat().user("Hello."), file.with_suffix("") / "tool-results"
+    write(file, [prompt])
+    outputs.mkdir(parents=True)
+    (outputs / "a.txt").write_bytes(b"hunter2-0123456789\r\n\xff")
+    (outputs / "b.pdf").write_bytes(b"%PDF\0\xff")
+    (outputs.parent / "notes.md").write_text("The CLI did not write this.")
+    end_run(store, file, [prompt])
+    assert stored() == {"a.txt": "hunter2-0123456789\r\n\udcff", "b.pdf": b"%PDF\0\xff"}
+    assert [each.name for each in outputs.parent.iterdir()] == ["notes.md"]
+    store.redact("hunter2-0123456789")
+    assert "hunter2" not in stored()["a.txt"]
+
+
+def test_a_file_is_kept_if_the_store_missed_an_entry_that_has_no_uuid(store, file):
+    chat, title = Chat(), {"type": "custom-title", "customTitle": "Mine"}
+    first, last = chat.user("Hello."), chat.reply("Hi.")
+    write(file, [first, title, last])
+    assert (end_run(store, file, [first, last], missed=[title]), file.exists()) == ([first, last], True)
+
+
+def test_a_transcript_is_stored_and_kept_if_its_sub_agent_is_refused(store, file):
+    chat, deep = Chat(), json.loads("[" * 200 + "]" * 200)
+    prompt, reply = chat.user("Hello."), chat.reply("Hi.")
+    write(file, [prompt, reply])
+    write(clerk := file.with_suffix("") / "subagents/agent-a.jsonl", [Chat().entry("attachment", attachment=deep)])
+    assert (end_run(store, file, [prompt]), file.exists(), clerk.exists()) == ([prompt, reply], True, True)
+
+
+def test_what_an_earlier_session_with_the_same_id_left_is_not_taken(store, file):
+    prompt = Chat().user("Hello.")
+    write(file, [prompt])
+    left = [file.with_suffix("") / name for name in ("subagents/agent-a.jsonl", "tool-results/a.txt")]
+    for path in left:
+        write(path, [Chat().user("Someone else's.")])
+        os.utime(path, (0, 0))
+    end_run(store, file, [prompt])
+    assert (file.exists(), [path.exists() for path in left], len(store.list())) == (False, [True, True], 1)
+
+
+def test_a_file_is_left_alone_while_a_process_has_its_session_open(store, file):
+    chat = Chat()
+    prompt = chat.user("Hello.")
+    write(file, [prompt, chat.reply("Hi.")])
+    write(file.parents[2] / "sessions/1.json", [{"pid": os.getpid(), "sessionId": SESSION}])
+    assert (end_run(store, file, [prompt]), file.exists()) == ([prompt], True)
 
 
 def test_a_file_is_kept_if_the_store_missed_a_batch(store, file):

@@ -4,9 +4,10 @@ import asyncio
 import json
 import sys
 import time
+from contextlib import aclosing
 
 import pytest
-from claude_agent_sdk import MirrorErrorMessage, project_key_for_directory
+from claude_agent_sdk import MirrorErrorMessage, project_key_for_directory, query
 
 import turnlog
 from tests.support.children import tell
@@ -255,6 +256,98 @@ def test_what_the_cli_does_after_the_sdk_stops_reading_is_stored(path, tmp_path,
     with turnlog.open(path) as store:
         view = store.read(TurnlogSessionStore.id_of(key_of(tmp_path)))
         assert (view.status, view.derive_messages()[-1].text) == ("idle", "It is in doubt.")
+
+
+@pytest.mark.parametrize("start", [{}, {"resume": SESSION}])
+@pytest.mark.parametrize("use_query", [False, True])
+def test_a_run_that_is_left_at_once_is_stored_whole(path, tmp_path, start, use_query):
+    async def program(agent):
+        if start:
+            await collect(agent.query("Hello", session_id=SESSION))
+        if use_query:
+            async with aclosing(agent.query("Something private", **start)) as messages:
+                await anext(messages)
+        else:
+            async with agent.sessions.client(agent.options(**start)) as client:
+                await client.query("Something private")
+        (row,) = agent.store.list()
+        tell([row.status, agent.store.read(row.id).derive_messages()[-1].text])
+
+    answers = [Answer("Hello.")] * len(start) + [Answer("Noted.")]
+    with ClaudeServer(*answers) as server:
+        assert run_program(tmp_path, path, server, program) == [["idle", "Noted."]]
+    assert (spent(path), files_with("Something private", tmp_path)) == ((len(answers), 0), [])
+
+
+def test_a_client_that_connects_again_begins_another_session(path, tmp_path):
+    async def program(agent):
+        client = agent.sessions.client(agent.options())
+        for _ in range(2):
+            async with client:
+                await client.query("Hello")
+                await collect(client.receive_response())
+        tell(len(agent.store.list()))
+
+    with ClaudeServer(Answer("Hi."), Answer("Hi.")) as server:
+        assert run_program(tmp_path, path, server, program) == [2]
+
+
+@pytest.mark.parametrize("use_query", [False, True])
+def test_a_resumed_run_that_is_stopped_keeps_its_sub_agents_last_entries(path, tmp_path, use_query):
+    async def program(agent):
+        async def read():
+            if use_query:
+                await collect(agent.query("Refund", resume=SESSION))
+                return
+            async with agent.sessions.client(agent.options(resume=SESSION)) as client:
+                await client.query("Refund")
+                await collect(client.receive_response())
+
+        await collect(agent.query("Hello", session_id=SESSION))
+        reading = asyncio.create_task(read())
+        while not refunds(tmp_path):
+            await asyncio.sleep(0.02)
+        reading.cancel()
+        await asyncio.wait([reading])
+
+    calls = Answer(calls=[("Agent", TASK)]), Answer(calls=[refund("stuck")])
+    with ClaudeServer(Answer("Hello."), *calls, Answer("The clerk is in doubt."), Answer("Sorry.")) as server:
+        run_program(tmp_path, path, server, program)
+    with turnlog.open(path) as store:
+        (clerk,) = store.list(parent=TurnlogSessionStore.id_of(key_of(tmp_path)))
+        assert (clerk.status, store.read(clerk.id).derive_messages()[-1].text) == ("idle", "The clerk is in doubt.")
+    assert (spent(path), list(tmp_path.glob("home-*/claude-resume-*"))) == ((5, 0), [])
+
+
+def test_a_long_output_is_moved_to_the_store(path, tmp_path):
+    call = "Bash", {"command": "seq 100000 120000"}
+    with ClaudeServer(*[Answer(calls=[call]), Answer("Done.")] * 2) as server:
+        for start in "session_id", "resume":
+            run(tmp_path, path, server, "Count", builtins=["Bash"], **{start: SESSION})
+    with turnlog.open(path) as store:
+        events = store.read(TurnlogSessionStore.id_of(key_of(tmp_path))).events.select("claude-agent-sdk/output")
+        assert [event.data["output"].split() for event in events] == [list(map(str, range(100000, 120001)))] * 2
+    assert files_with("110000\n110001", tmp_path) == []
+
+
+def test_a_session_that_the_plain_cli_began_keeps_its_files(path, tmp_path):
+    async def program(agent):
+        async def erase():
+            while not await agent.store.asearch("Carry"):
+                await asyncio.sleep(0.02)
+            await agent.sessions.delete(key_of(tmp_path))
+
+        await collect(query(prompt="Refund c", options=agent.options(session_id=SESSION)))
+        with pytest.raises(Exception, match="exit code"):
+            await collect(agent.query("Again", session_id=SESSION))
+        agent.on_refund = erase
+        await collect(agent.query("Carry on", extra_args={"resume": SESSION}))
+
+    first = Answer(calls=[("Agent", TASK)]), Answer("The clerk is done."), Answer("Done.")
+    with ClaudeServer(*first, Answer(calls=[refund("a")]), Answer("Fine.")) as server:
+        run_program(tmp_path, path, server, program)
+    kept = [file.name for file in files_with("The clerk is done", tmp_path) if file.suffix == ".jsonl"]
+    assert sorted(name[:6] for name in kept) == [SESSION[:6], "agent-"]
 
 
 def test_the_clis_own_file_brings_back_no_session_that_is_erased_or_anothers(path, tmp_path):

@@ -1,100 +1,116 @@
-"""Moves what is left in the CLI's own transcript files to the store, once a run has ended.
+"""Moves what is left in the CLI's own files to the store, once a run has ended.
 
 The SDK stops reading before it stops the CLI, which may go on to call the model or a tool. Those entries are only in
-the files. And erasure, redaction and encryption do not reach a file, so one that the store holds is removed.
+the files. And erasure, redaction and encryption do not reach a file, so a session's files are then removed. That is
+done only if this run made them, no process has the session open, and the store has all of them or has erased it.
 """
 
 import json
 import logging
-import os
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from io import BytesIO
+from collections import defaultdict
+from collections.abc import Awaitable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, Protocol
 
 from claude_agent_sdk import SessionKey, SessionStore
 
 from ...log.errors import SessionNotFound, TurnlogError
 from ...runtime.sync_async import twin
-from .keys import main_of
+from . import folder
+from .keys import id_of
+from .totals import now
 from .transcript import text_at
 
 logger = logging.getLogger("turnlog")
-_WANTED_WITHOUT_UUID = ("cost-state", "last-prompt", "ai-title", "custom-title")
-"""A file also has records of each request, which the CLI never gives to a store."""
+_NEVER_GIVEN = ("api-request", "api-request-blob", "api-request-shape")
+"""These entries repeat what each request held. The CLI gives them to no store."""
 
 
-@dataclass
-class _File:
-    key: SessionKey
-    path: Path
-    held: BinaryIO | None = None
-    """This keeps the file readable after the SDK has removed a resumed run's folder."""
+class Destination(SessionStore, Protocol):
+    """A store that also takes the outputs of tools."""
 
-    def entries(self) -> Iterator[Any]:
-        lines = self.path.open("rb") if self.path.exists() else self.held or BytesIO()
-        with lines:
-            for line in lines:
-                try:
-                    entry = json.loads(line)
-                except ValueError:  # The CLI was stopped in the middle of a line.
-                    continue
-                yield entry
+    async def append_output(self, key: SessionKey, name: str, path: Path) -> None: ...
 
 
 class Files:
-    """The transcript files of one run."""
+    """The files of one run. Make it before the CLI starts."""
 
     def __init__(self) -> None:
-        self._mains: dict[Path, _File] = {}
+        self._started = now()
+        self._mains: dict[str, tuple[SessionKey, Path]] = {}
         self._stored: set[str] = set()
+        self._missed: defaultdict[str, set[str]] = defaultdict(set)
+        """This holds the entries whose write has not succeeded, by the id of their transcript."""
 
     def note_file(self, key: SessionKey, path: Path) -> None:
         """Note the file that a main transcript's entries come from."""
-        file = self._mains.setdefault(path, _File(main_of(key), path))
-        if file.held is None and os.name == "posix":  # On Windows, an open file would keep its folder from removal.
-            with suppress(OSError):
-                file.held = path.open("rb")
+        self._mains[id_of(key)] = key, path
 
     def note_stored(self, entries: Iterable[Any]) -> None:
-        self._stored.update(filter(None, map(_name_of, entries)))
+        self._stored.update(map(_name_of, entries))
 
-    async def move_to(self, sessions: SessionStore) -> None:
-        """Store each file's last entries, and remove it. As the SDK does, this only logs a failure of the store."""
-        while self._mains:
-            _, main = self._mains.popitem()
+    @contextmanager
+    def storing(self, key: SessionKey, entries: Iterable[Any]) -> Iterator[None]:
+        """Note a write, which has succeeded if the block does."""
+        names, missed = set(map(_name_of, entries)), self._missed[id_of(key)]
+        missed |= names
+        yield
+        missed -= names
+        self._stored |= names
+
+    async def move_to(self, sessions: Destination, *, is_temporary: bool = False) -> None:
+        """Store what only the files have, and remove them. As the SDK does, this only logs a failure.
+
+        `is_temporary` means that they are in a resumed run's folder, which the SDK is about to remove. If this is
+        cancelled, another call carries on.
+        """
+        for id, (key, main) in list(self._mains.items()):
             try:
-                # The main transcript goes last, since it ends in the totals.
-                for file in [*await twin(_sub_agents_of)(main), main]:
-                    if await self._complete(file, sessions):
-                        await twin(_remove)(file)
-            except (TurnlogError, OSError) as error:
-                logger.warning("The CLI's transcript %s was not moved to the store: %s", main.path, error)
-            finally:
-                if main.held is not None:
-                    main.held.close()
+                await self._move(key, main, sessions, is_temporary=is_temporary)
+            except OSError as error:
+                _warn(main, error)
+            del self._mains[id]
 
-    async def _complete(self, file: _File, sessions: SessionStore) -> bool:
-        """Store a file's last entries, and return whether the file is no longer needed."""
-        rest, is_whole = await twin(self._rest_of)(file)
-        if (uuids := _uuids_in(rest)) and await self._is_overtaken(file.key, uuids, sessions):
+    async def _move(self, key: SessionKey, main: Path, sessions: Destination, *, is_temporary: bool) -> None:
+        if not is_temporary:
+            if not await twin(folder.began_since)(main, self._started):  # As with `resume` in `extra_args`.
+                return
+            if await twin(folder.is_open)(main):
+                _warn(main, "a process of the CLI still has its session open.")
+                return
+        since = 0 if is_temporary else self._started  # An earlier session that had this id may have left files.
+        sub_agents, outputs = await twin(folder.sub_agents_of)(main, since), await twin(folder.outputs_of)(main, since)
+        moved = [
+            await _is_moved(path, self._complete({**key, "subpath": subpath}, path, sessions))
+            for subpath, path in sub_agents.items()
+        ]
+        # The main transcript follows its sub-agents, since it ends in the totals.
+        moved.append(await _is_moved(main, self._complete(key, main, sessions)))
+        moved += [await _is_moved(path, sessions.append_output(key, name, path)) for name, path in outputs.items()]
+        if all(moved) and not is_temporary:
+            await twin(folder.remove)(main, sub_agents.values(), outputs.values())
+
+    async def _complete(self, key: SessionKey, path: Path, sessions: SessionStore) -> None:
+        """Store a transcript's last entries. It raises `_Incomplete` if the store then lacks any other."""
+        rest, is_whole = await twin(self._rest_of)(key, path)
+        if (uuids := _uuids_in(rest)) and await self._is_overtaken(key, uuids, sessions):
             # Its messages would take the place of the later run's in the history. Its totals still count them.
-            rest, is_whole = [entry for entry in rest if entry.get("type") == "cost-state"], False
-        try:
-            await sessions.append(file.key, rest)
-        except SessionNotFound:  # The session was erased during the run.
-            return True
-        return is_whole
+            await sessions.append(key, [entry for entry in rest if text_at(entry, "type") == "cost-state"])
+            raise _Incomplete("a later run has written to its session.")
+        await sessions.append(key, rest)
+        if not is_whole or self._missed[id_of(key)]:
+            raise _Incomplete("the store missed some of its earlier entries.")
 
-    def _rest_of(self, file: _File) -> tuple[list[Any], bool]:
+    def _rest_of(self, key: SessionKey, path: Path) -> tuple[list[Any], bool]:
         """Return the entries after the last one that is stored, and whether all those before it are stored."""
         rest: list[Any] = []
         is_whole = True
-        for entry in file.entries():
-            name = _name_of(entry)
-            if name is not None and name not in self._stored:
+        for entry in chain(folder.entries_of(path), folder.metadata_of(path) if key.get("subpath") else ()):
+            if text_at(entry, "type") in _NEVER_GIVEN:
+                continue
+            if _name_of(entry) not in self._stored:
                 rest.append(entry)
             elif text_at(entry, "uuid") is not None:
                 is_whole = is_whole and not _uuids_in(rest)
@@ -107,24 +123,30 @@ class Files:
         return bool(stored) and stored[-1] not in self._stored and stored[-1] not in uuids
 
 
-def _name_of(entry: Any) -> str | None:
-    """Return what tells an entry from the others, or None if it is not one to take from a file."""
-    if text_at(entry, "type") in _WANTED_WITHOUT_UUID:
-        return json.dumps(entry, sort_keys=True)
-    return text_at(entry, "uuid")
+class _Incomplete(Exception):
+    """The store does not have all of a transcript."""
+
+
+async def _is_moved(path: Path, storing: Awaitable[None]) -> bool:
+    """Await the storing of a file, and return whether the file is no longer needed."""
+    try:
+        await storing
+    except SessionNotFound:  # The session was erased during the run.
+        return True
+    except (_Incomplete, TurnlogError, OSError) as error:
+        _warn(path, error)
+        return False
+    return True
+
+
+def _warn(path: Path, reason: object) -> None:
+    logger.warning("The CLI's file %s was not moved to the store: %s", path, reason)
+
+
+def _name_of(entry: Any) -> str:
+    """Return what tells an entry from the others."""
+    return text_at(entry, "uuid") or json.dumps(entry, sort_keys=True)
 
 
 def _uuids_in(entries: Iterable[Any]) -> list[str]:
     return [uuid for entry in entries if (uuid := text_at(entry, "uuid"))]
-
-
-def _sub_agents_of(main: _File) -> list[_File]:
-    folder = main.path.with_suffix("")
-    paths = sorted(folder.glob("subagents/**/agent-*.jsonl"))
-    return [_File({**main.key, "subpath": path.relative_to(folder).with_suffix("").as_posix()}, path) for path in paths]
-
-
-def _remove(file: _File) -> None:
-    file.path.unlink(missing_ok=True)
-    if file.key.get("subpath"):  # The store has this as an `agent_metadata` entry.
-        file.path.with_suffix(".meta.json").unlink(missing_ok=True)

@@ -5,7 +5,9 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
 from typing import Any, Protocol
+from uuid import uuid4
 
+import anyio
 from claude_agent_sdk import (
     AssistantMessage,
     ClaudeAgentOptions,
@@ -20,12 +22,15 @@ from ...log.errors import InvalidInput
 from .runs import Run
 
 _SESSION_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_FLAGS_THAT_CHOOSE_A_SESSION = {"session-id", "resume", "continue", "from-pr", "teleport"}
 
 
 class StoreOfRun(SessionStore, Protocol):
     """A store for one run alone, which is also told of its start, its results and its end."""
 
     async def begin(self, options: ClaudeAgentOptions) -> None: ...
+
+    def started(self) -> None: ...
 
     async def record(self, result: ResultMessage) -> None: ...
 
@@ -51,26 +56,53 @@ class Watcher:
         # By default the SDK holds a turn's entries until it ends, so a kill would lose them all.
         return dataclasses.replace(options, env=env, session_store=self.sessions, session_store_flush="eager")
 
-    async def whole_run(self, options: ClaudeAgentOptions, messages: Any) -> AsyncIterator[Message]:
+    async def whole_run(self, options: ClaudeAgentOptions, messages: Any) -> AsyncGenerator[Message, None]:
         """Do as `counting` does, for a generator that also starts and stops the CLI."""
         await self.sessions.begin(options)
         try:
-            async with aclosing(self.counting(messages)) as counted:
-                async for message in counted:
-                    yield message
+            async for message in messages:
+                self.sessions.started()
+                await self._count(message)
+                yield message
         finally:
-            await self.sessions.end()
+            try:
+                await _stop(messages)
+            finally:
+                await self.sessions.end()
 
     async def counting(self, messages: Any) -> AsyncGenerator[Message, None]:
         """Yield the messages of an async generator, and record each result's tokens first."""
         async with aclosing(messages):
             async for message in messages:
-                if isinstance(message, AssistantMessage) and message.message_id:
-                    self._run.yielded.add(message.message_id)
-                elif isinstance(message, ResultMessage) and message is not self._recorded:
-                    self._recorded = message
-                    await self.sessions.record(message)
+                await self._count(message)
                 yield message
+
+    async def _count(self, message: Message) -> None:
+        if isinstance(message, AssistantMessage) and message.message_id:
+            self._run.yielded.add(message.message_id)
+        elif isinstance(message, ResultMessage) and message is not self._recorded:
+            self._recorded = message
+            await self.sessions.record(message)
+
+
+def with_session_id(options: ClaudeAgentOptions, transport: Transport | None) -> ClaudeAgentOptions:
+    """Give a new session its id, which the CLI would otherwise choose, so that its file is known from the start."""
+    has_session = options.session_id or options.resume or options.continue_conversation
+    if has_session or transport is not None or _FLAGS_THAT_CHOOSE_A_SESSION & options.extra_args.keys():
+        return options
+    return dataclasses.replace(options, session_id=str(uuid4()))
+
+
+async def _stop(messages: AsyncIterator[Message]) -> None:
+    """End the SDK's `query`, and return once its CLI has exited.
+
+    Closing it would leave that to the garbage collector, since it does not close the generator that it reads from. A
+    cancellation reaches that one too.
+    """
+    with anyio.CancelScope() as scope:
+        scope.cancel()
+        async for _ in messages:
+            pass
 
 
 class Client(ClaudeSDKClient):
@@ -80,13 +112,19 @@ class Client(ClaudeSDKClient):
         self, watch: Callable[[], Watcher], options: ClaudeAgentOptions | None, transport: Transport | None
     ) -> None:
         self._turnlog_watch, self._turnlog_watcher = watch, watch()
+        self._turnlog_transport = transport
         super().__init__(self._turnlog_watcher.options(options), transport)
 
     async def connect(self, *arguments: Any, **named: Any) -> None:
         self._turnlog_watcher = self._turnlog_watch()
-        self.options = self._turnlog_watcher.options(self.options)
-        await self._turnlog_watcher.sessions.begin(self.options)
-        await super().connect(*arguments, **named)
+        given = self._turnlog_watcher.options(self.options)
+        self.options = with_session_id(given, self._turnlog_transport)
+        try:
+            await self._turnlog_watcher.sessions.begin(self.options)
+            await super().connect(*arguments, **named)
+        finally:
+            self.options = given  # The next connection needs an id of its own.
+        self._turnlog_watcher.sessions.started()
 
     async def disconnect(self) -> None:
         try:

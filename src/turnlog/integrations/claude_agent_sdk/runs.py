@@ -7,8 +7,11 @@ that is passed to the SDK by hand, `Runs` finds the run from the SDK's functions
 import os
 import secrets
 from collections import Counter
+from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path, PurePath
+from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -113,6 +116,21 @@ def file_being_stored() -> Path | None:
     """Return the CLI's file whose entries the SDK is storing, or None if the caller is not the SDK."""
     path = (_variables_of("_do_flush") or {}).get("file_path")
     return Path(path) if isinstance(path, str) else None
+
+
+def find_temporary_folder() -> Callable[[], Any] | None:
+    """If the SDK is loading a transcript to resume it, return a function that gives its record of the run's folder.
+
+    The SDK makes that record after the load, so the function must be called later.
+    """
+    for frame in frames_of("claude_agent_sdk", _DEEPEST_CALLER):
+        if frame.f_code.co_name in ("process_query", "connect"):
+            return partial(_temporary_folder_in, frame)
+    return None
+
+
+def _temporary_folder_in(frame: FrameType) -> Any:
+    return frame.f_locals.get("materialized") or getattr(frame.f_locals.get("self"), "_materialized", None)
 
 
 def _variables_of(function: str) -> dict[str, Any] | None:

@@ -1,9 +1,11 @@
 """Implements the SDK's `SessionStore`. Each transcript is a session, which is owned only for a write."""
 
+import os
 import threading
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -32,10 +34,11 @@ from ...sessions.read.pages import SessionRow
 from ...store.store import SessionStore
 from ..fold_cache import Conversations, retry_while_busy
 from ..listing import all_rows
+from . import folder
 from .files import Files
 from .keys import FRAMEWORK, PROJECT, SESSION, SUBPATH, id_of, key_in, main_of
-from .running import Client, Watcher
-from .runs import Run, Runs, file_being_stored
+from .running import Client, Watcher, with_session_id
+from .runs import Run, Runs, file_being_stored, find_temporary_folder
 from .transcript import ENTRY_TYPES, Transcript, entries_in
 from .writes import Writes
 
@@ -71,15 +74,15 @@ class TurnlogSessionStore:
         prompt: str | AsyncIterable[dict[str, Any]],
         options: ClaudeAgentOptions | None = None,
         transport: Transport | None = None,
-    ) -> AsyncIterator[Message]:
+    ) -> AsyncGenerator[Message, None]:
         """Call the SDK's `query` with this store, so that a kill loses no entry and every token is counted."""
-        watcher = self._watch()
-        options = watcher.options(options)
+        watcher = self._watch(transport)
+        options = with_session_id(watcher.options(options), transport)
         return watcher.whole_run(options, query(prompt=prompt, options=options, transport=transport))
 
     def client(self, options: ClaudeAgentOptions | None = None, transport: Transport | None = None) -> ClaudeSDKClient:
         """Return a `ClaudeSDKClient` that uses this store as `query` does."""
-        return Client(self._watch, options, transport)
+        return Client(lambda: self._watch(transport), options, transport)
 
     async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
         """Append the entries durably, in one commit. An entry with a uuid is skipped if it is stored already."""
@@ -120,9 +123,9 @@ class TurnlogSessionStore:
     def _loading_run(self) -> Run | None:
         return self._runs.loading()
 
-    def _watch(self) -> Watcher:
+    def _watch(self, transport: Transport | None) -> Watcher:
         run = Run()
-        return Watcher(run, _StoreOfRun(self, run))
+        return Watcher(run, _StoreOfRun(self, run, starts_the_cli=transport is None))
 
     async def _in_order(self, key: SessionKey, write: Callable[[], None]) -> None:
         """Make a session's writes in the order of their calls, which worker threads alone would not keep."""
@@ -175,19 +178,27 @@ class TurnlogSessionStore:
 class _StoreOfRun(TurnlogSessionStore):
     """The store that `query` or `client` gives one run. It shares all of an adapter's state, and knows its caller."""
 
-    def __init__(self, adapter: TurnlogSessionStore, run: Run) -> None:
+    def __init__(self, adapter: TurnlogSessionStore, run: Run, *, starts_the_cli: bool) -> None:
         vars(self).update(vars(adapter))
         self._run, self._files = run, Files()
+        self._starts_the_cli = starts_the_cli
+        """This is false for a program's own transport, whose CLI may be on another host, or outlive the run."""
+        self._find_folder: Callable[[], Any] | None = None
 
     async def append(self, key: SessionKey, entries: list[SessionStoreEntry]) -> None:
-        if not key.get("subpath") and (path := file_being_stored()) is not None:
+        if self._starts_the_cli and not key.get("subpath") and (path := file_being_stored()) is not None:
             self._files.note_file(key, path)
-        await super().append(key, entries)
-        self._files.note_stored(entries)
+            self.started()
+        with self._files.storing(key, entries):
+            await super().append(key, entries)
+
+    async def append_output(self, key: SessionKey, name: str, path: Path) -> None:
+        await self._in_order(key, lambda: self._writes.append_output(key, name, path.read_bytes(), self._run))
 
     async def load(self, key: SessionKey) -> list[SessionStoreEntry] | None:
         entries = await super().load(key)
         if not self._run.tallies:  # The run starts from these.
+            self._find_folder = self._find_folder or find_temporary_folder()
             self._files.note_stored(entries or ())
         return entries
 
@@ -201,6 +212,10 @@ class _StoreOfRun(TurnlogSessionStore):
                 f"the session {options.session_id!r} is stored already. Pass it as `resume` to carry it on, or give "
                 "another `session_id`."
             )
+        # The run may be stopped before the SDK has read anything that names its file.
+        path = folder.path_of(key, options.env)
+        if self._starts_the_cli and not await twin(os.path.lexists)(path):
+            self._files.note_file(key, path)
 
     async def record(self, result: ResultMessage) -> None:
         """Count the tokens in a result."""
@@ -208,10 +223,31 @@ class _StoreOfRun(TurnlogSessionStore):
             with suppress(SessionNotFound, SessionExists):  # The SDK has reported that its writes are refused.
                 await self._in_order(tally.key, lambda: self._writes.record(self._run, tally, totals))
 
-    async def end(self) -> None:
+    async def end(self, *, is_temporary: bool = False) -> None:
         """Move the CLI's files to the store, once it has exited."""
         with anyio.CancelScope(shield=True):
-            await self._files.move_to(self)
+            try:
+                await self._files.move_to(self, is_temporary=is_temporary)
+            except anyio.get_cancelled_exc_class():  # Asyncio's own cancellation passes the shield.
+                await self._files.move_to(self, is_temporary=is_temporary)
+                raise
+
+    def started(self) -> None:
+        """Have a resumed run end between the CLI's exit and its folder's removal, where the SDK has no hook."""
+        find, self._find_folder = self._find_folder, None
+        record: Any = find and find()
+        if (remove := getattr(record, "cleanup", None)) is None:
+            return
+
+        async def end_and_remove() -> None:
+            try:
+                for key, path in folder.mains_in(record.config_dir):
+                    self._files.note_file(key, path)
+                await self.end(is_temporary=True)
+            finally:
+                await remove()
+
+        record.cleanup = end_and_remove
 
     def _appending_run(self) -> Run:
         return self._run

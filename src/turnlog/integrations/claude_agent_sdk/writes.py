@@ -18,12 +18,13 @@ from ...log.header import SessionHeader
 from ...sessions.ownership.bulk_import import NewSession
 from ...sessions.session import Session
 from ..fold_cache import Conversations
+from ..lossless import pack
 from ..sub_agents import sub_agent_header
 from .keys import id_of, labels_of, main_of
 from .runs import Run
 from .saving import Writer, groups_of
 from .totals import Tally, mark_reported, totals_in
-from .transcript import Span, Transcript, is_marked_as_copy, text_at, time_of
+from .transcript import OUTPUT, Span, Transcript, is_marked_as_copy, text_at, time_of
 
 _LONGEST_CWD = 4096
 _MOST_REMEMBERED = 10_000
@@ -63,6 +64,15 @@ class Writes:
                 self._count(run, tally, totals, None, write_main)
             else:
                 self._change(key, entries, run, write_main)
+
+    def append_output(self, key: SessionKey, name: str, output: bytes, run: Run) -> None:
+        """Append a tool's whole output. Text with a stray byte stays text, so that redaction finds what is in it."""
+        data = {"name": name, "output": pack(output if b"\0" in output else output.decode(errors="surrogateescape"))}
+
+        def write(session: Session, _: Transcript) -> None:
+            session.append(OUTPUT, data)
+
+        self._change(key, [], run, write)
 
     def record(self, run: Run, tally: Tally, totals: Mapping[str, Any]) -> None:
         """Count the totals in a result. The program must not have been given any later message."""

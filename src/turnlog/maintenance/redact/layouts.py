@@ -282,6 +282,7 @@ _CLAUDE_ENTRIES = packed(
 
 EVENTS: dict[str, Layout] = {
     "claude-agent-sdk/entries": Fields({"claudeEntries": _CLAUDE_ENTRIES}),
+    "claude-agent-sdk/output": Fields({"name": kept, "output": packed(CONTENT, {})}),
     "claude-agent-sdk/status": own,
     "langgraph/checkpoint": Fields(
         all_of(own, "id parent highest behind first private")
