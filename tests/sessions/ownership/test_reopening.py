@@ -125,3 +125,12 @@ def test_an_interrupt_as_the_block_ends_leaves_the_session_closed(store, monkeyp
     with pytest.raises(turnlog.SessionClosed):
         session.user("outside the block")
     assert texts(store) == ["first secret", "kept"]
+
+
+def test_a_store_closes_again_quietly_after_it_refused_a_reopened_sessions_write(store):
+    session = store.create("a")
+    session.close()
+    store.close()
+    with pytest.raises(turnlog.SessionClosed), session.reopened():
+        session.user("Too late.")
+    store.close()

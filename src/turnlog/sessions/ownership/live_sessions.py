@@ -74,7 +74,7 @@ class LiveSessions:
         self.history_cache = HistoryCache()
         self._generation: str | None = None
         """The database's generation when a session was last opened."""
-        self.closed = False
+        self.closed = self._has_finished_closing = False
         take_part(self)
         open_stores.add(self)
 
@@ -234,6 +234,8 @@ class LiveSessions:
             raise failures[0]
 
     def _close(self) -> None:
+        if self._has_finished_closing:  # Any write since then has told its own caller that it failed.
+            return
         with self._lock:
             self.closed = True
         deadline = time.monotonic() + self.db.timeout
@@ -255,6 +257,7 @@ class LiveSessions:
         self._draining, self.history_cache = {}, HistoryCache()
         self.db.close()
         open_stores.discard(self)
+        self._has_finished_closing = True
         if failures:
             raise failures[0]
 
