@@ -86,6 +86,7 @@ class Committer:
         self._writing: int | None = None
         """The thread that is cutting and writing."""
         self._wake = Wakeup()
+        """Each background thread gets a new one. One from before gevent's patch would stop every greenlet."""
         self._thread: threading.Thread | None = None
         self._stopped = False
         self._scheduled: dict[WriteBuffer, None] = {}
@@ -210,6 +211,7 @@ class Committer:
 
     def _start(self) -> None:
         if self._thread is None:
+            self._wake = Wakeup()
             # Unless it is a daemon, it keeps `atexit` from running. Once that has begun, no thread can start.
             thread = threading.Thread(target=self._serve, name="turnlog-write-behind", daemon=True)
             with suppress(RuntimeError):
