@@ -1,6 +1,7 @@
 """A model's encrypted reasoning may quote a secret. After a redaction no framework stores it or sends it again."""
 
 import asyncio
+import itertools
 import json
 import re
 
@@ -18,6 +19,7 @@ from pydantic_ai.providers.google import GoogleProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
 import turnlog
+from tests.support import model_wire
 from tests.support.model_server import Answer, ModelServer
 from turnlog.integrations.langgraph import TurnlogSaver
 from turnlog.integrations.openai_agents import TurnlogSession
@@ -96,7 +98,10 @@ async def agents_openai(store, url, prompt, /, **settings):
         (agents_openai, {"store": False}),
     ],
 )
-def test_encrypted_reasoning_goes_and_the_conversation_carries_on(ask, options):
+def test_encrypted_reasoning_goes_and_the_conversation_carries_on(ask, options, monkeypatch):
+    # OpenAI's ids are this long, and an adapter may store a long id as a reference.
+    monkeypatch.setattr(model_wire, "_numbers", itertools.count(10**47))
+
     async def talk():
         await ask(store, server.url, f"My key is {SECRET}.", **options)
         assert sealed_in(store)

@@ -5,6 +5,9 @@ As with the layouts, this is not beside each adapter, because redaction must wor
 
 from base64 import urlsafe_b64encode
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from msgspec.structs import replace
@@ -71,24 +74,34 @@ def _pydantic_parts(parts: Sequence[Any]) -> Iterator[Any]:
 
 
 def _agents_message(message: Any) -> Any:
-    return _with_list(message, ["agentsItems"], _agents_items)
+    return _with_list(message, ["agentsItems"], lambda items: _agents_items(items, message["content"]))
 
 
-def _agents_items(items: Sequence[Any]) -> Iterator[Any]:
-    """Yield the Agents SDK's items without their signatures.
+def _agents_items(items: Sequence[Any], content: Sequence[Any]) -> Iterator[Any]:
+    """Yield the Agents SDK's items without their signatures. They are packed against `content`.
 
     Another provider's signed reasoning is dropped whole, since the SDK would send it to Anthropic with no signature.
     """
-    kinds = [str(item.get("type")) if isinstance(item, dict) else "" for item in items]
-    drops_ids = any(map(_is_openai_reasoning, items)) and all(kind in _AGENTS_WITHOUT_IDS for kind in kinds)
-    for item, kind in zip(items, kinds, strict=True):
-        if kind != "reasoning":
+    heads = [{name: _unpacked(item, name, content) for name in ("type", "id")} for item in items]
+    drops_ids = any(map(_is_openai_reasoning, heads)) and all(head["type"] in _AGENTS_WITHOUT_IDS for head in heads)
+    for item, head in zip(items, heads, strict=True):
+        if head["type"] != "reasoning":
             yield _without(_without(item, [], ["id"] if drops_ids else []), ["provider_data"], ON_ANY_BLOCK)
-        elif _is_openai_reasoning(item):
+        elif _is_openai_reasoning(head):
             if not drops_ids:
                 yield _without(item, [], ["encrypted_content"])
         elif not item.get("encrypted_content") and ON_ANY_BLOCK.isdisjoint(item.get("provider_data") or ()):
             yield item
+
+
+def _unpacked(item: Any, name: str, content: Sequence[Any]) -> str:
+    """Return a packed item's text field, or "" if it has none. A long text, such as an id, is stored in `content`."""
+    value = item.get(name) if isinstance(item, dict) else None
+    if isinstance(value, dict):
+        with suppress(LookupError, TypeError):
+            block = content[value["$"]]
+            value = reduce(getitem, value["of"], block["providerData"]) if "of" in value else block["text"]
+    return value if isinstance(value, str) else ""
 
 
 def _adk_parts(parts: Iterable[Any]) -> Iterator[Any]:
