@@ -60,6 +60,7 @@ SCHEMA = {"properties": {"headers": {"type": "string"}, "api_key": {"type": "str
         (openai_chat, {"extra_body": {"parameters": {"connectionString": "SECRET", "api-key": "SECRET"}}}),
         (openai_chat, {"extra_body": {"metadata": {"langfuse_secret_key": "SECRET", "private_key": "SECRET"}}}),
         (openai_chat, {"extra_body": {"token": "SECRET", "api_token": "SECRET", "refresh_token": "SECRET"}}),
+        (openai_chat, {"extra_body": {"connection_properties": {"password": "SECRET"}}}),
         (openai_responses, {"extra_body": {"tools": [{"type": "mcp", "headers": SECRET}]}}),
         (anthropic, {"extra_body": {"mcp_servers": [{"authorization_token": "SECRET"}], "vertex_credentials": SECRET}}),
     ],

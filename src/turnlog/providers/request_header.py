@@ -22,7 +22,7 @@ _CREDENTIAL = re.compile(
     r"|.*(authorization|auth|access|api|session|bearer|refresh|azure_ad)[-_]?token"
 )
 # `parameters` is not listed, since a data source has them too. A tool's names are all under one of these.
-_SCHEMA = re.compile(r"(?i).*schema|.*properties|\$defs|definitions|input_examples|function_?declarations")
+_SCHEMA = re.compile(r"(?i).*schema|(pattern_?)?properties|\$defs|definitions|input_examples|function_?declarations")
 
 
 def header_of(provider: str, model: str, tools: Any, options: Json, settings: Mapping[str, Any]) -> Json:
