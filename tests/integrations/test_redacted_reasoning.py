@@ -10,8 +10,10 @@ import openai
 import pydantic_ai
 import pytest
 from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
 from langchain_google_genai import ChatGoogleGenerativeAI
 from langchain_openai import ChatOpenAI
+from langgraph.graph import START, MessagesState, StateGraph
 from pydantic_ai.conversation import Conversation
 from pydantic_ai.models.google import GoogleModel
 from pydantic_ai.models.openai import OpenAIResponsesModel
@@ -19,8 +21,10 @@ from pydantic_ai.providers.google import GoogleProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
 import turnlog
-from tests.support import model_wire
+from tests.support import model_wire, validators
+from tests.support.claude_entries import SESSION, Chat
 from tests.support.model_server import Answer, ModelServer
+from turnlog.integrations.claude_agent_sdk import TurnlogSessionStore
 from turnlog.integrations.langgraph import TurnlogSaver
 from turnlog.integrations.openai_agents import TurnlogSession
 from turnlog.integrations.pydantic_ai import TurnlogConversationStore
@@ -141,3 +145,74 @@ def test_the_agents_sdk_loses_the_signatures_of_other_providers(signature):
         store.redact(SECRET)
         assert not sealed_in(store)
         assert asyncio.run(session.get_items())[1:] == [call | {"provider_data": {"model": "gemini"}}, output]
+
+
+THOUGHT = {"type": "reasoning", "id": f"rs_{1:050}", "summary": [], "encrypted_content": "sealed+/rs_" * 90}
+SAID = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Yes.", "annotations": []}]}
+
+
+def redacted_items(store, *items):
+    session = TurnlogSession("chat", store)
+    asyncio.run(session.add_items([{"role": "user", "content": SECRET}, *items]))
+    store.redact(SECRET)
+    assert not sealed_in(store)
+    return asyncio.run(session.get_items())
+
+
+@pytest.mark.parametrize(
+    "used",
+    [
+        {"type": "web_search_call", "action": {"type": "search", "query": "tides"}},
+        {"type": "file_search_call", "queries": ["tides"]},
+        {"type": "code_interpreter_call", "code": "tides()", "container_id": "cntr_1", "outputs": []},
+    ],
+    ids=lambda used: used["type"],
+)
+def test_the_agents_sdk_loses_a_hosted_tools_item_with_the_reasoning_and_the_log_keeps_it(store, used):
+    used = used | {"id": f"item_{2:050}", "status": "completed"}
+    items = redacted_items(store, THOUGHT, used, SAID | {"id": f"msg_{3:050}"})
+    assert items[1:] == [SAID]
+    assert b"tides" in turnlog.to_json(store.read("chat").derive_messages())
+
+
+@pytest.mark.parametrize(
+    ("call", "output"),
+    [
+        ({"type": "custom_tool_call", "name": "look", "input": "up"}, {"output": "Nothing."}),
+        ({"type": "shell_call", "action": {"commands": ["ls"]}}, {"output": []}),
+        ({"type": "apply_patch_call", "operation": {"path": "a"}, "status": "completed"}, {"status": "completed"}),
+    ],
+)
+def test_the_agents_sdk_keeps_a_call_that_needs_no_id_without_it(store, call, output):
+    call, output = call | {"call_id": "c"}, output | {"type": f"{call['type']}_output", "call_id": "c"}
+    items = redacted_items(store, THOUGHT, call | {"id": f"item_{2:050}"}, output)
+    assert items[1:] == [call, output]
+    validators.openai_responses({"input": items, "store": False})
+
+
+class Reply(AIMessage):
+    pass
+
+
+@pytest.mark.parametrize(
+    "make",
+    [Reply, lambda content: AIMessage(content, rating=5), lambda content: ("ai", content)],
+    ids=["subclass", "extra field", "pair"],
+)
+def test_a_langgraph_reply_loses_its_reasoning_in_any_form(store, make):
+    kept = [{"type": "text", "text": "Yes."}, {"type": "custom_tool_call", "call_id": "c", "name": "n", "input": ""}]
+    content = [THOUGHT, *(block | {"id": f"item_{n}"} for n, block in enumerate(kept))]
+    builder = StateGraph(MessagesState).add_node("idle", lambda state: {}).add_edge(START, "idle")
+    graph, config = builder.compile(checkpointer=TurnlogSaver(store)), {"configurable": {"thread_id": "chat"}}
+    graph.invoke({"messages": [("user", SECRET), make(content)]}, config)
+    store.redact(SECRET)
+    assert not sealed_in(store)
+    assert graph.get_state(config).values["messages"][1].content == kept
+
+
+def test_a_reply_that_claude_code_wrote_twice_loses_its_thinking_both_times(store):
+    chat, sessions, key = Chat(), TurnlogSessionStore(store), {"project_key": "shop", "session_id": SESSION}
+    prompt, reply = chat.user(SECRET), chat.reply({"type": "thinking", "thinking": "", "signature": "sealed+/rs_" * 9})
+    asyncio.run(sessions.append(key, [prompt, reply, reply | {"slug": "later"}]))
+    store.redact(SECRET)
+    assert [entry["message"]["content"] for entry in asyncio.run(sessions.load(key))[1:]] == [[], []]

@@ -7,6 +7,7 @@ from base64 import urlsafe_b64encode
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
+from itertools import filterfalse
 from operator import getitem
 from typing import Any
 
@@ -27,10 +28,16 @@ _ADK_CONTENTS = (("content",), ("actions", "compaction", "compacted_content"))
 _ADK_NO_SIGNATURE = urlsafe_b64encode(b"skip_thought_signature_validator").decode()
 """Gemini takes this in place of a call's signature. It is in the form that ADK's JSON gives to bytes."""
 _ON_LANGCHAIN_MESSAGE = ON_ANY_BLOCK | {"__gemini_function_call_thought_signatures__"}
-_LANGCHAIN_ID_FIELDS = {"reasoning": "id", "text": "id", "refusal": "id", "function_call": "id", "tool_call": "item_id"}
+_LANGCHAIN_ID_FIELDS = {
+    **dict.fromkeys(["reasoning", "text", "refusal", "function_call", "custom_tool_call"], "id"),
+    "tool_call": "item_id",
+}
 """These blocks can go back to OpenAI without their item's id, which is this field of the block or of its `extras`."""
 _PYDANTIC_WITHOUT_IDS = frozenset(["thinking", "text", "tool-call"])
-_AGENTS_WITHOUT_IDS = frozenset(["reasoning", "message", "function_call"])
+_AGENTS_HOSTED = frozenset(["web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"])
+"""No other item answers these, so they can go with the reasoning. The reply's own blocks still hold them."""
+_AGENTS_CALLS = frozenset(["function_call", "custom_tool_call", "shell_call", "apply_patch_call", "tool_search_call"])
+_AGENTS_WITHOUT_IDS = _AGENTS_HOSTED | _AGENTS_CALLS | {"reasoning", "message", "tool_search_output"}
 
 
 def without_signatures(event: Event[Any]) -> Event[Any]:
@@ -40,7 +47,7 @@ def without_signatures(event: Event[Any]) -> Event[Any]:
     if event.type == "pydantic-ai/entry":
         data = _with_list(data, ("message", "parts"), _pydantic_parts)
     if event.type in ("assistant/message", "history/replace", "langgraph/message"):
-        data = _changed_at(data, ("langgraph", "value"), _langchain_message)
+        data = _changed_at(data, ("langgraph", "value"), _langgraph_item)
     if event.type == "assistant/message":
         data = _agents_message(data)
     if event.type == "history/replace":
@@ -48,6 +55,8 @@ def without_signatures(event: Event[Any]) -> Event[Any]:
     if event.type in ("assistant/message", "google-adk/event"):
         for path in _ADK_CONTENTS:
             data = _with_list(data, ("adk", "event", *path, "parts"), _adk_parts)
+    if event.type == "claude-agent-sdk/entries":
+        data = _with_list(data, ["claudeEntries"], lambda entries: map(_claude_entry, entries))
     return event if data is event.data else replace(event, data=data)
 
 
@@ -55,7 +64,7 @@ def _is_openai_reasoning(item: Any) -> bool:
     """Return whether a block, a part or an item has the id of one of OpenAI's reasoning items.
 
     OpenAI finds its own copy of the reasoning by that id, and refuses the ids of the reply's other items without it.
-    So all of them go, unless the reply used a tool of OpenAI's, whose item cannot do without its id.
+    So all of them go, unless the reply has an item that must stay and cannot do without its id.
     """
     return isinstance(item, dict) and str(item.get("id")).startswith("rs_")
 
@@ -85,6 +94,8 @@ def _agents_items(items: Sequence[Any], content: Sequence[Any]) -> Iterator[Any]
     heads = [{name: _unpacked(item, name, content) for name in ("type", "id")} for item in items]
     drops_ids = any(map(_is_openai_reasoning, heads)) and all(head["type"] in _AGENTS_WITHOUT_IDS for head in heads)
     for item, head in zip(items, heads, strict=True):
+        if drops_ids and head["type"] in _AGENTS_HOSTED:
+            continue
         if head["type"] != "reasoning":
             yield _without(_without(item, [], ["id"] if drops_ids else []), ["provider_data"], ON_ANY_BLOCK)
         elif _is_openai_reasoning(head):
@@ -119,6 +130,23 @@ def _adk_parts(parts: Iterable[Any]) -> Iterator[Any]:
             yield FrozenDict({name: value for name, value in part.items() if name != "thought_signature"})
 
 
+def _claude_entry(entry: Any) -> Any:
+    """Return an entry that has no message event, such as a reply that the CLI wrote again, without its thinking."""
+    return _with_list(entry, ["message", "content"], lambda blocks: filterfalse(_is_signed_thinking, blocks))
+
+
+def _langgraph_item(value: Any) -> Any:
+    """Return a stored LangGraph message without its signatures, in whichever form the graph gave it."""
+    match value:
+        case [role, content]:
+            return FrozenList([role, _with_list(content, [], _langchain_blocks)])
+        case {"$": "other", "of": [{"msgpackExt": [code, [module, name, fields, *rest]]}]}:
+            # A subclass, or a message with extra fields, is as LangGraph's serializer stores it.
+            stored = FrozenList([module, name, _langchain_message(fields), *rest])
+            return value | {"of": FrozenList([FrozenDict(msgpackExt=FrozenList([code, stored]))])}
+    return _langchain_message(value)
+
+
 def _langchain_message(message: Any) -> Any:
     """Return the fields of a LangChain message without its signatures. It may have been given as a plain dict."""
     if not isinstance(message, dict):
@@ -149,7 +177,7 @@ def _langchain_blocks(blocks: Sequence[Any]) -> Iterator[Any]:
 
 
 def _is_signed_thinking(block: Any) -> bool:
-    """Return whether a LangChain block is signed thinking, or only a signature.
+    """Return whether a block of LangChain's or Anthropic's is signed thinking, or only a signature.
 
     LangChain sends such a block to Anthropic as it is, so the whole block must be dropped.
     """
