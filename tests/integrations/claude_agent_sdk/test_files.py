@@ -34,7 +34,7 @@ def end_run(store, file, stored, by_another=(), missed=()):
         sessions, files = TurnlogSessionStore(store).client().options.session_store, Files()
         await sessions.append(KEY, [*stored, *by_another])
         files.note_file(KEY, file)
-        files.note_stored(stored)
+        files.note_stored(KEY, stored)
         with suppress(OSError), files.storing(KEY, missed):
             raise OSError
         await files.move_to(sessions)

@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import os
 import sys
 import time
 from contextlib import aclosing
+from pathlib import Path
 
 import pytest
 from claude_agent_sdk import MirrorErrorMessage, project_key_for_directory, query
@@ -34,6 +36,10 @@ def key_of(folder):
 
 def endings(store, id):
     return [event.data["reason"]["kind"] for event in store.read(id).events.select("turn/end")]
+
+
+def texts(store, id):
+    return [message.text for message in store.read(id).derive_messages()]
 
 
 def refunds(folder):
@@ -277,6 +283,45 @@ def test_a_run_that_is_left_at_once_is_stored_whole(path, tmp_path, start, use_q
     with ClaudeServer(*answers) as server:
         assert run_program(tmp_path, path, server, program) == [["idle", "Noted."]]
     assert (spent(path), files_with("Something private", tmp_path)) == ((len(answers), 0), [])
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+def test_a_fork_has_its_sources_history_however_soon_it_is_left(path, tmp_path, is_read):
+    async def program(agent):
+        await collect(agent.query("Something private", session_id=SESSION))
+        async with agent.sessions.client(agent.options(resume=SESSION, fork_session=True)) as client:
+            await client.query("And now?")
+            if is_read:
+                await collect(client.receive_response())
+        tell(sorted(texts(agent.store, row.id) for row in agent.store.list()))
+
+    with ClaudeServer(Answer("Noted."), Answer("Forked.")) as server:
+        (histories,) = run_program(tmp_path, path, server, program)
+    assert histories == [["Something private", "Noted."], ["Something private", "Noted.", "And now?", "Forked."]]
+    assert (spent(path), files_with("Something private", tmp_path)) == ((2, 0), [])
+
+
+@pytest.mark.parametrize("cause", ["the store has closed", "a later run has written"])
+def test_a_resumed_runs_files_are_kept_without_its_credentials_if_the_store_lacks_them(path, tmp_path, cause):
+    async def program(agent):
+        Path(os.environ["CLAUDE_CONFIG_DIR"], ".credentials.json").write_text('{"token": "made-up-token"}')
+        await collect(agent.query("Hello", session_id=SESSION))
+        async with agent.sessions.client(agent.options(resume=SESSION)) as client:
+            assert len(files_with("made-up-token", tmp_path)) == 2
+            if cause == "the store has closed":
+                await agent.store.aclose()
+            else:
+                await collect(agent.query("Never mind", resume=SESSION))
+            await client.query("Too late")
+
+    later = ["Never mind", "Hi."] * (cause == "a later run has written")
+    with ClaudeServer(*[Answer("Hi.")] * 3) as server:
+        run_program(tmp_path, path, server, program)
+    with turnlog.open(path) as store:
+        assert texts(store, TurnlogSessionStore.id_of(key_of(tmp_path))) == ["Hello", "Hi.", *later]
+    (kept,) = files_with("Too late", tmp_path)
+    assert (kept.name, kept.parents[2].stat().st_mode & 0o777) == (f"{SESSION}.jsonl", 0o700)
+    assert [file.parent.name for file in files_with("made-up-token", tmp_path)] == ["config"]
 
 
 def test_a_client_that_connects_again_begins_another_session(path, tmp_path):

@@ -29,9 +29,11 @@ _NEVER_GIVEN = ("api-request", "api-request-blob", "api-request-shape")
 
 
 class Destination(SessionStore, Protocol):
-    """A store that also takes the outputs of tools."""
+    """A store that also takes the outputs of tools, and can be read without the run taking that for its start."""
 
     async def append_output(self, key: SessionKey, name: str, path: Path) -> None: ...
+
+    async def peek(self, key: SessionKey) -> list[Any]: ...
 
 
 class Files:
@@ -40,7 +42,8 @@ class Files:
     def __init__(self) -> None:
         self._started = now()
         self._mains: dict[str, tuple[SessionKey, Path]] = {}
-        self._stored: set[str] = set()
+        self._stored: defaultdict[str, set[str]] = defaultdict(set)
+        """This holds the stored entries by the id of their transcript, since a fork has its source's uuids."""
         self._missed: defaultdict[str, set[str]] = defaultdict(set)
         """This holds the entries whose write has not succeeded, by the id of their transcript."""
 
@@ -48,8 +51,8 @@ class Files:
         """Note the file that a main transcript's entries come from."""
         self._mains[id_of(key)] = key, path
 
-    def note_stored(self, entries: Iterable[Any]) -> None:
-        self._stored.update(map(_name_of, entries))
+    def note_stored(self, key: SessionKey, entries: Iterable[Any]) -> None:
+        self._stored[id_of(key)].update(map(_name_of, entries))
 
     @contextmanager
     def storing(self, key: SessionKey, entries: Iterable[Any]) -> Iterator[None]:
@@ -58,30 +61,42 @@ class Files:
         missed |= names
         yield
         missed -= names
-        self._stored |= names
+        self._stored[id_of(key)] |= names
 
     async def move_to(self, sessions: Destination, *, is_temporary: bool = False) -> None:
         """Store what only the files have, and remove them. As the SDK does, this only logs a failure.
 
-        `is_temporary` means that they are in a resumed run's folder, which the SDK is about to remove. If this is
-        cancelled, another call carries on.
+        `is_temporary` means that they are in a resumed run's folder, which the SDK is about to remove. If the store
+        lacks any of them, they are taken out of it. If this is cancelled, another call carries on.
         """
         for id, (key, main) in list(self._mains.items()):
             try:
-                await self._move(key, main, sessions, is_temporary=is_temporary)
+                await (self._move_temporary if is_temporary else self._move)(key, main, sessions)
             except OSError as error:
                 _warn(main, error)
             del self._mains[id]
 
-    async def _move(self, key: SessionKey, main: Path, sessions: Destination, *, is_temporary: bool) -> None:
-        if not is_temporary:
-            if not await twin(folder.began_since)(main, self._started):  # As with `resume` in `extra_args`.
-                return
-            if await twin(folder.is_open)(main):
-                _warn(main, "a process of the CLI still has its session open.")
-                return
-        since = 0 if is_temporary else self._started  # An earlier session that had this id may have left files.
+    async def _move(self, key: SessionKey, main: Path, sessions: Destination) -> None:
+        if not await twin(folder.began_since)(main, self._started):  # As with `resume` in `extra_args`.
+            return
+        if await twin(folder.is_open)(main):
+            _warn(main, "a process of the CLI still has its session open.")
+            return
+        since = self._started  # An earlier session that had this id may have left files.
         sub_agents, outputs = await twin(folder.sub_agents_of)(main, since), await twin(folder.outputs_of)(main, since)
+        if await self._store(key, main, sub_agents, outputs, sessions):
+            await twin(folder.remove)(main, sub_agents.values(), outputs.values())
+
+    async def _move_temporary(self, key: SessionKey, main: Path, sessions: Destination) -> None:
+        sub_agents, outputs = await twin(folder.sub_agents_of)(main, 0), await twin(folder.outputs_of)(main, 0)
+        if not await self._store(key, main, sub_agents, outputs, sessions):
+            kept = await twin(folder.set_aside)(main)
+            logger.warning("The CLI's file %s is kept as %s, with its session's other files.", main, kept)
+
+    async def _store(
+        self, key: SessionKey, main: Path, sub_agents: dict[str, Path], outputs: dict[str, Path], sessions: Destination
+    ) -> bool:
+        """Store what only a session's files have, and return whether none of them is needed any longer."""
         moved = [
             await _is_moved(path, self._complete({**key, "subpath": subpath}, path, sessions))
             for subpath, path in sub_agents.items()
@@ -89,10 +104,9 @@ class Files:
         # The main transcript follows its sub-agents, since it ends in the totals.
         moved.append(await _is_moved(main, self._complete(key, main, sessions)))
         moved += [await _is_moved(path, sessions.append_output(key, name, path)) for name, path in outputs.items()]
-        if all(moved) and not is_temporary:
-            await twin(folder.remove)(main, sub_agents.values(), outputs.values())
+        return all(moved)
 
-    async def _complete(self, key: SessionKey, path: Path, sessions: SessionStore) -> None:
+    async def _complete(self, key: SessionKey, path: Path, sessions: Destination) -> None:
         """Store a transcript's last entries. It raises `_Incomplete` if the store then lacks any other."""
         rest, is_whole = await twin(self._rest_of)(key, path)
         if (uuids := _uuids_in(rest)) and await self._is_overtaken(key, uuids, sessions):
@@ -106,21 +120,21 @@ class Files:
     def _rest_of(self, key: SessionKey, path: Path) -> tuple[list[Any], bool]:
         """Return the entries after the last one that is stored, and whether all those before it are stored."""
         rest: list[Any] = []
-        is_whole = True
+        is_whole, stored = True, self._stored[id_of(key)]
         for entry in chain(folder.entries_of(path), folder.metadata_of(path) if key.get("subpath") else ()):
             if text_at(entry, "type") in _NEVER_GIVEN:
                 continue
-            if _name_of(entry) not in self._stored:
+            if _name_of(entry) not in stored:
                 rest.append(entry)
             elif text_at(entry, "uuid") is not None:
                 is_whole = is_whole and not _uuids_in(rest)
                 rest = []
         return rest, is_whole
 
-    async def _is_overtaken(self, key: SessionKey, uuids: list[str], sessions: SessionStore) -> bool:
+    async def _is_overtaken(self, key: SessionKey, uuids: list[str], sessions: Destination) -> bool:
         """Return whether another run has written to a transcript since this one did. `uuids` are this one's too."""
-        stored = _uuids_in(await sessions.load(key) or [])
-        return bool(stored) and stored[-1] not in self._stored and stored[-1] not in uuids
+        stored = _uuids_in(await sessions.peek(key))
+        return bool(stored) and stored[-1] not in self._stored[id_of(key)] and stored[-1] not in uuids
 
 
 class _Incomplete(Exception):

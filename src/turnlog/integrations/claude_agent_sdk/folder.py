@@ -6,6 +6,7 @@ sub-agents' transcripts and the tools' long outputs. `sessions/PID.json` names t
 
 import json
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -83,6 +84,17 @@ def remove(main: Path, sub_agents: Iterable[Path], outputs: Iterable[Path]) -> N
     for folder, _, _ in os.walk(main.with_suffix(""), topdown=False):
         with suppress(OSError):
             Path(folder).rmdir()
+
+
+def set_aside(main: Path) -> Path:
+    """Move a session's files to a new, private folder beside their configuration folder. Return the main one's path."""
+    config = main.parents[2]
+    kept = Path(tempfile.mkdtemp(prefix="turnlog-claude-", dir=config.parent), main.relative_to(config))
+    kept.parent.mkdir(parents=True)
+    main.rename(kept)
+    with suppress(FileNotFoundError):
+        main.with_suffix("").rename(kept.with_suffix(""))
+    return kept
 
 
 def _changed(paths: Iterable[Path], since: int) -> list[Path]:

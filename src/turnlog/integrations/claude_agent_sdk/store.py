@@ -199,15 +199,18 @@ class _StoreOfRun(TurnlogSessionStore):
         entries = await super().load(key)
         if not self._run.tallies:  # The run starts from these.
             self._find_folder = self._find_folder or find_temporary_folder()
-            self._files.note_stored(entries or ())
+            self._files.note_stored(key, entries or ())
         return entries
+
+    async def peek(self, key: SessionKey) -> list[Any]:
+        return await twin(self._load)(key, None) or []
 
     async def begin(self, options: ClaudeAgentOptions) -> None:
         """Refuse to begin a session that is stored. The CLI makes this check only among its own files."""
         if not options.session_id or options.session_id == options.resume:
             return
         key: SessionKey = {"project_key": project_key_for_directory(options.cwd), "session_id": options.session_id}
-        if await twin(self._load)(key, None):
+        if await self.peek(key):
             raise SessionExists(
                 f"the session {options.session_id!r} is stored already. Pass it as `resume` to carry it on, or give "
                 "another `session_id`."
