@@ -5,11 +5,12 @@ import json
 import os
 import sys
 import time
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from pathlib import Path
 
 import pytest
 from claude_agent_sdk import MirrorErrorMessage, project_key_for_directory, query
+from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
 import turnlog
 from tests.support.children import tell
@@ -17,12 +18,14 @@ from tests.support.claude_entries import SESSION
 from tests.support.claude_runner import ClaudeServer, run, run_program, runner
 from tests.support.model_server import Answer
 from tests.support.validators import Rejected
+from turnlog.integrations import RedactedMeanwhile
 from turnlog.integrations.claude_agent_sdk import TurnlogSessionStore
 from turnlog.operations import verify
 from turnlog.testing import Replay, ReplayMismatch
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the runner is killed as a process group")
 TOKENS_PER_CALL = 120
+SECRET = "example-key-123"
 TASK = {"description": "Refund", "prompt": "Refund c", "subagent_type": "clerk", "run_in_background": False}
 
 
@@ -322,6 +325,67 @@ def test_a_resumed_runs_files_are_kept_without_its_credentials_if_the_store_lack
     (kept,) = files_with("Too late", tmp_path)
     assert (kept.name, kept.parents[2].stat().st_mode & 0o777) == (f"{SESSION}.jsonl", 0o700)
     assert [file.parent.name for file in files_with("made-up-token", tmp_path)] == ["config"]
+
+
+def test_a_resumed_query_that_is_cancelled_before_its_first_message_is_stored(path, tmp_path):
+    async def program(agent):
+        async def write_and_cancel(transport, data):
+            await write(transport, data)
+            if "And now?" in data:
+                reading.cancel()
+
+        await collect(agent.query("Hello", session_id=SESSION))
+        write, SubprocessCLITransport.write = SubprocessCLITransport.write, write_and_cancel
+        reading = asyncio.create_task(collect(agent.query("And now?", resume=SESSION)))
+        await asyncio.wait([reading])
+        tell([reading.cancelled(), *texts(agent.store, agent.sessions.id_of(key_of(tmp_path)))])
+
+    with ClaudeServer(Answer("Hi."), Answer("Done.")) as server:
+        assert run_program(tmp_path, path, server, program) == [[True, "Hello", "Hi.", "And now?", "Done."]]
+
+
+def holders(path):
+    with turnlog.open(path) as store:
+        return [row.id for row in store.list() if SECRET.encode() in turnlog.to_json(store.read(row.id).events)]
+
+
+@pytest.mark.parametrize("bare", [False, True])
+@pytest.mark.parametrize("in_sub_agent", [False, True])
+def test_a_run_does_not_store_a_secret_again_after_a_redaction(path, tmp_path, bare, in_sub_agent):
+    async def program(agent):
+        async def redact():
+            while not await agent.store.asearch("Refunding"):
+                await asyncio.sleep(0.02)
+            assert (await agent.store.aredact(SECRET)).sessions
+
+        agent.on_refund = redact
+        with nullcontext() if bare else pytest.raises(RedactedMeanwhile):
+            await collect(agent.query(SECRET, bare=bare, session_id=SESSION, session_store_flush="eager"))
+        await collect(agent.query("Again", resume=SESSION))
+        tell(texts(agent.store, agent.sessions.id_of(key_of(tmp_path)))[-2:])
+
+    answers = [Answer("Refunding.", calls=[refund("a")]), Answer(f"You said {SECRET}.")]
+    if in_sub_agent:
+        answers = [Answer(calls=[("Agent", TASK)]), *answers, answers[-1]]
+    with ClaudeServer(*answers, Answer("Hi.")) as server:
+        assert run_program(tmp_path, path, server, program) == [["Again", "Hi."]]
+    assert (holders(path), spent(path)) == ([], (len(answers) + 1, 0))
+
+
+@pytest.mark.parametrize("removal", ["redact", "erase"])
+def test_a_fork_does_not_bring_back_what_was_removed_before_its_first_prompt(path, tmp_path, removal):
+    async def program(agent):
+        await collect(agent.query(SECRET, session_id=SESSION))
+        async with agent.sessions.client(agent.options(resume=SESSION, fork_session=True)) as client:
+            await (agent.store.aredact(SECRET) if removal == "redact" else agent.store.aerase(labels={"user": "ann"}))
+            await client.query("And now?")
+            with pytest.raises(RedactedMeanwhile) if removal == "redact" else nullcontext():
+                await collect(client.receive_response())
+
+    with ClaudeServer(Answer("Noted."), Answer(f"You said {SECRET}.")) as server:
+        run_program(tmp_path, path, server, program)
+    assert holders(path) == []
+    assert removal == "redact" or files_with(SECRET, tmp_path) == []
 
 
 def test_a_client_that_connects_again_begins_another_session(path, tmp_path):

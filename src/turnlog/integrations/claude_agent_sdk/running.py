@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable
 from contextlib import aclosing
 from typing import Any, Protocol
 from uuid import uuid4
@@ -56,12 +56,21 @@ class Watcher:
         # By default the SDK holds a turn's entries until it ends, so a kill would lose them all.
         return dataclasses.replace(options, env=env, session_store=self.sessions, session_store_flush="eager")
 
+    async def streamed(self, prompt: str | AsyncIterable[dict[str, Any]]) -> AsyncIterator[dict[str, Any]]:
+        """Give `query` its prompt, once the store knows of the start. A run may be stopped before its first message."""
+        self.sessions.started()
+        if isinstance(prompt, str):
+            said = {"role": "user", "content": prompt}
+            yield {"type": "user", "session_id": "", "message": said, "parent_tool_use_id": None}
+        else:
+            async for message in prompt:
+                yield message
+
     async def whole_run(self, options: ClaudeAgentOptions, messages: Any) -> AsyncGenerator[Message, None]:
         """Do as `counting` does, for a generator that also starts and stops the CLI."""
         await self.sessions.begin(options)
         try:
             async for message in messages:
-                self.sessions.started()
                 await self._count(message)
                 yield message
         finally:

@@ -18,8 +18,10 @@ from weakref import WeakKeyDictionary
 from claude_agent_sdk import ClaudeAgentOptions, SessionKey, project_key_for_directory
 
 from ...log.errors import SessionNotFound
-from ...log.header import SessionHeader
+from ...sessions.read.views import SessionView
+from ...sessions.session import Session
 from ..callers import frames_of
+from ..redactions import ReadPoint, RedactedMeanwhile
 from .counts import Counts, counts_in_totals
 from .keys import main_of
 from .totals import Tally, now, totals_in
@@ -35,8 +37,11 @@ class Run:
         self.number, self._started = secrets.randbits(52), now()
         self.options = options
         """These are the run's options, if they are known."""
-        self.headers: dict[str, SessionHeader] = {}
-        """This holds the header of each transcript that the run has used, by id. A run outlives their erasure."""
+        self.starts: dict[str, ReadPoint] = {}
+        """This holds how each transcript stood when the run first used it, by id. A run outlives their erasure."""
+        self.source: SessionKey | None = None
+        """This is the transcript that the run resumed, until its first write. A fork holds only a copy till then."""
+        self._redaction: str | None = None
         self.tallies: dict[str, Tally] = {}
         """This holds a tally for each of the SDK's session ids. A run has several after `/clear`."""
         self.yielded: set[str] = set()
@@ -57,9 +62,22 @@ class Run:
                 f"the session {key['session_id']!r} is not stored for this working directory, so it cannot be resumed. "
                 "Check `cwd`. If the session is in the CLI's own files, copy it with `import_session_to_store` first."
             )
-        self._resumed = key["session_id"]
+        self._resumed, self.source = key["session_id"], key if entries else None
         self._loaded = {uuid for entry in entries if (uuid := text_at(entry, "uuid"))}
         self._restored = counts_in_totals(totals_in(entries) or {})
+
+    def note_redaction_in(self, transcript: Session | SessionView | None) -> None:
+        """Note whether a transcript has been redacted since the run first used it."""
+        if transcript is not None and (start := self.starts.get(transcript.id)) is not None:
+            try:
+                start.check(transcript)
+            except RedactedMeanwhile as error:
+                self._redaction = str(error)
+
+    def refuse_if_redacted(self) -> None:
+        """Raise if any of the run's transcripts was found redacted, since it may repeat the secret in any other."""
+        if self._redaction is not None:
+            raise RedactedMeanwhile(self._redaction)
 
     def folder_of(self, key: SessionKey) -> str | None:
         """Return the working directory of a transcript, whose first entries do not give it. None means unknown."""

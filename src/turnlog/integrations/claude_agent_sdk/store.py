@@ -34,6 +34,7 @@ from ...sessions.read.pages import SessionRow
 from ...store.store import SessionStore
 from ..fold_cache import Conversations, retry_while_busy
 from ..listing import all_rows
+from ..redactions import ReadPoint
 from . import folder
 from .files import Files
 from .keys import FRAMEWORK, PROJECT, SESSION, SUBPATH, id_of, key_in, main_of
@@ -49,7 +50,7 @@ class TurnlogSessionStore:
     A new session is given `labels`, and only sessions that have them are listed. A read or a write raises
     `SessionExists` if the session has another value for one of them. A write waits up to `wait` seconds for another
     to end, and then raises `SessionBusy`. A run whose transcript is deleted can store nothing more: its writes raise
-    `SessionNotFound`.
+    `SessionNotFound`. After a redaction they raise `RedactedMeanwhile`.
     """
 
     def __init__(self, store: SessionStore, *, labels: Mapping[str, str] | None = None, wait: float = 30.0) -> None:
@@ -78,6 +79,8 @@ class TurnlogSessionStore:
         """Call the SDK's `query` with this store, so that a kill loses no entry and every token is counted."""
         watcher = self._watch(transport)
         options = with_session_id(watcher.options(options), transport)
+        if options.resume or options.continue_conversation:
+            prompt = watcher.streamed(prompt)
         return watcher.whole_run(options, query(prompt=prompt, options=options, transport=transport))
 
     def client(self, options: ClaudeAgentOptions | None = None, transport: Transport | None = None) -> ClaudeSDKClient:
@@ -140,7 +143,7 @@ class TurnlogSessionStore:
     def _load(self, key: SessionKey, run: Run | None) -> list[SessionStoreEntry] | None:
         with self._conversations.reading(id_of(key), self._labels) as (view, transcript), collector_paused():
             if view is not None:
-                self._writes.note_use(view.header, run)
+                self._writes.note_use(ReadPoint.of(view), run)
             if run is not None:
                 run.resume(key, transcript.entries)
             # For JSON's types this is a deep copy, and many times quicker than `deepcopy`.
@@ -221,10 +224,11 @@ class _StoreOfRun(TurnlogSessionStore):
             self._files.note_file(key, path)
 
     async def record(self, result: ResultMessage) -> None:
-        """Count the tokens in a result."""
+        """Count the tokens in a result. Then fail a run that a redaction has overtaken, since it stores nothing."""
         if (tally := self._run.tallies.get(result.session_id)) is not None and (totals := result.model_usage):
             with suppress(SessionNotFound, SessionExists):  # The SDK has reported that its writes are refused.
                 await self._in_order(tally.key, lambda: self._writes.record(self._run, tally, totals))
+        self._run.refuse_if_redacted()
 
     async def end(self, *, is_temporary: bool = False) -> None:
         """Move the CLI's files to the store, once it has exited."""

@@ -16,9 +16,11 @@ from claude_agent_sdk import SessionKey
 from ...log.errors import InvalidInput, SessionNotFound
 from ...log.header import SessionHeader
 from ...sessions.ownership.bulk_import import NewSession
+from ...sessions.read.views import SessionView
 from ...sessions.session import Session
 from ..fold_cache import Conversations
 from ..lossless import pack
+from ..redactions import ReadPoint, RedactedMeanwhile
 from ..sub_agents import sub_agent_header
 from .keys import id_of, labels_of, main_of
 from .runs import Run
@@ -40,7 +42,10 @@ class Writes:
         """This holds the headers of the transcripts that were last used outside a run, by id."""
 
     def append(self, key: SessionKey, entries: list[Any], run: Run | None) -> None:
-        """Append the entries in one commit, with the shortfall if they hold a run's totals."""
+        """Append the entries in one commit, with the shortfall if they hold a run's totals.
+
+        After a redaction it raises `RedactedMeanwhile` and counts only the totals, which include what it refuses.
+        """
         main, number = main_of(key), run.number if run else None
         is_copy = run.is_copy if run else is_marked_as_copy
 
@@ -49,19 +54,26 @@ class Writes:
                 is_covered = any(span.covers(time_of(entry)) for span in spans)
                 return is_copy(entry) or (is_covered and not (tally and tally.follows_last_result(key, entry)))
 
+            _refuse_if_redacted(session, run)
             Writer(session, key, partial(self._fold_of, session), is_counted).write(groups_of(entries, before))
 
         def write_main(session: Session, before: Transcript) -> None:
             write(before.spans(number), session, before)
 
         with self._conversations.locked(id_of(main)):
+            self._check_source(key, run)
             tally = run.note(key, entries) if run else None
             if key.get("subpath"):
-                with self._conversations.reading(id_of(main), self._labels) as (_, parent):
+                with self._conversations.reading(id_of(main), self._labels) as (view, parent):
                     spans = parent.spans(number)
+                    _refuse_if_redacted(view, run)
                 self._change_sub_agent(key, entries, run, partial(write, spans))
             elif run and tally and tally.knows_its_start and (totals := totals_in(entries)):
-                self._count(run, tally, totals, None, write_main)
+                try:
+                    self._count(run, tally, totals, None, write_main)
+                except RedactedMeanwhile:
+                    self._count(run, tally, totals, None, lambda *_: None)
+                    raise
             else:
                 self._change(key, entries, run, write_main)
 
@@ -70,19 +82,23 @@ class Writes:
         data = {"name": name, "output": pack(output if b"\0" in output else output.decode(errors="surrogateescape"))}
 
         def write(session: Session, _: Transcript) -> None:
+            _refuse_if_redacted(session, run)
             session.append(OUTPUT, data)
 
+        self._check_source(key, run)
         self._change(key, [], run, write)
 
     def record(self, run: Run, tally: Tally, totals: Mapping[str, Any]) -> None:
         """Count the totals in a result. The program must not have been given any later message."""
         with self._conversations.locked(id_of(tally.key)):
+            self._check_source(tally.key, run)
             self._count(run, tally, totals, tally.note_result(run.yielded), lambda *_: None)
 
-    def note_use(self, header: SessionHeader, run: Run | None) -> None:
+    def note_use(self, point: ReadPoint, run: Run | None) -> None:
         """Remember which session holds a transcript, so that what carries it on is refused once it is erased."""
+        header = point.header
         if run is not None:
-            run.headers.setdefault(header.id, header)
+            run.starts.setdefault(header.id, point)
             return
         with self._lock:
             self._used[header.id] = header
@@ -94,10 +110,19 @@ class Writes:
         with self._lock:
             self._used.pop(id_of(key), None)
 
+    def _check_source(self, key: SessionKey, run: Run | None) -> None:
+        """Keep a fork's first write from bringing back what was erased or redacted since its source was loaded."""
+        if run is None or (source := run.source) is None or source == main_of(key):
+            return
+        view = self._conversations.store.read(id_of(source))
+        if view.header.created_at != run.starts[view.id].header.created_at:
+            raise SessionNotFound(f"session {view.id!r} was deleted after this run had loaded it, so it has no fork.")
+        run.note_redaction_in(view)
+
     def _same_as(self, key: SessionKey, entries: list[Any], run: Run | None) -> SessionHeader | None:
         """Return the header of the session that a write must go to, or None if it may begin a new one."""
         if run is not None:
-            return run.headers.get(id_of(key))
+            return start.header if (start := run.starts.get(id_of(key))) else None
         return self._used.get(id_of(key)) if _carries_on(entries) else None
 
     def _fold_of(self, session: Session) -> Transcript:
@@ -109,12 +134,14 @@ class Writes:
     ) -> None:
         """Make a change as one commit. A main transcript is created if need be."""
 
-        def together(session: Session, before: Transcript) -> SessionHeader:
+        def together(session: Session, before: Transcript) -> ReadPoint:
             with session.together():
                 change(session, before)
-            return session.header
+            return ReadPoint.of(session)
 
         self.note_use(self._conversations.write(id_of(key), together, **self._options(key, entries, run)), run)
+        if run is not None:
+            run.source = None
 
     def _options(self, key: SessionKey, entries: list[Any], run: Run | None) -> dict[str, Any]:
         same_as = self._same_as(key, entries, run)
@@ -135,7 +162,7 @@ class Writes:
         if self._same_as(key, entries, run) is None:
             id, main = id_of(key), main_of(key)
             with self._conversations.writing(id_of(main), **self._options(main, entries, run)) as (parent, _):
-                self.note_use(parent.header, run)
+                self.note_use(ReadPoint.of(parent), run)
                 header = sub_agent_header(parent.header, id, id.rpartition(".")[2], labels_of(key))
                 (outcome,) = self._conversations.store.import_sessions([NewSession(header, (), raises_version=True)])
             if outcome.status == "failed":
@@ -165,6 +192,12 @@ class Writes:
         for key, uuids in tally.take_summaries(spans):
             with suppress(SessionNotFound):  # A sub-agent was deleted, or never stored.
                 self._change(key, [], run, partial(mark_reported, uuids))
+
+
+def _refuse_if_redacted(transcript: Session | SessionView | None, run: Run | None) -> None:
+    if run is not None:
+        run.note_redaction_in(transcript)
+        run.refuse_if_redacted()
 
 
 def _carries_on(entries: list[Any]) -> bool:
