@@ -345,3 +345,18 @@ async def test_a_refused_reply_that_is_appended_again_is_counted_once(store):
     await service.append_event(await service.get_session(**CHAT), refused)
     assert store.usage().total.total == 20
     assert (await service.get_session(**CHAT)).events == [stored, refused]
+
+
+@synchronous
+async def test_a_sub_agent_does_not_bring_a_deleted_session_into_a_new_one_with_its_id(store):
+    async def begin_again(**context):
+        await runner.session_service.delete_session(**CHAT)
+        await runner.session_service.create_session(**CHAT)
+
+    with ModelServer(Answer(calls=[("researcher", {"request": SECRET})]), Answer("Found.")) as server:
+        model = model_at(server.url)
+        tools = [AgentTool(LlmAgent(name="researcher", model=model))]
+        runner = runner_of(store, LlmAgent(name="clerk", model=model, tools=tools, before_tool_callback=begin_again))
+        with pytest.raises(StaleSessionError):
+            await ask(runner, "Go")
+    assert holders(store) == []

@@ -8,7 +8,7 @@ from google.adk.events import Event
 from ...sessions.session import Session
 from ..usage import log_usage
 from .convert import Draft
-from .stored import Stored, newest_first, position_in
+from .stored import has_any
 
 _counted: WeakValueDictionary[tuple[str, str], Event] = WeakValueDictionary()
 """This holds the refused events by their log's id and their own, for as long as a caller could append them again."""
@@ -17,7 +17,7 @@ _counted: WeakValueDictionary[tuple[str, str], Event] = WeakValueDictionary()
 def log_refused(session: Session, drafts: Sequence[Draft]) -> None:
     """Log the tokens of refused events, except those of an event that an earlier attempt did store."""
     for draft in drafts:
-        if "usage" in draft.spent and not _has_event(session, draft.event.id):
+        if "usage" in draft.spent and not has_any(session, {draft.event.id}):
             log_usage(session, draft.spent["usage"], draft.spent.get("model"))
 
 
@@ -30,7 +30,3 @@ def without_counted(log_id: str, draft: Draft) -> Draft:
     if (log_id, draft.event.id) not in _counted:
         return draft
     return draft._replace(spent={name: value for name, value in draft.spent.items() if name != "usage"})
-
-
-def _has_event(session: Session, id: str) -> bool:
-    return any((position_in(event) or {}).get("id") == id for event in newest_first(session, Stored.types))

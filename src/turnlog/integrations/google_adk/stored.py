@@ -136,6 +136,11 @@ def redaction_time(event: Event[Any]) -> float:
     return milliseconds / 1000
 
 
+def has_any(source: Session | SessionView, event_ids: Collection[str]) -> bool:
+    """Return whether a log holds any of ADK's events that have these ids."""
+    return any((position_in(event) or {}).get("id") in event_ids for event in newest_first(source, _TYPES))
+
+
 def is_redacted_since(source: Session | SessionView, event_ids: Collection[str], last_update_time: float) -> bool:
     """Return whether a log has been redacted since a session object, with these events and this time, last saw it."""
     for event in newest_first(source, _TYPES):

@@ -20,7 +20,7 @@ from .convert import Draft
 from .model_calls import draft_in
 from .refused import log_refused
 from .saving import append_drafts
-from .stored import Stored, first_event, is_redacted_since
+from .stored import Stored, first_event, has_any, is_redacted_since
 
 _WAIT = 30.0
 
@@ -90,7 +90,10 @@ class SubAgent:
             )
 
     def _create(self, time: float) -> None:
-        parent = self._store.read(self._parent).header
+        view = self._store.read(self._parent)
+        if not has_any(view, {event.id for event in self.chain[-2].invocation.session.events}):
+            raise SessionNotFound(f"session {self._parent!r} was deleted, and another has its id.")
+        parent = view.header
         new = NewSession(sub_agent_header(parent, self.id, self._key), [first_event({}, time)], raises_version=True)
         imported = import_sub_agent(self._store, parent, new)
         if imported.status == "failed":
