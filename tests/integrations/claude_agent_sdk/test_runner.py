@@ -370,6 +370,7 @@ def test_a_run_does_not_store_a_secret_again_after_a_redaction(path, tmp_path, b
     with ClaudeServer(*answers, Answer("Hi.")) as server:
         assert run_program(tmp_path, path, server, program) == [["Again", "Hi."]]
     assert (holders(path), spent(path)) == ([], (len(answers) + 1, 0))
+    assert bare or files_with(SECRET, tmp_path) == []
 
 
 @pytest.mark.parametrize("removal", ["redact", "erase"])

@@ -2,7 +2,8 @@
 
 The SDK stops reading before it stops the CLI, which may go on to call the model or a tool. Those entries are only in
 the files. And erasure, redaction and encryption do not reach a file, so a session's files are then removed. That is
-done only if this run made them, no process has the session open, and the store has all of them or has erased it.
+done only if this run made them, no process has the session open, and the store has all of them. It is also done if
+the session was erased or redacted during the run.
 """
 
 import json
@@ -18,6 +19,7 @@ from claude_agent_sdk import SessionKey, SessionStore
 
 from ...log.errors import SessionNotFound, TurnlogError
 from ...runtime.sync_async import twin
+from ..redactions import RedactedMeanwhile
 from . import folder
 from .keys import id_of
 from .totals import now
@@ -145,7 +147,7 @@ async def _is_moved(path: Path, storing: Awaitable[None]) -> bool:
     """Await the storing of a file, and return whether the file is no longer needed."""
     try:
         await storing
-    except SessionNotFound:  # The session was erased during the run.
+    except (SessionNotFound, RedactedMeanwhile):  # The file holds what was erased or redacted during the run.
         return True
     except (_Incomplete, TurnlogError, OSError) as error:
         _warn(path, error)
