@@ -9,7 +9,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 
 import turnlog
 from tests.support.langchain_agents import Scripted, invoke
@@ -21,6 +21,12 @@ from turnlog.operations import verify
 def before_each(monkeypatch, cls, name, action):
     method = getattr(cls, name)
     monkeypatch.setattr(cls, name, lambda *given, **options: (action(), method(*given, **options))[1])
+
+
+def wait_for_ever(monkeypatch):
+    """Let a checkpoint wait for the next however slow the machine is."""
+    monkeypatch.setattr(checkpoint_queue, "_LINGER", 3600)
+    monkeypatch.setattr(checkpoint_queue, "_MAX_DELAY", 3600)
 
 
 def test_a_thread_that_the_store_wrote_last_is_not_opened_again(store, monkeypatch):
@@ -39,6 +45,7 @@ def chain(saver, last=lambda _: None, state=MessagesState):
 
 def graph_that_runs_ahead(saver, monkeypatch):
     """Return a graph whose commits wait until its last node has run, and a list with an item for each commit."""
+    monkeypatch.setattr(checkpoint_queue, "_MAX_DELAY", 3600)
     finished, commits = threading.Event(), []
     before_each(monkeypatch, turnlog.Session, "together", lambda: commits.append(finished.wait(60)))
     return chain(saver, lambda _: finished.set()), commits
@@ -53,7 +60,7 @@ def run_ahead(mode, graph):
 @pytest.mark.parametrize("mode", ["invoke", "ainvoke"])
 @pytest.mark.parametrize("kind", ["plain", "delta"])
 def test_quick_nodes_share_a_commit_and_the_last_checkpoint_waits_for_no_other(store, monkeypatch, mode, kind):
-    monkeypatch.setattr(checkpoint_queue, "_LINGER", 3600)
+    wait_for_ever(monkeypatch)
     commits = []
     before_each(monkeypatch, turnlog.Session, "together", lambda: commits.append(1))
     graph = chain(TurnlogSaver(store), state=DeltaState if kind == "delta" else MessagesState)
@@ -63,16 +70,25 @@ def test_quick_nodes_share_a_commit_and_the_last_checkpoint_waits_for_no_other(s
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_long_run_of_quick_nodes_is_stored_as_it_goes(store, monkeypatch, mode):
+    monkeypatch.setattr(checkpoint_queue, "_LINGER", 10)
+    builder = StateGraph(MessagesState).add_node("poll", lambda _: None).add_edge(START, "poll")
+    builder.add_conditional_edges("poll", lambda _: END if store.list() else "poll")
+    invoke(mode, builder.compile(TurnlogSaver(store)), prompt("go", "a"), THREAD | {"recursion_limit": 3000})
+    assert shown(store) == ["go"]
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
 @pytest.mark.parametrize("kind", AGENTS)
 def test_no_checkpoint_of_an_agent_waits_for_one_that_cannot_come(store, monkeypatch, mode, kind):
-    monkeypatch.setattr(checkpoint_queue, "_LINGER", 3600)
+    wait_for_ever(monkeypatch)
     invoke(mode, AGENTS[kind](TurnlogSaver(store)), prompt("lookup", "a"))
     assert len(shown(store)) == 4
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_a_tools_start_is_logged_in_the_commit_of_its_call(store, monkeypatch, mode):
-    monkeypatch.setattr(checkpoint_queue, "_LINGER", 3600)
+    wait_for_ever(monkeypatch)
     commits, seen = [], []
     before_each(monkeypatch, turnlog.Session, "together", lambda: commits.append(1))
     monkeypatch.setattr(lookup, "func", lambda query: seen.append((len(commits), store.read("t").status)))
@@ -97,7 +113,7 @@ def changing_in_place(saver):
 
 
 def test_a_checkpoint_that_waits_for_a_commit_keeps_its_own_values(store, monkeypatch):
-    monkeypatch.setattr(checkpoint_queue, "_LINGER", 3600)
+    wait_for_ever(monkeypatch)
     graph = changing_in_place(TurnlogSaver(store))
     invoke("async", graph, {"by_node": {"seen": []}})
     steps = [(state.values, state.next) for state in graph.get_state_history(THREAD)][-2::-1]
@@ -112,7 +128,7 @@ class Draft:
 
 @pytest.mark.parametrize("value", [Draft("mutable"), [[n] for n in range(2000)]], ids=["object", "large"])
 def test_a_checkpoint_that_cannot_be_copied_waits_for_no_other(store, monkeypatch, value):
-    monkeypatch.setattr(checkpoint_queue, "_LINGER", 3600)
+    wait_for_ever(monkeypatch)
     committing = threading.Event()
     before_each(monkeypatch, turnlog.Session, "together", committing.set)
     builder = StateGraph(Tally).add_node("wait", lambda _: {"by_reducer": [committing.wait(30)]})

@@ -7,6 +7,7 @@ So nothing that needs a checkpoint to be durable depends on the graph's event lo
 
 import copy
 import threading
+import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
@@ -20,6 +21,8 @@ from .triggers import has_next_node, may_trigger_a_node
 
 _LINGER = 0.003
 """A checkpoint waits this many seconds for the next, so that quick nodes share a commit."""
+_MAX_DELAY = 0.02
+"""A commit is put off for only this many seconds in all, or a kill could lose any number of quick steps."""
 _WRAPPER_TIME = 0.5
 """A node waits only this many seconds for a wrapper to hand a checkpoint over, since the wrapper may have failed."""
 
@@ -63,6 +66,8 @@ class CheckpointQueue:
         self._is_direct = False
         self._are_all_copies = False
         """Whether the graph can no longer change any checkpoint in `unstored`."""
+        self._commit_by = 0.0
+        """The time, on the monotonic clock, after which `unstored` is left for no later checkpoint."""
         self._saved: set[str] = set()
         self._handed_over: set[str] = set()
         self._highest_announced = ""
@@ -118,6 +123,8 @@ class CheckpointQueue:
         with self._changed:
             self._is_direct = is_direct
             self._are_all_copies = values is not None and (self._are_all_copies or not self.unstored)
+            if not self.unstored:
+                self._commit_by = time.monotonic() + _MAX_DELAY
             self.unstored.append(new)
             self._handed_over.add(new.id)
             self.unfinished_at = new.id if has_next_node(new.checkpoint) else None
@@ -137,11 +144,11 @@ class CheckpointQueue:
     def is_left_for_next(self, new: NewCheckpoint) -> bool:
         """Wait a moment for the next checkpoint, and return whether `new` can be left for that one's commit."""
         self._changed.wait_until(partial(self._has_lingered, new), _LINGER)
-        return self.is_about_to_save_after(new.id)
+        return self._can_be_left(new)
 
     async def ais_left_for_next(self, new: NewCheckpoint) -> bool:
         await self._changed.await_until(partial(self._has_lingered, new), _LINGER)
-        return self.is_about_to_save_after(new.id)
+        return self._can_be_left(new)
 
     def wait_for_handover(self, id: str, timeout: float) -> bool:
         """Return True once a checkpoint is handed over or never will be, or False after `timeout` seconds."""
@@ -157,6 +164,9 @@ class CheckpointQueue:
 
     def _is_in_hand(self, id: str) -> bool:
         return id in self._handed_over or not self.is_on_its_way(id)
+
+    def _can_be_left(self, new: NewCheckpoint) -> bool:
+        return self.is_about_to_save_after(new.id) and time.monotonic() < self._commit_by
 
     def _has_lingered(self, new: NewCheckpoint) -> bool:
         """Return whether there is no reason, or no longer any, to wait for the checkpoint after `new`."""
