@@ -122,6 +122,52 @@ def test_an_edited_thread_stays_suspended_while_it_has_a_node_to_run(store, buil
     assert (graph.get_state(THREAD).next, statuses(store)) == ((), ["idle"])
 
 
+@pytest.mark.parametrize("is_imported", [False, True])
+@pytest.mark.parametrize("edits", [["edit"], ["edit", "edit"], ["copy"]], ids=" and ".join)
+@pytest.mark.parametrize(("builder", "options"), [(two_nodes, {"interrupt_before": ["send"]}), (asking, {})])
+def test_a_thread_stays_suspended_when_the_state_at_its_stop_is_edited(store, builder, options, edits, is_imported):
+    saver = stock_saver() if is_imported else TurnlogSaver(store)
+    graph = builder().compile(saver, **options)
+    graph.invoke(prompt("go", "a"), THREAD)
+    stop = graph.get_state(THREAD).config
+    for edit in edits:
+        graph.update_state(stop, *([None, "__copy__"] if edit == "copy" else [prompt("edited", "b")]))
+    if is_imported:
+        TurnlogSaver(store).import_threads(saver)
+    assert (graph.get_state(THREAD).next, statuses(store)) == (("send",), ["suspended"])
+
+
+def test_an_imported_thread_that_failed_and_was_edited_is_not_suspended(store):
+    old = stock_saver()
+    graph = StateGraph(MessagesState).add_node("send", lambda _: 1 / 0).add_edge(START, "send").compile(old)
+    with pytest.raises(ZeroDivisionError):
+        graph.invoke(prompt("go", "a"), THREAD)
+    graph.update_state(THREAD, prompt("edited", "b"))
+    TurnlogSaver(store).import_threads(old)
+    assert (graph.get_state(THREAD).next, statuses(store)) == (("send",), ["idle"])
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_subgraph_that_stops_again_after_an_approved_tool_is_suspended(store, mode):
+    graph, seen = around(agent(None, interrupt_after=["tools"])).compile(TurnlogSaver(store)), []
+    for given in (prompt("approve", "a"), Command(resume="yes"), None):
+        invoke(mode, graph, given)
+        seen += statuses(store)
+    assert seen == ["suspended", "suspended", "idle"]
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_a_thread_is_suspended_when_its_stream_is_closed_at_a_subgraphs_interrupt(store, durability):
+    graph = around(asking().compile()).compile(TurnlogSaver(store))
+
+    async def stream():
+        async with aclosing(graph.astream(prompt("go", "a"), THREAD, subgraphs=True, durability=durability)) as updates:
+            assert "__interrupt__" in (await anext(updates))[1]
+
+    asyncio.run(stream())
+    assert store.read("t").status == "suspended"
+
+
 def test_an_update_does_not_suspend_a_thread_that_was_not_waiting(store):
     graph = two_nodes().compile(TurnlogSaver(store))
     graph.invoke(prompt("go", "a"), THREAD)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 import msgspec
@@ -32,10 +32,10 @@ from .reading import config_of, latest
 from .references import IN_HISTORY
 from .thread import Thread
 from .triggers import has_next_node
-from .writing import ThreadWriter
+from .writing import EDITS, ThreadWriter
 
-Addresses = list[tuple[str, str]]
-"""The id and the namespace of each checkpoint of a thread."""
+Addresses = list[tuple[str, str, object]]
+"""The id, the namespace and the source of each checkpoint of a thread."""
 _Times = list[tuple[int, int]]
 """For each write to a session: the length of the log after it, and its time in epoch milliseconds."""
 
@@ -49,7 +49,8 @@ def checkpoints_by_thread(source: BaseCheckpointSaver[Any], thread_ids: Iterable
     for id in [None] if thread_ids is None else dict.fromkeys(thread_ids):
         for saved in source.list(None if id is None else {"configurable": {"thread_id": id}}):
             where = saved.config["configurable"]
-            found[str(where["thread_id"])].append((where["checkpoint_id"], where["checkpoint_ns"]))
+            address = where["checkpoint_id"], where["checkpoint_ns"], saved.metadata.get("source")
+            found[str(where["thread_id"])].append(address)
     return found
 
 
@@ -70,12 +71,14 @@ def import_thread(source: BaseCheckpointSaver[Any], addresses: Addresses, access
 def _copy(source: BaseCheckpointSaver[Any], addresses: Addresses, access: ThreadAccess) -> dict[str, _Times]:
     """Copy a thread's checkpoints and writes, oldest first. Return the times of its session, and of its sub-agents'."""
     times: dict[str, _Times] = defaultdict(list)
-    last = max([id for id, ns in addresses if not ns], default=None)
-    for id, ns in sorted(addresses):
+    addresses = sorted(addresses, key=lambda address: address[:2])
+    roots = [(id, made_by) for id, ns, made_by in addresses if not ns]
+    followed_by = {id: made_by for (id, _), (_, made_by) in pairwise(roots)}
+    for id, ns, _ in addresses:
         saved = source.get_tuple(config_of(access.id, ns, id))
         if saved is None:
             raise InvalidState(f"thread {access.id!r} changed while it was imported. Stop its runs and import again.")
-        conversation = access.write(partial(_store, ns, saved, is_last=id == last), 0)
+        conversation = access.write(partial(_store, ns, saved, waits=not ns and _has_stopped(saved, followed_by)), 0)
         changed = [access.id]
         if conversation:
             read = ReadPoint.of(access.threads.store.read(access.id))
@@ -85,7 +88,17 @@ def _copy(source: BaseCheckpointSaver[Any], addresses: Addresses, access: Thread
     return times
 
 
-def _store(ns: str, saved: CheckpointTuple, writer: ThreadWriter, *, is_last: bool) -> list[Item]:
+def _has_stopped(saved: CheckpointTuple, followed_by: Mapping[str, object]) -> bool:
+    """Return whether a run stopped at a root checkpoint. `followed_by` gives the source of the next, if there is one.
+
+    A static interrupt leaves no other trace than a node that a run did not start. An edit adds writes of its own.
+    """
+    id, channels = saved.checkpoint["id"], [channel for _, channel, _ in saved.pending_writes or ()]
+    is_end_of_run = followed_by[id] in EDITS and "__error__" not in channels if id in followed_by else not channels
+    return is_end_of_run and saved.metadata.get("source") == "loop" and has_next_node(saved.checkpoint)
+
+
+def _store(ns: str, saved: CheckpointTuple, writer: ThreadWriter, *, waits: bool) -> list[Item]:
     """Append a checkpoint and its writes. If it is a sub-agent's, return its conversation."""
     parent = saved.parent_config["configurable"]["checkpoint_id"] if saved.parent_config else None
     before = latest(writer.thread, {"checkpoint_ns": ns})
@@ -93,9 +106,7 @@ def _store(ns: str, saved: CheckpointTuple, writer: ThreadWriter, *, is_last: bo
     # A task's path sets the order of its writes, and savers give back the order but not the path.
     for place, (task, writes) in enumerate(groupby(saved.pending_writes or (), key=lambda write: write[0])):
         writer.writes(ns, saved.checkpoint["id"], TaskWrites(task, f"{place:08}", [write[1:] for write in writes]))
-    # A static interrupt leaves no other trace than a node that a run did not start.
-    is_end_of_run = is_last and saved.metadata.get("source") == "loop"
-    if is_end_of_run and not saved.pending_writes and has_next_node(saved.checkpoint):
+    if waits:
         writer.mark_waiting(saved.checkpoint["id"])
     return conversation
 

@@ -92,14 +92,15 @@ class _EndHandler(BaseCallbackHandler):
 
     on_chain_error = on_chain_end
 
-    def _has_stopped_by_itself(self, outcome: object) -> bool:
+    def _has_stopped_by_itself(self, id: str, outcome: object) -> bool:
         """Return whether the run came to its end. Its caller may have closed the stream on seeing the interrupt."""
         if isinstance(outcome, GeneratorExit):
-            return getattr(self._loop(), "output", None) is not None
+            # A subgraph's interrupt is streamed before the root graph hears of it.
+            return self._run.interrupted_at == id or getattr(self._loop(), "output", None) is not None
         return not isinstance(outcome, BaseException)
 
     def _mark_waiting(self, id: str, wait: float, outcome: object, **kwargs: Any) -> None:
-        if not self._has_stopped_by_itself(outcome):
+        if not self._has_stopped_by_itself(id, outcome):
             return
         access = self._run.access
         if (recording := access.recordings.get(access.id)) is not None:
@@ -108,5 +109,5 @@ class _EndHandler(BaseCallbackHandler):
             write_for(self._run, access, lambda writer: writer.mark_waiting(id), wait)
 
     async def _amark_waiting(self, id: str, outcome: object, **kwargs: Any) -> None:
-        if self._has_stopped_by_itself(outcome):
+        if self._has_stopped_by_itself(id, outcome):
             await retry_while_busy(partial(self._mark_waiting, id, 0, outcome), self._run.access.wait)

@@ -51,6 +51,8 @@ class Run:
         """The namespaces of the subgraphs that have a conversation of their own."""
         self.tools_starting: set[str] = set()
         """The root checkpoints after which a tool is about to start. A checkpoint's own commit can log that."""
+        self.interrupted_at: str | None = None
+        """The last root checkpoint after which a subgraph called `interrupt`."""
         self._control = control  # Holding it keeps its id from being used again.
         self._lock = threading.Lock()
         self._for_child: dict[str, list[TaskWrites]] = {}

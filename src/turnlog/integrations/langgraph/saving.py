@@ -118,6 +118,8 @@ def keep_writes(run: Run, config: RunnableConfig, task: TaskWrites) -> bool:
     where = config["configurable"]
     ns, id = where.get("checkpoint_ns") or "", str(where["checkpoint_id"])
     task = task._replace(writes=snapshot(task.writes) or task.writes)
+    if ns and any(channel == "__interrupt__" for channel, _ in task.writes):
+        run.interrupted_at = (where.get("checkpoint_map") or {}).get("")
     if run.keep_for_child(ns, id, task):
         return True
     keep = partial(run.access.early.add, (run.access.id, ns, id), task)

@@ -19,6 +19,8 @@ from .thread import CHECKPOINT, REMOVED, STATUS, WRITES, Record, Thread
 from .triggers import has_next_node
 from .values import Encoder, decode
 
+EDITS = ("update", "fork")
+"""The sources of the checkpoints that `update_state` makes, and of the copy that time travel starts from."""
 _INPUT = "__start__"
 
 
@@ -92,8 +94,8 @@ class ThreadWriter:
             data["first"] = first
         self._record(CHECKPOINT, data)
         thread.loaded_checkpoint = self._session.last_seq
-        is_update = not ns and parent is latest and metadata.get("source") == "update"
-        if is_update and parent is not None and has_next_node(checkpoint) and self._is_waiting_at(parent):
+        is_edit = not ns and metadata.get("source") in EDITS
+        if is_edit and latest is not None and has_next_node(checkpoint) and self._is_waiting_at(latest):
             self.mark_waiting(id)
         return private
 
@@ -134,9 +136,9 @@ class ThreadWriter:
             self._session.append(STATUS, {"status": "running"})
 
     def mark_waiting(self, id: str) -> None:
-        """Log that a run has stopped at checkpoint `id`, if that is the latest and no task's interrupt has said so."""
+        """Log that a run has stopped at checkpoint `id`, if that is the latest and the log does not say so yet."""
         latest = self.thread.latest("")
-        if latest is not None and latest.id == id and not self.thread.is_at_an_interrupt():
+        if latest is not None and latest.id == id and not self._is_waiting_at(latest):
             self._session.append(STATUS, {"status": "waiting"})
 
     def record_spent(self, calls: list[Spent]) -> None:
