@@ -121,6 +121,24 @@ def test_a_checkpoint_that_waits_for_a_commit_keeps_its_own_values(store, monkey
     assert steps == [({"by_reducer": ["step"] * n, "by_node": {"seen": list(range(n))}}, nodes[n]) for n in range(5)]
 
 
+def test_an_edit_in_place_of_the_last_message_leaves_the_checkpoints_that_wait_alone(store, monkeypatch):
+    def ask(_):
+        call = {"id": "c", "name": "refund", "args": {"amount": 500}}
+        return {"messages": [AIMessage("Refunding.", id="a", tool_calls=[call])]}
+
+    def lower(state):
+        last = state["messages"][-1]
+        last.content, last.tool_calls[0]["args"]["amount"] = "Refunding less.", 50
+        return {"messages": [last]}
+
+    wait_for_ever(monkeypatch)
+    graph = StateGraph(MessagesState).add_sequence([ask, lower]).add_edge(START, "ask").compile(TurnlogSaver(store))
+    invoke("async", graph, prompt("go", "p"))
+    after, before = [state.values["messages"][-1] for state in graph.get_state_history(THREAD, limit=2)]
+    amounts = [(each.content, each.tool_calls[0]["args"]["amount"]) for each in (before, after)]
+    assert amounts == [("Refunding.", 500), ("Refunding less.", 50)]
+
+
 @dataclass
 class Draft:
     text: str

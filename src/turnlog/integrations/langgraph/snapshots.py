@@ -2,6 +2,9 @@
 
 LangGraph hands a saver its live lists, dicts and sets. A join, a reducer or a node may then change them in place,
 which would put a later step's values into an earlier checkpoint.
+
+Of a list of messages only the last is copied, which is the one that nodes edit. To copy them all would cost more than
+a shared commit saves.
 """
 
 import copy
@@ -20,7 +23,7 @@ _KEPT = frozenset([str, bytes, int, float, bool, type(None), *STANDARD])
 
 
 def snapshot(value: T) -> T | None:
-    """Return a copy of plain data that shares only its messages, or None if it is large or holds other objects."""
+    """Return a copy of plain data that shares only messages, or None if it is large or holds other objects."""
     try:
         copied: T = _Copier().copy(value)
     except (_NotCopied, RecursionError):
@@ -43,7 +46,12 @@ class _Copier:
         if kind is dict:
             entries = value.copy()
             return dict(zip(entries, self._each(list(entries.values())), strict=True))
-        if kind in (list, tuple, set):
+        if kind is list:
+            copied = self._each(value.copy())
+            if copied and isinstance(copied[-1], BaseMessage):
+                copied[-1] = self._message(copied[-1])
+            return copied
+        if kind in (tuple, set):
             return kind(self._each(list(value)))
         if kind in _KEPT or isinstance(value, BaseMessage):
             return value
@@ -52,6 +60,11 @@ class _Copier:
             send.arg = self.copy(value.arg)
             return send
         raise _NotCopied
+
+    def _message(self, message: BaseMessage) -> BaseMessage:
+        if message.id is None:  # The reducer is about to set its id in place.
+            return message
+        return message.model_copy(update=self.copy(vars(message)))
 
     def _each(self, entries: list[Any]) -> list[Any]:
         if _KEPT.issuperset(map(type, entries)):  # A list of messages is quick to copy, however long it is.
