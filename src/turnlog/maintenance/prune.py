@@ -44,7 +44,7 @@ logger = logging.getLogger("turnlog")
 
 PER_WRITE = 100
 NOT_CONFIRMED = "is in the index of these labels, but its header is damaged or does not have them"
-_NOT_IDLE = {logs.UNFINISHED: "was interrupted", logs.SUSPENDED: "has a call that waits for approval"}
+_NOT_IDLE = {logs.UNFINISHED: "was interrupted", logs.SUSPENDED: "waits for an approval or an answer"}
 
 
 class Pruned(msgspec.Struct, frozen=True, rename="camel"):
