@@ -2,7 +2,7 @@ import gc
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 
 import pytest
@@ -29,6 +29,12 @@ def pytest_configure() -> None:
         return
     if shutil.disk_usage(_MEMORY).free > _ROOM_NEEDED:
         os.environ["TMPDIR"] = tempfile.tempdir = _MEMORY
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers() -> Generator[None, int, int]:
+    """Run one worker more than there are cores, since many tests wait for a lease, a lock or another process."""
+    return (yield) + 1
 
 
 @pytest.hookimpl(wrapper=True)
