@@ -74,6 +74,28 @@ def test_long_outputs_are_stored_exactly_and_where_redaction_reaches(store, file
     assert "hunter2" not in stored()["a.txt"]
 
 
+@pytest.mark.parametrize("is_overtaken", [False, True])
+def test_a_file_that_holds_a_redacted_secret_is_removed_with_a_warning(store, file, caplog, is_overtaken):
+    chat = Chat()
+    prompt, unstored, later = chat.user("hunter2-0123456789"), chat.reply("Noted."), chat.user("Later.")
+    write(file, [prompt, unstored])
+
+    async def main():
+        adapter = TurnlogSessionStore(store)
+        sessions, files = adapter.client().options.session_store, Files()
+        await sessions.append(KEY, [prompt])
+        files.note_file(KEY, file)
+        files.note_stored(KEY, [prompt])
+        await store.aredact("hunter2-0123456789")
+        if is_overtaken:
+            await adapter.client().options.session_store.append(KEY, [later])
+        await files.move_to(sessions)
+
+    asyncio.run(main())
+    assert not file.exists()
+    assert "was redacted" in caplog.text
+
+
 def test_a_file_is_kept_if_the_store_missed_an_entry_that_has_no_uuid(store, file):
     chat, title = Chat(), {"type": "custom-title", "customTitle": "Mine"}
     first, last = chat.user("Hello."), chat.reply("Hi.")

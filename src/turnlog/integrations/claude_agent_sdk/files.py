@@ -37,6 +37,8 @@ class Destination(SessionStore, Protocol):
 
     async def peek(self, key: SessionKey) -> list[Any]: ...
 
+    async def refuse_if_redacted(self, key: SessionKey) -> None: ...
+
 
 class Files:
     """The files of one run. Make it before the CLI starts."""
@@ -111,11 +113,15 @@ class Files:
     async def _complete(self, key: SessionKey, path: Path, sessions: Destination) -> None:
         """Store a transcript's last entries. It raises `_Incomplete` if the store then lacks any other."""
         rest, is_whole = await twin(self._rest_of)(key, path)
-        if (uuids := _uuids_in(rest)) and await self._is_overtaken(key, uuids, sessions):
+        uuids = _uuids_in(rest)
+        is_overtaken = bool(uuids) and await self._is_overtaken(key, uuids, sessions)
+        if is_overtaken:
             # Its messages would take the place of the later run's in the history. Its totals still count them.
-            await sessions.append(key, [entry for entry in rest if text_at(entry, "type") == "cost-state"])
-            raise _Incomplete("a later run has written to its session.")
+            rest = [entry for entry in rest if text_at(entry, "type") == "cost-state"]
         await sessions.append(key, rest)
+        await sessions.refuse_if_redacted(key)  # An append of nothing does not check.
+        if is_overtaken:
+            raise _Incomplete("a later run has written to its session.")
         if not is_whole or self._missed[id_of(key)]:
             raise _Incomplete("the store missed some of its earlier entries.")
 
@@ -147,7 +153,10 @@ async def _is_moved(path: Path, storing: Awaitable[None]) -> bool:
     """Await the storing of a file, and return whether the file is no longer needed."""
     try:
         await storing
-    except (SessionNotFound, RedactedMeanwhile):  # The file holds what was erased or redacted during the run.
+    except SessionNotFound:  # The session was erased during the run.
+        return True
+    except RedactedMeanwhile as error:  # The file may hold the secret.
+        _warn(path, error)
         return True
     except (_Incomplete, TurnlogError, OSError) as error:
         _warn(path, error)

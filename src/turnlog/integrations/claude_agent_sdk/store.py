@@ -208,6 +208,16 @@ class _StoreOfRun(TurnlogSessionStore):
     async def peek(self, key: SessionKey) -> list[Any]:
         return await twin(self._load)(key, None) or []
 
+    async def refuse_if_redacted(self, key: SessionKey) -> None:
+        """Raise `RedactedMeanwhile` if this transcript, or one that the run has tried to write, was redacted."""
+
+        def check() -> None:
+            with self._conversations.reading(id_of(key), self._labels) as (view, _):
+                self._run.note_redaction_in(view)
+
+        await twin(check)()
+        self._run.refuse_if_redacted()
+
     async def begin(self, options: ClaudeAgentOptions) -> None:
         """Refuse to begin a session that is stored. The CLI makes this check only among its own files."""
         if not options.session_id or options.session_id == options.resume:
