@@ -8,18 +8,18 @@ a shared commit saves.
 """
 
 import copy
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from langchain_core.messages import BaseMessage
 
-from .items import STANDARD
 from .values import is_wrapper
 
 T = TypeVar("T")
 
 _MAX_ENTRIES = 1000
 """Copying more entries than this would cost more than a shared commit saves."""
-_KEPT = frozenset([str, bytes, int, float, bool, type(None), *STANDARD])
+_KEPT = frozenset([str, bytes, int, float, bool, type(None)])
 
 
 def snapshot(value: T) -> T | None:
@@ -47,14 +47,16 @@ class _Copier:
             entries = value.copy()
             return dict(zip(entries, self._each(list(entries.values())), strict=True))
         if kind is list:
-            copied = self._each(value.copy())
-            if copied and isinstance(copied[-1], BaseMessage):
-                copied[-1] = self._message(copied[-1])
-            return copied
+            items = value.copy()
+            if items and all(issubclass(each, BaseMessage) for each in set(map(type, items))):
+                return [*items[:-1], self._message(items[-1])]
+            return self._each(items)
         if kind in (tuple, set):
             return kind(self._each(list(value)))
-        if kind in _KEPT or isinstance(value, BaseMessage):
+        if kind in _KEPT:
             return value
+        if isinstance(value, BaseMessage):
+            return self._message(value)
         if is_wrapper(value, "Send"):
             send = copy.copy(value)
             send.arg = self.copy(value.arg)
@@ -64,10 +66,13 @@ class _Copier:
     def _message(self, message: BaseMessage) -> BaseMessage:
         if message.id is None:  # The reducer is about to set its id in place.
             return message
-        return message.model_copy(update=self.copy(vars(message)))
+        new = message.model_copy()
+        with suppress(_NotCopied):  # One that holds an object shares its fields' values.
+            vars(new).update(self.copy(vars(message)))
+        return new
 
     def _each(self, entries: list[Any]) -> list[Any]:
-        if _KEPT.issuperset(map(type, entries)):  # A list of messages is quick to copy, however long it is.
+        if _KEPT.issuperset(map(type, entries)):
             return entries
         self._room -= len(entries)
         if self._room < 0:
