@@ -79,6 +79,7 @@ def test_a_file_that_holds_a_redacted_secret_is_removed_with_a_warning(store, fi
     chat = Chat()
     prompt, unstored, later = chat.user("hunter2-0123456789"), chat.reply("Noted."), chat.user("Later.")
     write(file, [prompt, unstored])
+    write(incomplete := file.with_suffix("") / "subagents/agent-a.jsonl", [])
 
     async def main():
         adapter = TurnlogSessionStore(store)
@@ -86,14 +87,16 @@ def test_a_file_that_holds_a_redacted_secret_is_removed_with_a_warning(store, fi
         await sessions.append(KEY, [prompt])
         files.note_file(KEY, file)
         files.note_stored(KEY, [prompt])
+        with suppress(OSError), files.storing({**KEY, "subpath": "subagents/agent-a"}, [TOTALS]):
+            raise OSError
         await store.aredact("hunter2-0123456789")
         if is_overtaken:
             await adapter.client().options.session_store.append(KEY, [later])
         await files.move_to(sessions)
 
     asyncio.run(main())
-    assert not file.exists()
-    assert "was redacted" in caplog.text
+    assert (file.exists(), incomplete.exists()) == (False, False)
+    assert "was not moved" in caplog.text
 
 
 def test_a_file_is_kept_if_the_store_missed_an_entry_that_has_no_uuid(store, file):

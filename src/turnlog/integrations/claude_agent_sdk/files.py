@@ -19,7 +19,6 @@ from claude_agent_sdk import SessionKey, SessionStore
 
 from ...log.errors import SessionNotFound, TurnlogError
 from ...runtime.sync_async import twin
-from ..redactions import RedactedMeanwhile
 from . import folder
 from .keys import id_of
 from .totals import now
@@ -37,7 +36,7 @@ class Destination(SessionStore, Protocol):
 
     async def peek(self, key: SessionKey) -> list[Any]: ...
 
-    async def refuse_if_redacted(self, key: SessionKey) -> None: ...
+    async def was_redacted(self, keys: list[SessionKey]) -> bool: ...
 
 
 class Files:
@@ -101,27 +100,24 @@ class Files:
         self, key: SessionKey, main: Path, sub_agents: dict[str, Path], outputs: dict[str, Path], sessions: Destination
     ) -> bool:
         """Store what only a session's files have, and return whether none of them is needed any longer."""
+        keys: list[SessionKey] = [{**key, "subpath": subpath} for subpath in sub_agents]
         moved = [
-            await _is_moved(path, self._complete({**key, "subpath": subpath}, path, sessions))
-            for subpath, path in sub_agents.items()
+            await _is_moved(path, self._complete(sub_key, path, sessions))
+            for sub_key, path in zip(keys, sub_agents.values(), strict=True)
         ]
         # The main transcript follows its sub-agents, since it ends in the totals.
         moved.append(await _is_moved(main, self._complete(key, main, sessions)))
         moved += [await _is_moved(path, sessions.append_output(key, name, path)) for name, path in outputs.items()]
-        return all(moved)
+        return all(moved) or await sessions.was_redacted([key, *keys])  # Then any of them may hold the secret.
 
     async def _complete(self, key: SessionKey, path: Path, sessions: Destination) -> None:
         """Store a transcript's last entries. It raises `_Incomplete` if the store then lacks any other."""
         rest, is_whole = await twin(self._rest_of)(key, path)
-        uuids = _uuids_in(rest)
-        is_overtaken = bool(uuids) and await self._is_overtaken(key, uuids, sessions)
-        if is_overtaken:
+        if (uuids := _uuids_in(rest)) and await self._is_overtaken(key, uuids, sessions):
             # Its messages would take the place of the later run's in the history. Its totals still count them.
-            rest = [entry for entry in rest if text_at(entry, "type") == "cost-state"]
-        await sessions.append(key, rest)
-        await sessions.refuse_if_redacted(key)  # An append of nothing does not check.
-        if is_overtaken:
+            await sessions.append(key, [entry for entry in rest if text_at(entry, "type") == "cost-state"])
             raise _Incomplete("a later run has written to its session.")
+        await sessions.append(key, rest)
         if not is_whole or self._missed[id_of(key)]:
             raise _Incomplete("the store missed some of its earlier entries.")
 
@@ -154,9 +150,6 @@ async def _is_moved(path: Path, storing: Awaitable[None]) -> bool:
     try:
         await storing
     except SessionNotFound:  # The session was erased during the run.
-        return True
-    except RedactedMeanwhile as error:  # The file may hold the secret.
-        _warn(path, error)
         return True
     except (_Incomplete, TurnlogError, OSError) as error:
         _warn(path, error)

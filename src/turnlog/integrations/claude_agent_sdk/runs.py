@@ -74,6 +74,10 @@ class Run:
             except RedactedMeanwhile as error:
                 self._redaction = str(error)
 
+    @property
+    def is_redacted(self) -> bool:
+        return self._redaction is not None
+
     def refuse_if_redacted(self) -> None:
         """Raise if any of the run's transcripts was found redacted, since it may repeat the secret in any other."""
         if self._redaction is not None:

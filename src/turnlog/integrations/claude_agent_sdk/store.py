@@ -27,7 +27,7 @@ from claude_agent_sdk import (
     query,
 )
 
-from ...log.errors import InvalidInput, SessionExists, SessionNotFound
+from ...log.errors import InvalidInput, SessionExists, SessionNotFound, TurnlogError
 from ...runtime.gc_pause import collector_paused
 from ...runtime.sync_async import twin
 from ...sessions.read.pages import SessionRow
@@ -208,15 +208,16 @@ class _StoreOfRun(TurnlogSessionStore):
     async def peek(self, key: SessionKey) -> list[Any]:
         return await twin(self._load)(key, None) or []
 
-    async def refuse_if_redacted(self, key: SessionKey) -> None:
-        """Raise `RedactedMeanwhile` if this transcript, or one that the run has tried to write, was redacted."""
+    async def was_redacted(self, keys: list[SessionKey]) -> bool:
+        """Return whether any of these transcripts, or one that the run has tried to write, was redacted meanwhile."""
 
-        def check() -> None:
-            with self._conversations.reading(id_of(key), self._labels) as (view, _):
-                self._run.note_redaction_in(view)
+        def look() -> None:
+            for key in keys:
+                with suppress(TurnlogError), self._conversations.reading(id_of(key), self._labels) as (view, _):
+                    self._run.note_redaction_in(view)
 
-        await twin(check)()
-        self._run.refuse_if_redacted()
+        await twin(look)()
+        return self._run.is_redacted
 
     async def begin(self, options: ClaudeAgentOptions) -> None:
         """Refuse to begin a session that is stored. The CLI makes this check only among its own files."""
