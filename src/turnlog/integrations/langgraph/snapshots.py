@@ -8,7 +8,6 @@ a shared commit saves.
 """
 
 import copy
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from langchain_core.messages import BaseMessage
@@ -67,8 +66,7 @@ class _Copier:
         if message.id is None:  # The reducer is about to set its id in place.
             return message
         new = message.model_copy()
-        with suppress(_NotCopied):  # One that holds an object shares its fields' values.
-            vars(new).update(self.copy(vars(message)))
+        vars(new).update(_Copier().copy(vars(message)))  # Its own copier leaves this one's room to the other values.
         return new
 
     def _each(self, entries: list[Any]) -> list[Any]:
