@@ -99,6 +99,25 @@ def test_a_file_that_holds_a_redacted_secret_is_removed_with_a_warning(store, fi
     assert "was not moved" in caplog.text
 
 
+def test_a_redaction_of_a_runs_other_session_removes_a_file_that_would_stay(store, file):
+    before_clear, prompt = {**KEY, "session_id": "earlier"}, Chat().user("Hello.")
+    write(file, [prompt])
+
+    async def main():
+        sessions, files = TurnlogSessionStore(store).client().options.session_store, Files()
+        await sessions.append(before_clear, [Chat().user("hunter2-0123456789")])
+        await sessions.append(KEY, [prompt])
+        files.note_file(KEY, file)
+        files.note_stored(KEY, [prompt])
+        with suppress(OSError), files.storing(KEY, [TOTALS]):
+            raise OSError
+        await store.aredact("hunter2-0123456789")
+        await files.move_to(sessions)
+
+    asyncio.run(main())
+    assert not file.exists()
+
+
 def test_a_file_is_kept_if_the_store_missed_an_entry_that_has_no_uuid(store, file):
     chat, title = Chat(), {"type": "custom-title", "customTitle": "Mine"}
     first, last = chat.user("Hello."), chat.reply("Hi.")

@@ -36,7 +36,7 @@ class Destination(SessionStore, Protocol):
 
     async def peek(self, key: SessionKey) -> list[Any]: ...
 
-    async def was_redacted(self, keys: list[SessionKey]) -> bool: ...
+    async def was_redacted(self) -> bool: ...
 
 
 class Files:
@@ -100,15 +100,14 @@ class Files:
         self, key: SessionKey, main: Path, sub_agents: dict[str, Path], outputs: dict[str, Path], sessions: Destination
     ) -> bool:
         """Store what only a session's files have, and return whether none of them is needed any longer."""
-        keys: list[SessionKey] = [{**key, "subpath": subpath} for subpath in sub_agents]
         moved = [
-            await _is_moved(path, self._complete(sub_key, path, sessions))
-            for sub_key, path in zip(keys, sub_agents.values(), strict=True)
+            await _is_moved(path, self._complete({**key, "subpath": subpath}, path, sessions))
+            for subpath, path in sub_agents.items()
         ]
         # The main transcript follows its sub-agents, since it ends in the totals.
         moved.append(await _is_moved(main, self._complete(key, main, sessions)))
         moved += [await _is_moved(path, sessions.append_output(key, name, path)) for name, path in outputs.items()]
-        return all(moved) or await sessions.was_redacted([key, *keys])  # Then any of them may hold the secret.
+        return all(moved) or await sessions.was_redacted()  # Then any of them may hold the secret.
 
     async def _complete(self, key: SessionKey, path: Path, sessions: Destination) -> None:
         """Store a transcript's last entries. It raises `_Incomplete` if the store then lacks any other."""

@@ -208,12 +208,12 @@ class _StoreOfRun(TurnlogSessionStore):
     async def peek(self, key: SessionKey) -> list[Any]:
         return await twin(self._load)(key, None) or []
 
-    async def was_redacted(self, keys: list[SessionKey]) -> bool:
-        """Return whether any of these transcripts, or one that the run has tried to write, was redacted meanwhile."""
+    async def was_redacted(self) -> bool:
+        """Return whether any transcript that the run has used was redacted meanwhile."""
 
         def look() -> None:
-            for key in keys:
-                with suppress(TurnlogError), self._conversations.reading(id_of(key), self._labels) as (view, _):
+            for id in list(self._run.starts):
+                with suppress(TurnlogError), self._conversations.reading(id, self._labels) as (view, _):
                     self._run.note_redaction_in(view)
 
         await twin(look)()
