@@ -15,6 +15,7 @@ import turnlog
 from tests.support.langchain_agents import Scripted, invoke
 from tests.support.langgraph_agent import AGENTS, THREAD, DeltaState, history, lookup, prompt, said, shown, stock_saver
 from turnlog.integrations.langgraph import TurnlogSaver, checkpoint_queue
+from turnlog.integrations.langgraph.early_writes import EarlyWrites
 from turnlog.operations import verify
 
 
@@ -142,6 +143,17 @@ def test_an_edit_in_place_of_the_last_message_leaves_the_checkpoints_that_wait_a
 @dataclass
 class Draft:
     text: str
+
+
+def test_a_write_that_cannot_be_copied_leaves_its_tasks_other_writes_copied(store, monkeypatch):
+    kept, add = [], EarlyWrites.add
+    monkeypatch.setattr(EarlyWrites, "add", lambda self, key, task: (kept.append(task), add(self, key, task))[1])
+    wait_for_ever(monkeypatch)
+    steps = [1]
+    builder = StateGraph(Tally).add_node("a", lambda _: {"by_node": {"draft": Draft("x")}, "by_reducer": steps})
+    invoke("async", builder.add_edge(START, "a").compile(TurnlogSaver(store)), {"by_node": {}})
+    steps.append(2)
+    assert dict(kept[-1].writes)["by_reducer"] == [1]
 
 
 @pytest.mark.parametrize("value", [Draft("mutable"), [[n] for n in range(2000)]], ids=["object", "large"])

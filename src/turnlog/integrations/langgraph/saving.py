@@ -117,7 +117,7 @@ def keep_writes(run: Run, config: RunnableConfig, task: TaskWrites) -> bool:
     """Keep a run's writes in memory if they must wait for a checkpoint, and else return False. It does no I/O."""
     where = config["configurable"]
     ns, id = where.get("checkpoint_ns") or "", str(where["checkpoint_id"])
-    task = task._replace(writes=snapshot(task.writes) or task.writes)
+    task = task._replace(writes=[snapshot(write) or write for write in task.writes])
     if ns and any(channel == "__interrupt__" for channel, _ in task.writes):
         run.interrupted_at = (where.get("checkpoint_map") or {}).get("")
     if run.keep_for_child(ns, id, task):
