@@ -196,6 +196,21 @@ def test_undoing_a_rewind_brings_back_a_waiting_call_until_it_has_run(store, app
         assert "no effect" not in told(session)[0]
 
 
+def test_a_rewind_brings_back_a_call_that_followed_one_which_was_approved_across_a_prompt(store):
+    with store.create("s") as session:
+        defer(session)
+        store.decide("s", key_in(store, "s"), approve=True)
+        with session.turn("And another.") as turn:
+            with turn.tool(session.approved_calls[0]) as run:
+                run.result("Done.")
+            with turn.step() as step:
+                step.defer(step.reply(content=[ToolCall("c2", "refund", "{}")]).tool_calls[0])
+        waited = session.seq
+        session.user("Never mind.")
+        session.rewind(before=waited)
+        assert [row.call.id for row in store.approvals()] == ["c2"]
+
+
 def test_a_call_that_a_prompt_brought_a_result_for_has_run_and_does_not_come_back(store):
     with store.create("s") as session:
         defer(session)

@@ -65,15 +65,17 @@ def correct_passed_over_calls(recorder: Recorder, before: int) -> None:
 
 def _count_unanswered(messages: Sequence[Message]) -> int:
     """Count the calls that lack a result in the last turns. This spares most rewinds from reading the log."""
-    balance, prompts, replied = 0, 0, False
+    unanswered, results, prompts, replied = 0, 0, 0, False
     for message in reversed(messages):
-        balance += len(message.tool_calls) - len(message.tool_results)
+        # A result answers only a call before it, so one that follows a prompt must not hide a later reply's call.
+        results += len(message.tool_results) - len(message.tool_calls)
+        unanswered, results = unanswered + max(0, -results), max(0, results)
         replied |= message.role == "assistant"
         # An approved call outlasts a prompt, but no reply can follow until it has run.
         prompts += replied and message.role == "user" and not message.tool_results
-        if prompts and balance >= 0:
+        if prompts and not results:
             break
-    return balance
+    return unanswered
 
 
 def _restorable(recorder: Recorder, before: int) -> list[tuple[OpenCall, Data | None]]:
