@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -19,6 +20,13 @@ def test_a_mirror_is_current_until_its_session_is_deleted(store):
     assert store.mirrors.outdated() == {"backup": "deleted"}
     store.mirrors.forget("backup")
     assert store.mirrors.state("backup") is None
+
+
+def test_a_deletion_that_has_landed_does_not_fail_because_its_mirrors_cannot_be_read(store, monkeypatch, caplog):
+    monkeypatch.setattr("turnlog.storage.mirrors.places_of", mock.Mock(side_effect=turnlog.StorageError("cut off")))
+    store.delete("s")
+    assert not store.list()
+    assert "its mirrors could not be checked: cut off" in caplog.text
 
 
 def test_another_stores_session_is_not_recorded_under_the_log_with_its_number(store):

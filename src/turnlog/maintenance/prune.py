@@ -98,7 +98,10 @@ def delete(live_sessions: LiveSessions, id: str, expect_seq: int | None, check: 
     if failures := tell(live_sessions.store_listeners.deleted, [id_of(row) for row in going]):
         failed, why = next(iter(failures.items()))
         raise StorageError(f"session {failed!r} was deleted, but {why}.")
-    warn_of(list(dict.fromkeys(place for row in going for place in mirrors.places_of(db, row.log))))
+    try:
+        warn_of(list(dict.fromkeys(place for row in going for place in mirrors.places_of(db, row.log))))
+    except StorageError as error:  # The deletion has landed, so the caller must not be told to try it again.
+        logger.warning("session %r was deleted, but its mirrors could not be checked: %s", id, error)
 
 
 def _left_behind(query: Query, id: str, check: logs.Check = logs.any_log) -> list[LogRow]:
