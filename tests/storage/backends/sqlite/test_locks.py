@@ -14,7 +14,7 @@ import turnlog
 from tests.support.children import Child, tell
 from tests.support.faults import read_every_file, sql_elsewhere
 from turnlog.storage.backends.sqlite.descriptors import Descriptor
-from turnlog.storage.backends.sqlite.lock_guard import Guard
+from turnlog.storage.backends.sqlite.lock_guard import Guard, OfdGuard
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these are the locks of Linux")
 PUT = "INSERT INTO blobs (hash, body) VALUES (?, ?)"
@@ -135,6 +135,27 @@ def test_two_stores_that_close_at_once_leave_everything_in_the_database_file(pat
     closer.join()
     with turnlog.open(shutil.copy(path, path.with_name("copy.db"))) as copy:
         assert [row.id for row in copy.list()] == ["s"]
+
+
+def test_a_store_makes_no_first_read_while_another_is_making_its_own(path, monkeypatch):
+    turnlog.open(path).close()
+    order, half_open, attach = [], threading.Event(), OfdGuard.attach
+
+    def linger(guard, files):
+        order.append("read")
+        if not half_open.is_set():
+            half_open.set()
+            time.sleep(0.2)
+        order.append("guarded")
+        attach(guard, files)
+
+    monkeypatch.setattr(OfdGuard, "attach", linger)
+    first = threading.Thread(target=lambda: turnlog.open(path).close())
+    first.start()
+    half_open.wait()
+    turnlog.open(path).close()
+    first.join()
+    assert order == ["read", "guarded"] * 2
 
 
 class TestWithoutOfdLocks:

@@ -312,7 +312,7 @@ def _configure(connection: Connection) -> None:
             return
         except sqlite3.DatabaseError as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            if not tries_left or code not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_IOERR):
+            if not tries_left or code not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_NOTADB):
                 raise
 
 

@@ -31,6 +31,8 @@ _GUARDED = sum(_SHARED_RANGE)
 """Every guard holds a shared lock on this byte, just after SQLite's own, so that one can tell when it is the last."""
 _CLOSING = _GUARDED + 1
 """Guards take turns to close, by this byte. Two that closed together would each leave the WAL to the other."""
+_OPENING = _GUARDED + 2
+"""They take turns to open too. The first read may rebuild the WAL's index, under locks that nothing can back."""
 _WRITE, _FIRST_READ_MARK, _DEAD_MANS_SWITCH = 120, 123, 128
 _UNUSED_MARK = 0xFFFF_FFFF
 _INDEX_HEADER = 48
@@ -99,10 +101,12 @@ class OfdGuard(Guard):
     def __init__(self, database: Descriptor, timeout: float) -> None:
         super().__init__(database, timeout)
         wait_for(lambda: database.try_lock(*_SHARED_RANGE) and database.try_lock(_GUARDED), timeout)
+        self._take_turn(_OPENING)
 
     def attach(self, files: StoreFiles) -> None:
         # This must follow the first read. SQLite rebuilds an index that a crash left only if it finds this byte free.
         wait_for(lambda: files.shm.try_lock(_DEAD_MANS_SWITCH), self._timeout)
+        self.database.unlock(_OPENING)
         self.files = files
 
     def begin_read(self, shm: Descriptor) -> Snapshot | None:
@@ -131,8 +135,7 @@ class OfdGuard(Guard):
         stays in place until the connections are closed, so SQLite never takes itself for the last user.
         """
         try:
-            with suppress(TimeoutError):  # A process may be frozen half way through its close.
-                wait_for(lambda: self.database.try_lock(_CLOSING, exclusive=True), self._timeout)
+            self._take_turn(_CLOSING)
             self.database.unlock(_GUARDED)
             is_last = self.database.try_lock(_GUARDED, exclusive=True)
             self.database.unlock(_GUARDED)
@@ -145,6 +148,10 @@ class OfdGuard(Guard):
                 self._remove_empty_wal()
         finally:
             self.release()
+
+    def _take_turn(self, byte: int) -> None:
+        with suppress(TimeoutError):  # A process may be frozen half way through its own turn.
+            wait_for(lambda: self.database.try_lock(byte, exclusive=True), self._timeout)
 
     def _keep_others_out(self) -> bool:
         """Return whether no other process uses the database, and if so keep it that way with `_PENDING`.
