@@ -94,8 +94,11 @@ def _has_stopped(saved: CheckpointTuple, followed_by: Mapping[str, object]) -> b
     A static interrupt leaves no other trace than a node that a run did not start. An edit adds writes of its own.
     """
     id, channels = saved.checkpoint["id"], [channel for _, channel, _ in saved.pending_writes or ()]
-    is_end_of_run = followed_by[id] in EDITS and "__error__" not in channels if id in followed_by else not channels
-    return is_end_of_run and saved.metadata.get("source") == "loop" and has_next_node(saved.checkpoint)
+    if saved.metadata.get("source") != "loop" or not has_next_node(saved.checkpoint):
+        return False
+    if id not in followed_by:
+        return not channels
+    return followed_by[id] in EDITS and "__error__" not in channels
 
 
 def _store(ns: str, saved: CheckpointTuple, writer: ThreadWriter, *, waits: bool) -> list[Item]:
